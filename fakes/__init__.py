@@ -1,0 +1,1 @@
+"""The kernel API in memory: atomic, stateful, and refusing what Linux refuses. Private."""

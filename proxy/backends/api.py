@@ -1,0 +1,54 @@
+"""What the daemon and the simulator ask of a proxy mode."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from proxy.cluster.objects import Key
+from proxy.kernel.api import Kernel
+from proxy.net import Family
+from proxy.plan.model import Capabilities, Plan
+from proxy.settings import Settings
+
+
+class UnsupportedError(Exception):
+    """This host can't run a mode in some family. The message says why, in one line."""
+
+
+class Backend(Protocol):
+    """Keeps one family's rules equal to a plan.
+
+    Its methods raise OSError when the kernel refuses. After that, or at first, a backend doesn't
+    know what the kernel holds, and the next call must be `reconcile`.
+    """
+
+    def reconcile(self, plan: Plan) -> bool:
+        """Read the kernel and make it match, keeping flows and affinity. True if it differed."""
+
+    def apply(self, plan: Plan, changed: Collection[Key]) -> None:
+        """Program the named Services, and `plan.node` if it is new, at a cost that fits them."""
+
+    def has_drifted(self) -> bool:
+        """Whether another program may have altered our rules. Cheap: it is asked twice a second."""
+
+    def tidy(self) -> None:
+        """Do what waits on time rather than on the plan. It is called every sync period."""
+
+    def statistics(self) -> Mapping[tuple[str, str], int]:
+        """This mode's own figures, by upstream's metric name (after `kubeproxy_`) and table."""
+
+
+class Mode(Struct, frozen=True, kw_only=True):
+    """Each folder beside this file offers one, as `MODE`."""
+
+    capabilities: Capabilities
+    # Raises UnsupportedError, and writes nothing that stays.
+    check_support: Callable[[Kernel, Family, Settings], None]
+    create: Callable[[Kernel, Family, Settings], Backend]
+    # The sysctls that the mode needs, by dotted name.
+    sysctls: Callable[[Kernel, Plan, Settings], Mapping[str, int]]
+    # Removes what this mode, ours or upstream's, left, and returns warnings for the operator.
+    # Quiet on a host that lacks the mode. The last argument names the mode that has taken over,
+    # whose own state must stay; it is None for `--cleanup`.
+    clean_up: Callable[[Kernel, Family, Settings, str | None], list[str]]

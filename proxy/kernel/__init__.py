@@ -1,0 +1,1 @@
+"""The kernel API, as protocols over frozen values, and its real implementations."""

@@ -1,0 +1,1 @@
+"""nf_tables: typed rules and sets, their netlink form, and their `nft` text."""

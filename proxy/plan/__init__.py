@@ -1,0 +1,1 @@
+"""Every Service decision, made once and without I/O. Backends only render the result."""

@@ -1,0 +1,139 @@
+"""Chooses, from a Service's slices, the endpoints that may take new connections."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.objects import EndpointSlice, Hint, Hints, SliceEndpoint
+from proxy.net import Address, Family, Transport, parse_address
+from proxy.plan.model import Endpoint, Problem
+
+PortId: TypeAlias = tuple[str, str]  # name and protocol
+
+
+class Candidate(Struct, frozen=True, gc=False):
+    endpoint: Endpoint
+    ready: bool
+    serving: bool
+    terminating: bool
+    hints: Hints | None
+
+
+class Pools(Struct, frozen=True, gc=False):
+    cluster: tuple[Endpoint, ...]
+    local: tuple[Endpoint, ...]
+
+
+class Candidates:
+    """The endpoints that one family's slices list for each port of a Service."""
+
+    def __init__(self, slices: Iterable[EndpointSlice], family: Family, node: NodeFacts) -> None:
+        self.problems: list[Problem] = []
+        self._family = family
+        self._node = node
+        self._by_port: dict[PortId, dict[tuple[Address, int], Candidate]] = {}
+        for endpoint_slice in slices:
+            if endpoint_slice.address_type == family:
+                self._read(endpoint_slice)
+
+    def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
+        found = self._by_port.get((name, protocol.name), {})
+        return [found[target] for target in sorted(found)]
+
+    def _read(self, endpoint_slice: EndpointSlice) -> None:
+        entries = self._addressed_entries(endpoint_slice)
+        for index, port in enumerate(endpoint_slice.ports or ()):
+            if port.name is None or not port.port:
+                continue
+            if 0 < port.port < 65536:
+                found = self._by_port.setdefault((port.name, port.protocol or "TCP"), {})
+                self._merge(found, entries, port.port)
+            else:
+                reason = f"{port.port} is not a port number"
+                self._skip(endpoint_slice, f"ports[{index}].port", reason)
+
+    def _addressed_entries(self, source: EndpointSlice) -> list[tuple[Address, SliceEndpoint]]:
+        entries = []
+        size = self._family.address_size
+        for entry in source.endpoints or ():
+            if not entry.addresses:
+                continue
+            text = entry.addresses[0]
+            try:
+                address = parse_address(text)
+            except ValueError:
+                address = b""
+            if len(address) == size:
+                entries.append((address, entry))
+            else:
+                reason = f"{text!r} is not an {self._family} address"
+                self._skip(source, "endpoints[].addresses", reason)
+        return entries
+
+    def _merge(
+        self,
+        found: dict[tuple[Address, int], Candidate],
+        entries: list[tuple[Address, SliceEndpoint]],
+        port: int,
+    ) -> None:
+        node_name = self._node.name
+        for address, entry in entries:
+            conditions = entry.conditions
+            candidate = Candidate(
+                Endpoint(address, port, entry.node_name == node_name),
+                conditions.ready is not False,
+                conditions.serving is not False,
+                conditions.terminating is True,
+                entry.hints,
+            )
+            twin = found.setdefault((address, port), candidate)
+            if twin is not candidate and _liveliness(candidate) > _liveliness(twin):
+                found[address, port] = candidate
+
+    def _skip(self, source: EndpointSlice, field: str, reason: str) -> None:
+        self.problems.append(Problem("EndpointSlice", source.key, field, reason))
+
+
+def _liveliness(candidate: Candidate) -> tuple[bool, ...]:
+    """Ranks two listings of one address, as when a new pod gets the IP of one that is leaving."""
+    return (
+        not candidate.terminating,
+        candidate.ready,
+        candidate.serving,
+        candidate.endpoint.is_local,
+    )
+
+
+def choose_pools(candidates: Sequence[Candidate], node: NodeFacts, node_hints: bool) -> Pools:
+    """Each pool holds ready endpoints, or failing that, those still serving while they end."""
+    ready = [each for each in candidates if each.ready]
+    cluster = [each.endpoint for each in _follow_hints(ready, node, node_hints)]
+    local = [each.endpoint for each in ready if each.endpoint.is_local]
+    if len(ready) < len(candidates):
+        draining = [each.endpoint for each in candidates if each.serving and each.terminating]
+        cluster = cluster or draining
+        local = local or [endpoint for endpoint in draining if endpoint.is_local]
+    return Pools(tuple(cluster), tuple(local))
+
+
+def _follow_hints(ready: list[Candidate], node: NodeFacts, node_hints: bool) -> list[Candidate]:
+    if not ready or ready[0].hints is None:
+        return ready
+    for_this_node = _hinted(ready, lambda hints: hints.for_nodes, node.name) if node_hints else []
+    return for_this_node or _hinted(ready, lambda hints: hints.for_zones, node.zone) or ready
+
+
+def _hinted(
+    ready: list[Candidate], places: Callable[[Hints], tuple[Hint, ...]], here: str
+) -> list[Candidate]:
+    """The endpoints hinted for `here`. Hints count only if every ready endpoint has them."""
+    hint = Hint(here)
+    chosen = []
+    for candidate in ready:
+        if not here or candidate.hints is None or not (named := places(candidate.hints)):
+            return []
+        if hint in named:
+            chosen.append(candidate)
+    return chosen

@@ -1,0 +1,196 @@
+"""Reads a Service into what it asks for in each family, leaving out what is malformed."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from proxy.cluster.objects import Key, Service, ServicePort
+from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
+from proxy.plan.model import FrontendKind, Problem
+
+_DEFAULT_AFFINITY_SECONDS = 10800
+_MAX_AFFINITY_SECONDS = 86400
+_PROTOCOLS = {protocol.name: protocol for protocol in Transport}
+
+
+class Listener(NamedTuple):
+    """What a frontend occupies. A NodePort has no address."""
+
+    address: Address | None
+    protocol: Transport
+    port: int
+
+
+class PortRequest(Struct, frozen=True, gc=False):
+    name: str
+    protocol: Transport
+    listeners: dict[Listener, FrontendKind]
+
+
+class Request(Struct, frozen=True, gc=False):
+    """One family of a Service, before its endpoints and its rivals are known."""
+
+    key: Key
+    created: str
+    cluster_ip: Address
+    ports: tuple[PortRequest, ...]
+    source_ranges: tuple[Cidr, ...]
+    internal_policy_local: bool
+    external_policy_local: bool
+    affinity_seconds: int
+    health_check_node_port: int
+
+
+def read_service(service: Service) -> tuple[dict[Family, Request], list[Problem]]:
+    spec = service.spec
+    if service.is_excluded or spec.type == "ExternalName" or spec.cluster_ip == "None":
+        return {}, []
+    reader = _Reader(service)
+    return reader.requests(), reader.problems
+
+
+class _Reader:
+    def __init__(self, service: Service) -> None:
+        self.problems: list[Problem] = []
+        self._service = service
+        self._spec = service.spec
+        self._key = service.key
+        self._cluster_ips: dict[Family, Address] = {}
+
+    def requests(self) -> dict[Family, Request]:
+        self._read_cluster_ips()
+        if not self._cluster_ips:
+            return {}
+        spec = self._spec
+        ports, external = self._ports(), self._external_addresses()
+        ranges = list(self._source_ranges())
+        affinity_seconds, health_port = self._affinity_seconds(), self._health_check_node_port()
+        return {
+            family: Request(
+                self._key,
+                self._service.metadata.creation_timestamp or "",
+                cluster_ip,
+                self._port_requests(ports, cluster_ip, external),
+                tuple([cidr for cidr in ranges if cidr.family is family]),
+                spec.internal_traffic_policy == "Local",
+                spec.external_traffic_policy == "Local",
+                affinity_seconds,
+                health_port,
+            )
+            for family, cluster_ip in self._cluster_ips.items()
+        }
+
+    def _skip(self, field: str, reason: str) -> None:
+        self.problems.append(Problem("Service", self._key, field, reason))
+
+    def _address(self, field: str, text: str) -> Address | None:
+        try:
+            address = parse_address(text)
+        except ValueError as error:
+            self._skip(field, str(error))
+            return None
+        # A rule for one of these would capture the node's own traffic.
+        if is_loopback(address) or not any(address):
+            self._skip(field, f"{text!r} can't be a Service's address")
+            return None
+        return address
+
+    def _has_family(self, family: Family, field: str, text: str) -> bool:
+        if family not in self._cluster_ips:
+            self._skip(field, f"{text!r} is {family}, and the Service has no {family} ClusterIP")
+        return family in self._cluster_ips
+
+    def _read_cluster_ips(self) -> None:
+        spec = self._spec
+        field = "spec.clusterIPs" if spec.cluster_ips else "spec.clusterIP"
+        for text in spec.cluster_ips or (spec.cluster_ip,):
+            if text in ("", "None") or not (address := self._address(field, text)):
+                continue
+            family = family_of(address)
+            if self._cluster_ips.setdefault(family, address) != address:
+                self._skip(field, f"{text!r} is a second {family} address")
+
+    def _external_addresses(self) -> dict[Address, FrontendKind]:
+        found: dict[Address, FrontendKind] = {}
+        ingress = self._service.status.load_balancer.ingress
+        if ingress and self._spec.type == "LoadBalancer":
+            # A balancer in Proxy mode wants to see the traffic itself.
+            texts = [entry.ip for entry in ingress if entry.ip and entry.ip_mode != "Proxy"]
+            for address in self._addresses("status.loadBalancer.ingress", texts):
+                found[address] = FrontendKind.LOAD_BALANCER
+        if self._spec.external_ips:
+            for address in self._addresses("spec.externalIPs", self._spec.external_ips):
+                found.setdefault(address, FrontendKind.EXTERNAL_IP)
+        return found
+
+    def _addresses(self, field: str, texts: Iterable[str]) -> Iterator[Address]:
+        for text in texts:
+            address = self._address(field, text)
+            if address and self._has_family(family_of(address), field, text):
+                yield address
+
+    def _source_ranges(self) -> Iterator[Cidr]:
+        field = "spec.loadBalancerSourceRanges"
+        for text in self._spec.load_balancer_source_ranges:
+            try:
+                cidr = Cidr.parse(text)
+            except ValueError as error:
+                self._skip(field, str(error))
+                continue
+            if self._has_family(cidr.family, field, text):
+                yield cidr
+
+    def _is_port(self, field: str, number: int) -> bool:
+        if not 0 < number < 65536:
+            self._skip(field, f"{number} is not a port number")
+            return False
+        return True
+
+    def _ports(self) -> list[tuple[ServicePort, int]]:
+        """The usable ports, each with its NodePort or 0."""
+        ports: dict[str, tuple[ServicePort, int]] = {}
+        for index, port in enumerate(self._spec.ports):
+            field = f"spec.ports[{index}]"
+            if port.protocol not in _PROTOCOLS:
+                self._skip(f"{field}.protocol", f"{port.protocol!r} is not TCP, UDP or SCTP")
+            elif port.name in ports:
+                self._skip(f"{field}.name", f"an earlier port is also named {port.name!r}")
+            elif self._is_port(f"{field}.port", port.port):
+                is_usable = port.node_port and self._is_port(f"{field}.nodePort", port.node_port)
+                ports[port.name] = port, port.node_port if is_usable else 0
+        return list(ports.values())
+
+    @staticmethod
+    def _port_requests(
+        ports: list[tuple[ServicePort, int]],
+        cluster_ip: Address,
+        external: dict[Address, FrontendKind],
+    ) -> tuple[PortRequest, ...]:
+        requests = []
+        for port, node_port in ports:
+            protocol = _PROTOCOLS[port.protocol]
+            listeners = {Listener(cluster_ip, protocol, port.port): FrontendKind.CLUSTER_IP}
+            for address, kind in external.items():
+                if len(address) == len(cluster_ip):
+                    listeners.setdefault(Listener(address, protocol, port.port), kind)
+            if node_port:
+                listeners[Listener(None, protocol, node_port)] = FrontendKind.NODE_PORT
+            requests.append(PortRequest(port.name, protocol, listeners))
+        return tuple(requests)
+
+    def _affinity_seconds(self) -> int:
+        if self._spec.session_affinity != "ClientIP":
+            return 0
+        seconds = self._spec.session_affinity_config.client_ip.timeout_seconds
+        if seconds is not None and not 0 < seconds <= _MAX_AFFINITY_SECONDS:
+            field = "spec.sessionAffinityConfig.clientIP.timeoutSeconds"
+            self._skip(field, f"{seconds} is not between 1 and {_MAX_AFFINITY_SECONDS}")
+            seconds = None
+        return seconds or _DEFAULT_AFFINITY_SECONDS
+
+    def _health_check_node_port(self) -> int:
+        spec = self._spec
+        port = spec.health_check_node_port
+        is_wanted = port and spec.type == "LoadBalancer" and spec.external_traffic_policy == "Local"
+        return port if is_wanted and self._is_port("spec.healthCheckNodePort", port) else 0
