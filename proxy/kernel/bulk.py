@@ -1,0 +1,33 @@
+"""Many netlink requests to a system call, for the parts of the kernel that have no transactions."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from proxy.kernel.netlink import ERROR, NetlinkSocket, message
+
+T = TypeVar("T")
+# A message's type, flags and payload.
+Request: TypeAlias = tuple[int, int, bytes]
+
+# Were every one refused, the answers would still fit the default receive buffer.
+_REQUESTS_PER_CALL = 128
+
+
+def request_each(socket: NetlinkSocket, items: Sequence[T], encode: Callable[[T], Request]) -> None:
+    """Make a request for every item, in order. Then raise the first refusal, naming its item."""
+    refusal = None
+    for start in range(0, len(items), _REQUESTS_PER_CALL):
+        sent, messages = {}, []
+        for item in items[start : start + _REQUESTS_PER_CALL]:
+            sequence = socket.next_sequence()
+            kind, flags, payload = encode(item)
+            sent[sequence] = item
+            messages.append(message(kind, flags, sequence, payload))
+        socket.send(b"".join(messages))
+        for reply in socket.queued():
+            if not refusal and reply.type == ERROR and reply.errno and reply.sequence in sent:
+                text = f"{sent[reply.sequence]}: {os.strerror(reply.errno)}"
+                refusal = OSError(reply.errno, text)
+    if refusal:
+        raise refusal

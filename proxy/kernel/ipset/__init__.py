@@ -1,0 +1,1 @@
+"""IP sets, which iptables rules match against."""

@@ -1,0 +1,1 @@
+"""IPVS: virtual servers and their real servers."""

@@ -1,0 +1,1 @@
+"""Network interfaces and their addresses."""
