@@ -1,0 +1,94 @@
+"""A small client for the API server. Every failure is an OSError."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from http import HTTPStatus
+from http.client import HTTPException, HTTPResponse
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec import Struct
+
+from proxy import __version__
+from proxy.cluster.connection import open_connection, server_url
+from proxy.cluster.credentials import CredentialsError, CredentialSource
+from proxy.cluster.kubeconfig import find_credentials
+
+_PIECE_BYTES = 1 << 18
+_ERROR_BYTES = 1 << 14
+
+
+class Status(Struct):
+    code: int = 0
+    message: str = ""
+
+
+class ApiError(OSError):
+    """The server answered, and refused."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(f"the API server answered {code}: {message}")
+        self.code = code
+
+
+class ApiClient:
+    """Safe to share between threads: each request has a connection of its own."""
+
+    def __init__(self, source: CredentialSource, patience: float = 75) -> None:
+        """`patience` is the longest silence, in seconds. An idle watch speaks once a minute."""
+        self._source = source
+        self._patience = patience
+
+    @classmethod
+    def connect(
+        cls, kubeconfig: str = "", master: str = "", context: str = "", patience: float = 75
+    ) -> "ApiClient":
+        """Check the credentials' files, without calling the server. Raises CredentialsError."""
+        source = find_credentials(kubeconfig, master, context)
+        credentials = source.current()
+        if server_url(credentials).scheme == "https":
+            credentials.tls_context()
+        return cls(source, patience)
+
+    def stream(self, path: str, query: Mapping[str, str]) -> Iterator[bytes]:
+        """GET a reply in pieces, each as soon as it arrives."""
+        return self._request("GET", f"{path}?{urlencode(query)}", None)
+
+    def post(self, path: str, body: object) -> bytes:
+        return b"".join(self._request("POST", path, msgspec.json.encode(body)))
+
+    def _request(self, method: str, target: str, body: bytes | None) -> Iterator[bytes]:
+        credentials = self._source.current()
+        url = server_url(credentials)
+        headers = {
+            "Host": url.netloc.rpartition("@")[2],
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": f"kube-proxy-py/{__version__}",
+        }
+        # As in client-go, a token never travels in the clear.
+        if credentials.authorization and url.scheme == "https":
+            if not (
+                credentials.authorization.isascii() and credentials.authorization.isprintable()
+            ):
+                raise CredentialsError("the token holds characters that no header can carry")
+            headers["Authorization"] = credentials.authorization
+        try:
+            with closing(open_connection(credentials, self._patience)) as connection:
+                connection.request(method, url.path.rstrip("/") + target, body, headers)
+                with connection.getresponse() as reply:
+                    self._check(reply)
+                    while piece := reply.read1(_PIECE_BYTES):
+                        yield piece
+        except (HTTPException, UnicodeError) as error:
+            raise ConnectionError(f"a broken exchange with the API server: {error!r}") from error
+
+    def _check(self, reply: HTTPResponse) -> None:
+        if reply.status < HTTPStatus.MULTIPLE_CHOICES:
+            return
+        if reply.status == HTTPStatus.UNAUTHORIZED:
+            self._source.forget()
+        message = reply.reason
+        with suppress(ValueError):
+            message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Status).message or message
+        raise ApiError(reply.status, message)

@@ -1,0 +1,79 @@
+"""Where the API server is, how to trust it, and who we are to it."""
+
+import os
+import ssl
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class CredentialsError(OSError):
+    """The credentials can't be had at present. The message names the file and the field."""
+
+
+class Credentials(Struct, frozen=True, kw_only=True):
+    """Certificates and keys are PEM. Without `authority`, the system's authorities are trusted."""
+
+    server: str
+    authority: bytes = b""
+    is_insecure: bool = False
+    server_name: str = ""
+    proxy_url: str = ""
+    certificate: bytes = b""
+    key: bytes = b""
+    # The value of the Authorization header.
+    authorization: str = ""
+
+    def __repr__(self) -> str:
+        return f"Credentials(server={self.server!r})"
+
+    def tls_context(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # Go trusts any certificate in the bundle, whether or not it is a root.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        if self.is_insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        elif self.authority:
+            with _as_file(self.authority) as path, _naming("certificate-authority"):
+                context.load_verify_locations(path)
+        else:
+            context.load_default_certs()
+        if self.certificate:
+            pair = self.certificate + b"\n" + self.key
+            with _as_file(pair) as path, _naming("client-certificate and client-key"):
+                context.load_cert_chain(path, password="")
+        return context
+
+
+class CredentialSource(Protocol):
+    def current(self) -> Credentials:
+        """Asked before every request, so that rotation takes effect. Raises CredentialsError."""
+
+    def forget(self) -> None:
+        """The server refused what `current` gave, so don't give it again from a cache."""
+
+
+@contextmanager
+def _as_file(content: bytes) -> Iterator[str]:
+    """OpenSSL takes keys only by path, and a pod's root file system may be read-only."""
+    if sys.platform == "linux":
+        with os.fdopen(os.memfd_create("pem"), "wb", buffering=0) as memory:
+            memory.write(content)
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile(buffering=0) as file:
+            file.write(content)
+            yield file.name
+
+
+@contextmanager
+def _naming(fields: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError as error:
+        raise CredentialsError(f"{fields}: not usable PEM: {error}") from error
