@@ -1,0 +1,1 @@
+"""Scenario files: objects, steps and expected outcomes, run alike in the simulator and the lab."""

@@ -1,0 +1,126 @@
+"""A `send` step as checks: one for each sender, destination and family."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from msgspec.structs import replace
+
+from proxy.net import Family, Transport, format_address, format_host_port
+from simulator.cluster import InputError
+from simulator.outcome import Probe, Verdict
+from simulator.scenarios.expectation import Expectation
+from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
+from simulator.scenarios.names import Names, port_number, split_port
+from simulator.scenarios.script import Check
+from simulator.scenarios.suggest import at, did_you_mean
+
+# Below the ranges of NodePorts and of ephemeral ports.
+_FIRST_FLOW_PORT = 20001
+
+
+class CheckMaker:
+    """Keeps the names of flows and of remembered connections from one step to the next."""
+
+    def __init__(self, families: Sequence[Family]) -> None:
+        self._families = families
+        self._flow_ports: dict[str, int] = {}
+        self._remembered: set[str] = set()
+
+    def checks(self, title: str, step: Step, send: Send, names: Names) -> list[Check]:
+        families = [family for family in self._families if family in (step.families or Family)]
+        checks = [
+            check for family in families for check in self._in(family, title, step, send, names)
+        ]
+        if not checks:
+            raise InputError(
+                f"send: `from` and `to` share no address in the families {', '.join(families)}"
+            )
+        if send.remember:
+            self._remembered.add(send.remember)
+        return checks
+
+    def _in(
+        self, family: Family, title: str, step: Step, send: Send, names: Names
+    ) -> Iterator[Check]:
+        probes = list(_probes(send, family, names))
+        if len(probes) > 1 and (send.flow or send.remember):
+            raise InputError("send: `flow` and `remember` need one sender and one destination")
+        differs = step.upstream_differs
+        reasons = dict.fromkeys(MODES, differs) if isinstance(differs, str) else differs
+        for label, probe in probes:
+            yield Check(
+                title=f"{title}: {label}, {family}",
+                probe=self._on_flow(probe, send.flow) if send.flow else probe,
+                expectations=self._expectations(step, family, names),
+                upstream_differs={str(mode): reason for mode, reason in reasons.items()},
+                is_flow=bool(send.flow),
+                remember=f"{send.remember}/{family}" if send.remember else None,
+                pause=send.pause,
+            )
+
+    def _on_flow(self, probe: Probe, flow: str) -> Probe:
+        if probe.protocol is not Transport.UDP:
+            raise InputError(f"send.flow: a flow is UDP, and this is {probe.protocol.name}")
+        port = self._flow_ports.setdefault(flow, _FIRST_FLOW_PORT + len(self._flow_ports))
+        return replace(probe, sender=replace(probe.sender, port=port))
+
+    def _expectations(self, step: Step, family: Family, names: Names) -> dict[str, Expectation]:
+        expectations = {}
+        for mode in MODES:
+            if mode in (step.modes or MODES):
+                given = {str(name): expect for name, expect in step.expect_in.items()}
+                with at(f"expectIn.{mode}" if mode in given else "expect"):
+                    expect = given.get(mode, step.expect)
+                    if isinstance(expect, Expect):
+                        self._require_remembered(expect)
+                    expectations[mode] = expectation_of(expect, family, names)
+        return expectations
+
+    def _require_remembered(self, expect: Expect) -> None:
+        if expect.same_as is None:
+            return
+        if expect.endpoints:
+            raise InputError("give `endpoints` or `sameAs`, not both")
+        if expect.same_as not in self._remembered:
+            near = did_you_mean(expect.same_as, self._remembered)
+            raise InputError(f"sameAs: no earlier step remembers {expect.same_as!r}{near}")
+
+
+def expectation_of(expect: Verdict | Expect | None, family: Family, names: Names) -> Expectation:
+    if not isinstance(expect, Expect):
+        return Expectation(verdict=expect or Verdict.DELIVERED, names=names.by_text)
+    masqueraded = expect.masqueraded
+    source = names.host(expect.source).address(family) if expect.source else None
+    if expect.source and not source:
+        raise InputError(f"source: {expect.source} has no {family} address")
+    return Expectation(
+        endpoints=_endpoints(expect.endpoints, family, names) if expect.endpoints else None,
+        same_as=f"{expect.same_as}/{family}" if expect.same_as else None,
+        masqueraded=(
+            _endpoints(masqueraded, family, names) if isinstance(masqueraded, list) else masqueraded
+        ),
+        source=format_address(source) if source else None,
+        names=names.by_text,
+    )
+
+
+def _probes(send: Send, family: Family, names: Names) -> Iterator[tuple[str, Probe]]:
+    for source, to in product(as_list(send.from_), as_list(send.to)):
+        with at("send.from"):
+            host = names.host(source)
+        with at("send.via"):
+            via = names.node(send.via) if send.via else None
+        with at("send.to"):
+            probes = names.probes(host, to, family, via, send.protocol)
+        for probe in probes:
+            address = format_host_port(probe.address, probe.port)
+            yield f"{source} -> {to} ({address}){f' via {via}' if via else ''}", probe
+
+
+def _endpoints(entries: Sequence[str], family: Family, names: Names) -> frozenset[str]:
+    return frozenset(
+        format_host_port(address, port_number(port)) if port else format_address(address)
+        for name, port in map(split_port, entries)
+        for host in names.hosts(name)
+        if (address := host.address(family))
+    )

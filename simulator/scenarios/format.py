@@ -1,0 +1,163 @@
+"""Version 1 of the scenario file, as it is written. Names are resolved elsewhere."""
+
+import re
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from proxy.net import Family
+from simulator.cluster import Document, InputError
+from simulator.outcome import Verdict
+from simulator.scenarios.suggest import did_you_mean
+
+VERSION_FIELD = "scenarioVersion"
+VERSION = 1
+MODES = ("nftables", "iptables", "ipvs")
+
+ModeName: TypeAlias = Literal["nftables", "iptables", "ipvs"]
+Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=7 * 86400)]
+Names: TypeAlias = str | Annotated[list[str], Meta(min_length=1, max_length=100)]
+Modes: TypeAlias = Annotated[list[ModeName], Meta(min_length=1)]
+Families: TypeAlias = Annotated[list[Family], Meta(min_length=1)]
+T = TypeVar("T")
+
+
+class _Strict(Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class NodeEntry(_Strict):
+    zone: str | None = None
+
+
+class EndpointEntry(_Strict):
+    name: str
+    state: Literal["ready", "unready", "terminating", "stopped"] = "ready"
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    for_zones: list[str] = []
+    for_nodes: list[str] = []
+
+
+Endpoints: TypeAlias = dict[str, list[str | EndpointEntry]]
+
+
+class Send(_Strict):
+    from_: Names = field(name="from")
+    to: Names
+    via: str | None = None
+    protocol: Literal["TCP", "UDP", "SCTP"] | None = None
+    flow: str | None = None
+    remember: str | None = None
+    pause: Seconds | None = None
+
+
+class Expect(_Strict):
+    endpoints: Annotated[list[str], Meta(min_length=1)] | None = None
+    same_as: str | None = None
+    masqueraded: bool | list[str] | None = None
+    source: str | None = None
+
+
+class Restart(_Strict):
+    flags: list[str] | None = None
+    config: Document | None = None
+
+
+class Step(_Strict):
+    name: str = ""
+    modes: Modes | None = None
+    families: Families | None = None
+    apply: list[Document] | None = None
+    delete: list[str] | None = None
+    endpoints: Endpoints | None = None
+    wait: Seconds | None = None
+    restart: bool | Restart | None = None
+    send: Send | None = None
+    expect: Verdict | Expect | None = None
+    expect_in: dict[ModeName, Verdict | Expect] = {}
+    upstream_differs: str | dict[ModeName, str] = field(default_factory=dict)
+
+
+class File(_Strict, kw_only=True):
+    scenario_version: int
+    description: str = ""
+    modes: Modes | None = None
+    families: Families = field(default_factory=lambda: [Family.IPV4])
+    flags: list[str] | None = None
+    config: Document | None = None
+    nodes: Annotated[dict[str, NodeEntry], Meta(max_length=1000)] = {}
+    pods: dict[str, str] = {}
+    addresses: dict[str, Names] = {}
+    files: list[str] = []
+    objects: list[Document] = []
+    endpoints: Endpoints = {}
+    # Each is decoded on its own, so that an error can give its number.
+    steps: Annotated[list[Any], Meta(min_length=1, max_length=10_000)]
+
+
+_STRUCT_UNDER: dict[str, type[Struct]] = {
+    "nodes": NodeEntry,
+    "endpoints": EndpointEntry,
+    "send": Send,
+    "expect": Expect,
+    "expectIn": Expect,
+    "restart": Restart,
+}
+_WORDS = (*MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "terminating")
+
+
+def is_scenario(document: object) -> bool:
+    return isinstance(document, dict) and VERSION_FIELD in document
+
+
+def decode_file(document: object) -> File:
+    if not isinstance(document, dict) or VERSION_FIELD not in document:
+        raise InputError(f"this is not a scenario file, which has `{VERSION_FIELD}: {VERSION}`")
+    version = document[VERSION_FIELD]
+    if type(version) is not int or version != VERSION:
+        raise InputError(
+            f"{VERSION_FIELD} is {version!r}, and this release reads only version {VERSION}"
+        )
+    return _decode(document, File)
+
+
+def decode_step(document: object) -> Step:
+    step = _decode(document, Step)
+    is_change = (step.apply, step.delete, step.endpoints) != (None, None, None)
+    if [is_change, bool(step.wait), bool(step.restart), bool(step.send)].count(True) != 1:
+        raise InputError(
+            "a step does one thing: send, wait, restart, or change (apply, delete, endpoints)"
+        )
+    if step.send and step.expect is None:
+        raise InputError("expect: a send needs it")
+    if not step.send and (step.expect or step.expect_in or step.upstream_differs or step.families):
+        raise InputError("expect, expectIn, upstreamDiffers and families belong to a send")
+    if is_change and step.modes:
+        raise InputError("modes: objects are the same in every mode")
+    return step
+
+
+def as_list(names: str | list[str]) -> list[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _decode(document: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(_reworded(str(error), kind)) from None
+
+
+def _reworded(message: str, kind: Any) -> str:
+    problem, _, place = message.partition(" - at ")
+    path = place.rpartition("$")[2].strip("`.")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
+        struct = _STRUCT_UNDER.get(re.split(r"\W", path)[0], kind)
+        known = [entry.encode_name for entry in msgspec.structs.fields(struct)]
+        problem = f"unknown field {unknown[1]!r}{did_you_mean(unknown[1], known)}"
+    elif invalid := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
+        problem = f"unknown value {invalid[1]!r}{did_you_mean(invalid[1], _WORDS)}"
+    else:
+        problem = problem[0].lower() + problem[1:]
+    return f"{path}: {problem}" if path else problem

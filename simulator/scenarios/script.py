@@ -1,0 +1,100 @@
+"""A scenario with every name resolved: what a test bed is asked to do."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from proxy.net import Cidr, Family
+from simulator.cluster import Cluster, Document
+from simulator.outcome import Probe
+from simulator.scenarios.expectation import Expectation
+
+
+class ProxyOptions(Struct, frozen=True):
+    """How the proxies are started: by flags, or by a KubeProxyConfiguration."""
+
+    flags: tuple[str, ...] = ()
+    config: Document | None = None
+    # The cluster CIDRs, unless the flags or the configuration say otherwise.
+    pod_cidrs: tuple[Cidr, ...] = ()
+
+    def arguments(self, mode: str) -> list[str]:
+        """The rule-shaping flags. Of two with one name, the later counts."""
+        return [f"--proxy-mode={mode}", f"--cluster-cidr={self._cluster_cidr}", *self.flags]
+
+    def write_config(self, mode: str, path: Path, extra: Document | None = None) -> None:
+        """Write the file for `--config`, with a bed's own fields. Only if `config` is set."""
+        document = {
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+            "kind": "KubeProxyConfiguration",
+            "clusterCIDR": self._cluster_cidr,
+            **(self.config or {}),
+            **(extra or {}),
+            "mode": mode,
+        }
+        path.write_text(json.dumps(document), encoding="utf-8")
+
+    @property
+    def _cluster_cidr(self) -> str:
+        return ",".join(map(str, self.pod_cidrs))
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """One sender and one destination of a `send` step, in one family."""
+
+    # "step 3 (its name): client -> svc/web:80, IPv6"
+    title: str
+    probe: Probe
+    # By mode. A mode that is absent skips the check.
+    expectations: Mapping[str, Expectation]
+    # By mode, why upstream's kube-proxy does something else.
+    upstream_differs: Mapping[str, str] = {}
+    # With any of these three, connections are made one by one and leave their state behind.
+    is_flow: bool = False
+    remember: str | None = None
+    pause: float | None = None
+
+    @property
+    def is_stateful(self) -> bool:
+        return self.is_flow or self.remember is not None or self.pause is not None
+
+
+class Update(Struct, frozen=True):
+    cluster: Cluster
+
+
+class Wait(Struct, frozen=True):
+    seconds: float
+    modes: tuple[str, ...]
+
+
+class RestartProxies(Struct, frozen=True):
+    # None keeps the options that they had.
+    options: ProxyOptions | None
+    modes: tuple[str, ...]
+
+
+Action: TypeAlias = Check | Update | Wait | RestartProxies
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    modes: tuple[str, ...]
+    families: tuple[Family, ...]
+    # What a bed starts with.
+    cluster: Cluster
+    options: ProxyOptions
+    actions: tuple[Action, ...]
+
+    def clusters(self) -> Iterator[Cluster]:
+        """Every state of the cluster, for a bed that would rather make all its pods at once."""
+        yield self.cluster
+        yield from (action.cluster for action in self.actions if isinstance(action, Update))
+
+    def probes(self) -> Iterator[Probe]:
+        """Every probe, from which a bed learns the outside clients and the protocols."""
+        return (action.probe for action in self.actions if isinstance(action, Check))

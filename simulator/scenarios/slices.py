@@ -1,0 +1,76 @@
+"""EndpointSlices from a scenario's `endpoints` shorthand."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from proxy.cluster.objects import SERVICE_NAME_LABEL
+from proxy.net import Address, Family, family_of, format_address, parse_address
+from simulator.cluster import Document, InputError
+from simulator.scenarios.format import EndpointEntry
+from simulator.scenarios.names import Names
+from simulator.scenarios.suggest import at
+
+_CONDITIONS = {
+    "ready": {"ready": True, "serving": True, "terminating": False},
+    "unready": {"ready": False, "serving": False, "terminating": False},
+    "terminating": {"ready": False, "serving": True, "terminating": True},
+    "stopped": {"ready": False, "serving": False, "terminating": True},
+}
+
+
+def slices_for(
+    service: Document, entries: Iterable[str | EndpointEntry], names: Names
+) -> Iterator[Document]:
+    """One slice for each family and endpoint port, with the endpoints in the order given."""
+    spec = service["spec"]
+    families = [family_of(parse_address(ip)) for ip in spec.get("clusterIPs", ()) if ip != "None"]
+    groups: dict[tuple[Family, int | None], list[Document]] = defaultdict(list)
+    for index, given in enumerate(entries):
+        entry = EndpointEntry(given) if isinstance(given, str) else given
+        with at(f"entry {index + 1}"):
+            host = names.host(entry.name)
+        for family in families:
+            if address := host.address(family):
+                groups[family, entry.port].append(_endpoint(entry, address, host.node))
+    for (family, port), endpoints in groups.items():
+        yield _slice(service, family, port, endpoints)
+
+
+def _endpoint(entry: EndpointEntry, address: Address, node: str | None) -> Document:
+    hints = {
+        field: [{"name": name} for name in hinted]
+        for field, hinted in (("forZones", entry.for_zones), ("forNodes", entry.for_nodes))
+        if hinted
+    }
+    optional = {"nodeName": node, "hints": hints}
+    return {
+        "addresses": [format_address(address)],
+        "conditions": dict(_CONDITIONS[entry.state]),
+        **{field: value for field, value in optional.items() if value},
+    }
+
+
+def _slice(
+    service: Document, family: Family, port: int | None, endpoints: list[Document]
+) -> Document:
+    owner = service["metadata"]
+    return {
+        "apiVersion": "discovery.k8s.io/v1",
+        "kind": "EndpointSlice",
+        "metadata": {
+            "name": f"{owner['name']}-{family.lower()}" + (f"-{port}" if port else ""),
+            "namespace": owner["namespace"],
+            "labels": {SERVICE_NAME_LABEL: owner["name"]},
+        },
+        "addressType": family.value,
+        "ports": [_port(entry, port) for entry in service["spec"].get("ports", ())],
+        "endpoints": endpoints,
+    }
+
+
+def _port(service_port: Document, override: int | None) -> Document:
+    number = override or service_port.get("targetPort") or service_port["port"]
+    if not isinstance(number, int):
+        raise InputError(f"targetPort {number!r} is a name, so each endpoint needs a `port`")
+    protocol = service_port.get("protocol", "TCP")
+    return {"name": service_port.get("name", ""), "protocol": protocol, "port": number}
