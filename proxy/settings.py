@@ -38,4 +38,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     localhost_node_ports: bool = True
     # The feature gate PreferSameTrafficDistribution.
     node_hints: bool = True
+    # False if KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK is set.
+    check_kernel_version: bool = True
     ipvs: IpvsSettings = IpvsSettings()

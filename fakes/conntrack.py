@@ -1,0 +1,54 @@
+"""The connection tracking table, in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from proxy.kernel.conntrack.api import Direction, Flow
+from proxy.net import Address, Family, Transport, family_of
+
+if TYPE_CHECKING:
+    from fakes.kernel import FakeKernel
+
+
+class FakeConntrack:
+    def __init__(self, kernel: FakeKernel) -> None:
+        self._faults = kernel.faults
+        self._clock = kernel.clock
+        # Each flow is filed under both of its directions, with the time when it expires.
+        self._table: dict[tuple[Transport, Direction], tuple[Flow, float]] = {}
+
+    def track(self, flow: Flow, seconds: float) -> None:
+        """Add or renew a flow, as a packet would."""
+        for direction in (flow.original, flow.reply):
+            self._table[flow.protocol, direction] = flow, self._clock.now + seconds
+
+    def find(self, protocol: Transport, direction: Direction) -> Flow | None:
+        """The live flow that a packet going either way belongs to."""
+        flow, expiry = self._table.get((protocol, direction), (None, 0.0))
+        return flow if expiry > self._clock.now else None
+
+    def flows(
+        self, family: Family, protocol: Transport, port: int, address: Address | None = None
+    ) -> Iterator[Flow]:
+        self._faults.check("conntrack dump")
+        for _, direction in list(self._table):
+            flow = self.find(protocol, direction)
+            if (
+                flow is not None
+                and flow.original == direction
+                and family_of(direction.source) is family
+                and port in (0, direction.destination_port)
+                and address in (None, direction.destination)
+            ):
+                yield flow
+
+    def delete(self, flow: Flow) -> bool:
+        self._faults.check("conntrack delete")
+        found = self.find(flow.protocol, flow.original)
+        if found is None or flow.id not in (0, found.id):
+            return False
+        for direction in (found.original, found.reply):
+            self._table.pop((found.protocol, direction), None)
+        return True

@@ -1,0 +1,104 @@
+"""Remembers which Services are in the table, and works out the part that a change touches."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
+from typing import TypeVar
+
+from proxy.backends.nftables import sets
+from proxy.backends.nftables.elements import Rendering
+from proxy.backends.nftables.shapes import Entry, Shape
+from proxy.backends.nftables.skeleton import skeleton
+from proxy.backends.nftables.slots import StickyIds, keep_slots
+from proxy.cluster.objects import Key
+from proxy.kernel.nftables.api import Chain, Table
+from proxy.net import Address
+from proxy.plan.model import NodePlan, Plan, ServicePlan
+
+_Shared = TypeVar("_Shared", bound=Hashable)
+
+
+class Contents:
+    def __init__(self) -> None:
+        self._services: dict[Key, ServicePlan] = {}
+        self._sticky_ids = StickyIds()
+        # How many users each shared thing has.
+        self._entries: Counter[Entry] = Counter()
+        self._chains: Counter[Shape] = Counter()
+        self._hairpins: Counter[Address] = Counter()
+        self._cluster_ips: Counter[Address] = Counter()
+
+    def whole(self, plan: Plan) -> Table:
+        """Take in the whole plan, and return the table that it comes to."""
+        for key in self._services.keys() - plan.services.keys():
+            self._take_in(key, None)
+        rendering = Rendering(self._sticky_ids)
+        for key, service in plan.services.items():
+            self._take_in(key, service)
+            rendering.add(self._services[key])
+        for users in (self._entries, self._chains, self._hairpins, self._cluster_ips):
+            users.clear()
+        _, table = self._swap(Rendering(self._sticky_ids), rendering, plan.node)
+        table.chains = skeleton(plan.node) | table.chains
+        table.sets = sets.set_specs(plan.node.family)
+        table.elements[sets.NODE_PORT_ADDRESSES] = dict.fromkeys(
+            plan.node.node_port_addresses or ()
+        )
+        return table
+
+    def change(self, plan: Plan, changed: Collection[Key]) -> tuple[Table, Table]:
+        """Take in some Services, and return their part of the table, before and after."""
+        old, new = Rendering(self._sticky_ids), Rendering(self._sticky_ids)
+        for key in changed:
+            if key in self._services:
+                old.add(self._services[key])
+            self._take_in(key, plan.services.get(key))
+            if key in self._services:
+                new.add(self._services[key])
+        return self._swap(old, new, plan.node)
+
+    def _take_in(self, key: Key, service: ServicePlan | None) -> None:
+        old = self._services.pop(key, None)
+        self._sticky_ids.replace(old, service)
+        if service is not None:
+            self._services[key] = keep_slots(old, service)
+
+    def _swap(self, old: Rendering, new: Rendering, node: NodePlan) -> tuple[Table, Table]:
+        entries = _recount(self._entries, old.entries, new.entries)
+        needs = ([shape for entry in side for shape in entry.needs()] for side in entries)
+        shapes = _recount(self._chains, *needs)
+        hairpins = _recount(self._hairpins, old.endpoint_addresses, new.endpoint_addresses)
+        cluster_ips = _recount(self._cluster_ips, old.cluster_ips, new.cluster_ips)
+        before, after = (
+            _part(rendering, node, shapes[side], hairpins[side], cluster_ips[side])
+            for side, rendering in enumerate((old, new))
+        )
+        return before, after
+
+
+def _recount(
+    users: Counter[_Shared], released: Iterable[_Shared], taken: Collection[_Shared]
+) -> tuple[list[_Shared], list[_Shared]]:
+    """Return the things that lost their last user, and those that gained their first."""
+    gained = [thing for thing in dict.fromkeys(taken) if thing not in users]
+    users.update(taken)
+    lost = []
+    for thing in released:
+        users[thing] -= 1
+        if not users[thing]:
+            users.pop(thing)
+            lost.append(thing)
+    return lost, gained
+
+
+def _part(
+    rendering: Rendering,
+    node: NodePlan,
+    shapes: list[Shape],
+    hairpins: list[Address],
+    cluster_ips: list[Address],
+) -> Table:
+    chains = {shape.name: Chain(shape.rules(node)) for shape in shapes}
+    elements = dict(rendering.elements)
+    elements[sets.HAIRPINS] = dict.fromkeys([address + address for address in hairpins])
+    elements[sets.SERVICE_ADDRESSES] = dict.fromkeys(cluster_ips)
+    return Table(dict(sorted(chains.items())), {}, elements)

@@ -1,0 +1,1 @@
+"""Connection tracking: listing flows, and deleting them."""

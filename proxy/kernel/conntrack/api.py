@@ -1,0 +1,39 @@
+"""The flows that the kernel is tracking."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from proxy.net import Address, Family, Transport
+
+
+class Direction(NamedTuple):
+    """The addresses and ports that a flow's packets carry one way."""
+
+    source: Address
+    source_port: int
+    destination: Address
+    destination_port: int
+
+
+class Flow(NamedTuple):
+    """After DNAT, the reply's source is the endpoint that was chosen."""
+
+    protocol: Transport
+    original: Direction
+    reply: Direction
+    zone: int = 0
+    # Tells this flow from a later one with the same addresses; 0 if unknown.
+    id: int = 0
+
+
+class Conntrack(Protocol):
+    def flows(
+        self, family: Family, protocol: Transport, port: int, address: Address | None = None
+    ) -> Iterator[Flow]:
+        """Stream the flows first sent to this port (0 for any) and address.
+
+        They may be deleted while the stream is being read.
+        """
+
+    def delete(self, flow: Flow) -> bool:
+        """Returns False if the flow had already gone."""
