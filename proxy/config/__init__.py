@@ -1,0 +1,1 @@
+"""kube-proxy's flags and config file, read into validated values."""

@@ -1,0 +1,67 @@
+"""Turns a config file's bytes into YAML nodes, within limits."""
+
+import codecs
+from pathlib import Path
+
+import yaml
+
+from proxy.config.errors import ConfigError
+
+# kubeadm's file is 1.3 KB and 4 levels deep.
+MAX_FILE_BYTES = 1024 * 1024
+MAX_DEPTH = 32
+
+# Like Go's parser and unlike the pure Python one, libyaml takes JSON that is indented with tabs.
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: can't read the config file: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path}: a config file may be at most {MAX_FILE_BYTES >> 20} MiB")
+    return content
+
+
+def documents(path: str, content: bytes) -> list[yaml.Node]:
+    """The YAML documents of a file, without the empty ones."""
+    text = _decode(path, content)
+    try:
+        _check_depth(path, text)
+        nodes = list(yaml.compose_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"{path}:{mark.line + 1}" if mark else path
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        if mark and text[mark.index : mark.index + 1] == "\t":
+            cause = "a tab is used for indentation, where YAML needs spaces"
+        raise ConfigError(f"{where}: not valid YAML or JSON: {cause}") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{path}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+    return [node for node in nodes if not is_null(node)]
+
+
+def is_null(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.tag == "tag:yaml.org,2002:null"
+
+
+def _decode(path: str, content: bytes) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def _check_depth(path: str, text: str) -> None:
+    # The composer recurses, in C, so it must never see a deep document.
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep")

@@ -1,0 +1,145 @@
+"""Joins the flags and the config file into one validated value."""
+
+import os
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+
+from proxy.config import effective
+from proxy.config.errors import ConfigError
+from proxy.config.flags import FLAGS
+from proxy.config.gates import is_enabled
+from proxy.config.schema import KubeProxyConfiguration
+from proxy.config.validation import faults_of
+from proxy.net import Cidr
+from proxy.settings import DetectLocal, IpvsSettings, Settings
+
+_PORT_FLAGS = ("healthz-port", "metrics-port")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    config: KubeProxyConfiguration
+    settings: Settings
+    config_file: str = ""
+    # The file as it was read, to tell when it has changed.
+    config_content: bytes = b""
+    master: str = ""
+    cleanup: bool = False
+    init_only: bool = False
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def sync_period(self) -> float:
+        return self.config.periods.sync_period
+
+    @property
+    def min_sync_period(self) -> float:
+        return self.config.periods.min_sync_period
+
+    @property
+    def node_name(self) -> str:
+        return (self.config.hostname_override or socket.gethostname()).strip().lower()
+
+
+def load_options(flags: Mapping[str, Any], default_mode: str = "iptables") -> Options:
+    """`flags` holds the parsed value of each flag that was given."""
+    path, content = flags.get("config", ""), b""
+    if path:
+        # Imported late: without a file, nobody need wait for the YAML library.
+        from proxy.config.document import read_bytes
+        from proxy.config.file import ConfigFile
+
+        content = read_bytes(path)
+        file = ConfigFile(path, content)
+        given = effective.from_file(file.given, flags)
+        faults, warnings = file.faults, file.warnings + _overridden(flags)
+        locate = file.locate
+    else:
+        given = effective.from_flags(flags)
+        faults, warnings, locate = [], _deprecated(flags), _flag_of
+    config = effective.effective(given, default_mode)
+    from_flags = {FLAGS[name].field for name in flags if effective.outranks_file(name)}
+    for field, message in faults_of(config):
+        faults.append(f"{_flag_of(field) if field in from_flags else locate(field)}: {message}")
+    if faults:
+        raise ConfigError(*faults)
+    return Options(
+        config=config,
+        settings=_settings(config),
+        config_file=path,
+        config_content=content,
+        master=flags.get("master", ""),
+        cleanup=flags.get("cleanup", False),
+        init_only=flags.get("init-only", False),
+        warnings=tuple(warnings),
+    )
+
+
+def _flag_of(field: str) -> str:
+    return next(
+        f"--{flag.name}"
+        for flag in FLAGS.values()
+        if field in (flag.field, effective.NFTABLES_BORROWS.get(flag.field))
+    )
+
+
+def _overridden(flags: Mapping[str, Any]) -> list[str]:
+    names = [
+        f"--{name}"
+        for name in flags
+        if (FLAGS[name].field or name in _PORT_FLAGS) and not effective.outranks_file(name)
+    ]
+    return [f"--config overrides these flags, so they are ignored: {', '.join(names)}"] * bool(
+        names
+    )
+
+
+def _deprecated(flags: Mapping[str, Any]) -> list[str]:
+    return [
+        f"--{name} is deprecated: put the port in --{name.replace('port', 'bind-address')}"
+        for name in _PORT_FLAGS
+        if name in flags
+    ]
+
+
+def _settings(config: KubeProxyConfiguration) -> Settings:
+    detection = DetectLocal(config.detect_local_mode)
+    on_primary = "primary" in config.node_port_addresses
+    by_cidr = detection is DetectLocal.CLUSTER_CIDR
+    interfaces = {
+        DetectLocal.BRIDGE_INTERFACE: config.detect_local.bridge_interface,
+        DetectLocal.INTERFACE_NAME_PREFIX: config.detect_local.interface_name_prefix,
+    }
+    return Settings(
+        mode=config.mode,
+        cluster_cidrs=tuple(map(Cidr.parse, config.cluster_cidrs)) if by_cidr else (),
+        detect_local=detection,
+        pod_interface=interfaces.get(detection, ""),
+        masquerade_all=config.masquerade.masquerade_all,
+        masquerade_bit=config.masquerade.masquerade_bit,
+        node_port_cidrs=() if on_primary else tuple(map(Cidr.parse, config.node_port_addresses)),
+        node_ports_on_primary=on_primary,
+        localhost_node_ports=config.iptables.localhost_node_ports,
+        node_hints=is_enabled("PreferSameTrafficDistribution", config.feature_gates),
+        check_kernel_version=not os.environ.get("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"),
+        ipvs=_ipvs_settings(config),
+    )
+
+
+def _ipvs_settings(config: KubeProxyConfiguration) -> IpvsSettings:
+    # Other modes don't validate this section, yet their clean-up must spare the excluded ranges.
+    excluded = []
+    for text in config.ipvs.exclude_cidrs:
+        with suppress(ValueError):
+            excluded.append(Cidr.parse(text))
+    return IpvsSettings(
+        scheduler=config.ipvs.scheduler or "rr",
+        strict_arp=config.ipvs.strict_arp,
+        exclude_cidrs=tuple(excluded),
+        tcp_timeout=int(config.ipvs.tcp_timeout),
+        tcp_fin_timeout=int(config.ipvs.tcp_fin_timeout),
+        udp_timeout=int(config.ipvs.udp_timeout),
+    )

@@ -1,0 +1,73 @@
+"""The daemon's first step: from its arguments to its options, with logging set up."""
+
+import logging
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from proxy import __version__
+from proxy.config.command_line import help_text, parse_command_line
+from proxy.config.errors import ConfigError
+from proxy.config.export import file_layout
+from proxy.config.options import Options, load_options
+from proxy.config.schema import KubeProxyConfiguration, Logging
+from proxy.config.values import parse_bool, quantity_bytes
+from proxy.logs import configure_logging
+
+log = logging.getLogger(__name__)
+
+
+def configure(argv: Sequence[str]) -> Options:
+    """Raises ConfigError; or SystemExit(0), after --help, --version or --write-config-to."""
+    # So that a ConfigError can be logged like anything else.
+    configure_logging()
+    flags = parse_command_line(argv)
+    if text := help_text() if flags.get("help") else _version_text(flags.get("version", "false")):
+        print(text.rstrip())
+        raise SystemExit(0)
+    options = load_options(flags)
+    _start_logging(options.config.logging)
+    for warning in options.warnings:
+        log.warning(warning)
+    if path := flags.get("write-config-to"):
+        _write_config(options.config, path)
+        raise SystemExit(0)
+    return options
+
+
+def _version_text(choice: str) -> str:
+    short = f"kube-proxy-py v{__version__}"
+    if choice == "raw":
+        return (
+            f"{short} (kube-proxy 1.34, Python {platform.python_version()}, {platform.machine()})"
+        )
+    # Upstream takes a version here, to report in place of its own, and runs.
+    if re.match(r"v[0-9]", choice):
+        return ""
+    try:
+        return short if parse_bool(choice) else ""
+    except ValueError:
+        raise ConfigError(f"--version: {choice!r} is not true, false or raw") from None
+
+
+def _start_logging(chosen: Logging) -> None:
+    routing = chosen.options.json if chosen.format == "json" else chosen.options.text
+    configure_logging(
+        as_json=chosen.format == "json",
+        verbosity=chosen.verbosity,
+        by_file=[(item.file_pattern, item.verbosity) for item in chosen.vmodule],
+        split_streams=routing.split_stream,
+        buffer_bytes=quantity_bytes(routing.info_buffer_size),
+        flush_seconds=chosen.flush_frequency,
+    )
+
+
+def _write_config(config: KubeProxyConfiguration, path: str) -> None:
+    import yaml
+
+    try:
+        Path(path).write_text(yaml.safe_dump(file_layout(config)), encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"--write-config-to: can't write {path!r}: {error.strerror}") from None
+    log.info("Wrote configuration", extra={"file": path})
