@@ -1,0 +1,1 @@
+"""A cluster in network namespaces: a real API server, real proxies and real sockets."""

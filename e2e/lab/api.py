@@ -1,0 +1,117 @@
+"""An administrator's client for the API server, which takes whole documents."""
+
+import http.client
+import json
+import ssl
+from pathlib import Path
+from typing import Any
+
+from e2e.lab.waiting import scaled
+from simulator.cluster import Document
+
+# Each kind's group and version, and its plural.
+RESOURCES = {
+    "Event": ("/apis/events.k8s.io/v1", "events"),
+    "EndpointSlice": ("/apis/discovery.k8s.io/v1", "endpointslices"),
+    "Node": ("/api/v1", "nodes"),
+    "ServiceCIDR": ("/apis/networking.k8s.io/v1", "servicecidrs"),
+}
+_CLUSTER_WIDE = {"Node", "Namespace", "ServiceCIDR", "ClusterRole", "ClusterRoleBinding"}
+_GROUPS = {
+    "/apis/apps/v1": ("Deployment", "DaemonSet", "StatefulSet"),
+    "/apis/rbac.authorization.k8s.io/v1": ("ClusterRole", "ClusterRoleBinding"),
+}
+_SET_BY_SERVER = ("resourceVersion", "uid", "creationTimestamp", "managedFields")
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """Keys are "namespace/name", or a bare name. One thread may use it at a time."""
+
+    def __init__(self, host: str, port: int, authority: Path, token: str) -> None:
+        context = ssl.create_default_context(cafile=authority)
+        self._connection = http.client.HTTPSConnection(
+            host, port, context=context, timeout=scaled(120)
+        )
+        self._token = token
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        """The reply, decoded if it is JSON. A PATCH is a merge patch."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        try:
+            self._connection.request(
+                method, path, None if body is None else json.dumps(body), headers
+            )
+            reply = self._connection.getresponse()
+            text = reply.read().decode()
+        except BaseException:
+            self.close()
+            raise
+        if reply.status >= 400:
+            raise ApiError(reply.status, f"{method} {path}: {text}")
+        return json.loads(text) if "json" in reply.getheader("Content-Type", "") else text
+
+    def apply(self, *documents: Document) -> None:
+        """Create or replace each object, and its status if the document has one."""
+        for document in documents:
+            metadata = {k: v for k, v in document["metadata"].items() if k not in _SET_BY_SERVER}
+            document = {**document, "metadata": metadata}
+            path = _path(document["kind"], key_of(document))
+            try:
+                self.request("PUT", path, document)
+            except ApiError as error:
+                if error.status != http.HTTPStatus.NOT_FOUND:
+                    raise
+                self.request("POST", path.rpartition("/")[0], document)
+            if status := document.get("status"):
+                self.request(
+                    "PUT", f"{path}/status", self.request("GET", path) | {"status": status}
+                )
+
+    def get(self, kind: str, key: str) -> Any:
+        return self.request("GET", _path(kind, key))
+
+    def is_cached(self, kind: str, key: str) -> bool:
+        try:
+            return bool(self.request("GET", f"{_path(kind, key)}?resourceVersion=0"))
+        except ApiError:
+            return False
+
+    def list(self, kind: str) -> Any:
+        """The objects of every namespace."""
+        return self.request("GET", "/".join(_resource(kind)))["items"]
+
+    def patch(self, kind: str, key: str, patch: Document) -> None:
+        self.request("PATCH", _path(kind, key) + ("/status" if "status" in patch else ""), patch)
+
+    def delete(self, kind: str, key: str) -> None:
+        self.request("DELETE", _path(kind, key))
+
+    def close(self) -> None:
+        """Drop the connection. The next request makes another."""
+        self._connection.close()
+
+
+def key_of(document: Document, kind: str = "") -> str:
+    """`kind` is for the items of a list, which don't carry their own."""
+    metadata = document["metadata"]
+    if document.get("kind", kind) in _CLUSTER_WIDE:
+        return str(metadata["name"])
+    return f"{metadata.get('namespace') or 'default'}/{metadata['name']}"
+
+
+def _resource(kind: str) -> tuple[str, str]:
+    group = next((group for group, kinds in _GROUPS.items() if kind in kinds), "/api/v1")
+    return RESOURCES.get(kind, (group, f"{kind.lower()}s"))
+
+
+def _path(kind: str, key: str) -> str:
+    group, plural = _resource(kind)
+    namespace, _, name = key.rpartition("/")
+    return f"{group}{f'/namespaces/{namespace}' if namespace else ''}/{plural}/{name}"
