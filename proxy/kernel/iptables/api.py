@@ -86,7 +86,7 @@ class Iptables(Protocol):
         """One chain, or None if there is no such chain."""
 
     def stamp(self, family: Family, table: str) -> Hashable:
-        """A value that changes when rules come or go, if not only then. It costs microseconds."""
+        """A cheap value that changes when a built-in chain grows or shrinks, and maybe oftener."""
 
     def add_counter(self, name: str) -> None:
         """Create an nfacct counter, unless it is there."""
@@ -97,5 +97,5 @@ class Iptables(Protocol):
     def delete_counter(self, name: str) -> None:
         """Delete a counter, which must exist and be in no rule."""
 
-    def other_variants(self) -> Sequence["Iptables"]:
-        """Linux has two separate sets of tables, legacy and nft: the one that this isn't."""
+    def variants(self) -> Sequence["Iptables"]:
+        """Linux has two separate sets of tables, legacy and nft: each that is installed."""

@@ -1,0 +1,107 @@
+"""The chains and jumps that iptables and IPVS modes share, and their removal.
+
+Names and comments are upstream's: network plugins rely on them, and either proxy recognises the
+other's jumps only by their exact text.
+"""
+
+import errno
+
+from proxy.backends.chain_keeper import MARK_MASQ, ChainKeeper, Hookup, Layout
+from proxy.kernel.api import Kernel
+from proxy.kernel.iptables.api import FILTER, NAT, Iptables, Rules
+from proxy.kernel.iptables.rules import (
+    Comment,
+    Jump,
+    Mark,
+    Masquerade,
+    Match,
+    Rule,
+    SetMark,
+    State,
+    Verdict,
+    in_state,
+)
+from proxy.net import Family
+
+SERVICES = "KUBE-SERVICES"
+POSTROUTING = "KUBE-POSTROUTING"
+FORWARD = "KUBE-FORWARD"
+PROXY_FIREWALL = "KUBE-PROXY-FIREWALL"
+
+_MODES = ("iptables", "ipvs")
+_UNAVAILABLE = (errno.ENOENT, errno.EPERM, errno.EACCES, errno.EOPNOTSUPP)
+
+
+def hookup(table: str, built_in: str, chain: str, comment: str, only_new: bool = False) -> Hookup:
+    matches: list[Match] = [in_state(State.NEW)] if only_new else []
+    if comment:
+        matches.append(Comment(comment))
+    return Hookup(table, built_in, Rule(tuple(matches), Jump(chain)))
+
+
+NAT_JUMPS = (
+    hookup(NAT, "PREROUTING", SERVICES, "kubernetes service portals"),
+    hookup(NAT, "OUTPUT", SERVICES, "kubernetes service portals"),
+    hookup(NAT, "POSTROUTING", POSTROUTING, "kubernetes postrouting rules"),
+)
+FORWARD_JUMP = hookup(FILTER, "FORWARD", FORWARD, "kubernetes forwarding rules")
+
+
+def masquerade_chains(mark: int, first: Rules = ()) -> dict[str, Rules]:
+    """`first` runs in postrouting before the mark is looked at."""
+    comment = Comment("kubernetes service traffic requiring SNAT")
+    return {
+        MARK_MASQ: (Rule((), SetMark(mark, mark)),),
+        POSTROUTING: (
+            *first,
+            Rule((Mark(mark, mark, negated=True),), Verdict.RETURN),
+            # A packet that a tunnel wraps passes here again, and must not be masqueraded twice.
+            Rule((), SetMark(mark, 0)),
+            Rule((comment,), Masquerade(random_fully=True)),
+        ),
+    }
+
+
+def forward_rules(mark: int) -> Rules:
+    """They let Service traffic through a FORWARD chain whose policy is DROP."""
+    known = in_state(State.RELATED, State.ESTABLISHED)
+    return (
+        Rule((Comment("kubernetes forwarding rules"), Mark(mark, mark)), Verdict.ACCEPT),
+        Rule((Comment("kubernetes forwarding conntrack rule"), known), Verdict.ACCEPT),
+    )
+
+
+def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list[str]:
+    """Remove both modes' chains and jumps from both variants, and return warnings."""
+    if successor in _MODES:
+        return []  # Its own reconciling has removed all that it doesn't use.
+    warnings = []
+    for iptables in kernel.iptables.variants():
+        try:
+            warnings += _remove_from(iptables, family, successor)
+        except OSError as error:
+            if error.errno not in _UNAVAILABLE:
+                raise
+    return warnings
+
+
+def _remove_from(iptables: Iptables, family: Family, successor: str | None) -> list[str]:
+    layout, warnings = Layout({}), []
+    if successor and _needs_forward_chain(iptables, family):
+        mark_rules = iptables.read_chain(family, FILTER, FORWARD) or ()
+        layout = Layout({FILTER: {FORWARD: mark_rules}}, (FORWARD_JUMP,))
+        warnings.append(
+            f"kept the {family} iptables chain {FORWARD}: the policy of FORWARD is DROP, which "
+            f"{successor} mode can't overrule; accept Service traffic there, then delete the chain"
+        )
+    keeper = ChainKeeper(iptables, family)
+    keeper.reconcile(layout)
+    return warnings + [
+        f"emptied the {family} iptables chain {chain}, but another program's rule still leads to it"
+        for chain in keeper.pinned
+    ]
+
+
+def _needs_forward_chain(iptables: Iptables, family: Family) -> bool:
+    table = iptables.read(family, FILTER)
+    return FORWARD in table.chains and table.policies["FORWARD"] is Verdict.DROP

@@ -1,0 +1,114 @@
+"""The running kernel's iptables, through iptables-save and iptables-restore."""
+
+import errno
+import logging
+import socket
+from collections.abc import Hashable, Sequence
+from contextlib import closing
+from functools import cached_property
+
+from proxy.kernel import netlink
+from proxy.kernel.iptables import counters
+from proxy.kernel.iptables.api import (
+    BUILT_IN_CHAINS,
+    DeleteChain,
+    Operation,
+    Rules,
+    SetChain,
+    Table,
+)
+from proxy.kernel.iptables.detection import choose_variant
+from proxy.kernel.iptables.legacy import built_in_chain_sizes
+from proxy.kernel.iptables.parser import parse_rule, parse_save
+from proxy.kernel.iptables.programs import Programs, Variant, installed_programs
+from proxy.kernel.iptables.writer import format_operations
+from proxy.net import Family
+
+_log = logging.getLogger(__name__)
+
+_WAIT_FOR_LOCK = ("--wait", "5")
+_GET_GENERATION, _GENERATION_ID = 0xA10, 1
+# Lines times chains, past which listing the whole table is the cheaper way; see `commit`.
+_LARGE_TRANSACTION = 20_000_000
+
+
+class LinuxIptables:
+    add_counter = staticmethod(counters.add_counter)
+    read_counter = staticmethod(counters.read_counter)
+    delete_counter = staticmethod(counters.delete_counter)
+
+    def __init__(self, variant: Variant | None = None) -> None:
+        """Without a variant, the host's is found on first use."""
+        self._wanted = variant
+
+    @property
+    def variant(self) -> Variant:
+        return self._programs.variant
+
+    def commit(self, family: Family, table: str, operations: Sequence[Operation]) -> None:
+        if not operations:
+            return
+        try:
+            lines = format_operations(table, operations)
+        except ValueError as error:
+            raise OSError(errno.EINVAL, str(error)) from None
+        is_large = len(lines) * len(operations) > _LARGE_TRANSACTION
+        if is_large and self.variant is Variant.NFT and _spares_built_ins(table, operations):
+            # iptables-nft-restore keeps the chains that it must fetch in a sorted linked list,
+            # which it searches for every line. A listing makes it fetch them all instead.
+            lines.insert(0, "-S")
+        script = "\n".join([f"*{table}", *lines, "COMMIT\n"])
+        self._programs.run(family, "-restore", *_WAIT_FOR_LOCK, "--noflush", script=script)
+
+    def read(self, family: Family, table: str) -> Table:
+        if not self._programs.has_table(family, table):
+            return Table.empty(table)
+        text = self._programs.run(family, "-save", "-t", table)
+        if f"# Table `{table}' is incompatible" in text:
+            raise OSError(errno.EPROTO, f"table {table} holds rules that this iptables can't read")
+        try:
+            return parse_save(text).tables.get(table) or Table.empty(table)
+        except ValueError as error:
+            raise OSError(errno.EPROTO, f"iptables-save -t {table}: {error}") from None
+
+    def read_chain(self, family: Family, table: str, chain: str) -> Rules | None:
+        if not self._programs.has_table(family, table):
+            return Table.empty(table).chains.get(chain)
+        try:
+            text = self._programs.run(family, "", *_WAIT_FOR_LOCK, "-t", table, "-S", chain)
+            return tuple([parse_rule(line)[1] for line in text.split("\n") if line[:2] == "-A"])
+        except ValueError as error:
+            raise OSError(errno.EPROTO, f"iptables -t {table} -S {chain}: {error}") from None
+        except OSError as error:
+            # Version 1.8.9 calls a missing chain incompatible.
+            if "No chain" in str(error) or "is incompatible" in str(error):
+                return None
+            raise
+
+    def stamp(self, family: Family, table: str) -> Hashable:
+        if self.variant is Variant.LEGACY:
+            return self._programs.has_table(family, table) and built_in_chain_sizes(family, table)
+        with closing(netlink.NetlinkSocket(netlink.NETLINK_NETFILTER)) as link:
+            reply = link.request(_GET_GENERATION, netlink.netfilter_header(socket.AF_UNSPEC))
+        return netlink.attribute_map(reply[0], offset=4)[_GENERATION_ID]
+
+    def variants(self) -> list["LinuxIptables"]:
+        return [LinuxIptables(each.variant) for each in installed_programs()]
+
+    @cached_property
+    def _programs(self) -> Programs:
+        installed = [each for each in installed_programs() if self._wanted in (None, each.variant)]
+        if not installed:
+            raise FileNotFoundError(errno.ENOENT, "iptables is not installed")
+        programs, reason = choose_variant(installed)
+        if self._wanted is None:
+            _log.info("Using the %s variant of iptables: %s", programs.variant, reason)
+        return programs
+
+
+def _spares_built_ins(table: str, operations: Sequence[Operation]) -> bool:
+    # After a listing, iptables-nft believes in built-in chains that the kernel doesn't have yet.
+    return all(
+        isinstance(each, SetChain | DeleteChain) and each.name not in BUILT_IN_CHAINS[table]
+        for each in operations
+    )
