@@ -1,0 +1,5 @@
+"""`python -m proxy` is `kube-proxy-py`."""
+
+from proxy.main import main
+
+main()

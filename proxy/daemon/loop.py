@@ -1,0 +1,146 @@
+"""The sync loop: news from the cluster in, each family's rules out, at the right times."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.backends.api import Mode
+from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.objects import Changes, Key
+from proxy.daemon.family_sync import FamilySync, SyncResult
+from proxy.daemon.pending import News, Pending
+from proxy.kernel.api import Kernel
+from proxy.kernel.links.api import IPVS_DEVICE
+from proxy.net import Family
+from proxy.plan.model import Problem
+from proxy.plan.planner import Planner
+from proxy.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Periods(Struct, frozen=True):
+    sync: float = 30
+    min_sync: float = 1
+
+
+class Observer(Protocol):
+    """Hears, on the loop's thread, what the loop does."""
+
+    def taken(self, changes: Changes) -> None: ...
+
+    def found(self, problem: Problem) -> None: ...
+
+    def synced(self, result: SyncResult, seconds: float) -> None: ...
+
+
+class SyncLoop:
+    """Starts no thread and never waits, but in `wait`. A test can call `step` as time passes."""
+
+    def __init__(
+        self,
+        *,
+        kernel: Kernel,
+        mode: Mode,
+        settings: Settings,
+        node: NodeFacts,
+        planner: Planner,
+        pending: Pending,
+        observer: Observer,
+        periods: Periods,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._kernel = kernel
+        self._node = node
+        self._planner = planner
+        self._pending = pending
+        self._observer = observer
+        self._periods = periods
+        self._clock = clock
+        self._families = {
+            family: FamilySync(mode.create(kernel, family, settings), plan, clock)
+            for family, plan in planner.plans.items()
+        }
+        self._has_started = False
+        self._rest_until = -math.inf
+        self._chores_at = -math.inf
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether every family has been programmed at least once."""
+        return all(family.has_synced for family in self._families.values())
+
+    def step(self) -> None:
+        """Do whatever is due."""
+        # With only part of the cluster known, a sync would remove the rules for the rest.
+        self._has_started |= self._pending.is_ready
+        if not self._has_started:
+            return
+        started = self._clock()
+        node = self._do_chores() if started >= self._chores_at else self._node
+        has_news = self._pending.is_ready and started >= self._rest_until
+        news = self._pending.take() if has_news else News(Changes())
+        if news.zone is not None:
+            node = replace(node, zone=news.zone)
+        changed, altered = self._replan(news.changes, node)
+        planning_seconds = self._clock() - started
+        for name, family in self._families.items():
+            if has_news or name in altered or family.poll():
+                self._sync(family, changed[name], planning_seconds)
+        # News that altered no rule cost nothing, so the next needn't wait.
+        if has_news and altered:
+            self._rest_until = self._clock() + self._periods.min_sync
+
+    def due_at(self) -> float:
+        """When `step` next has something to do, if no news comes first."""
+        times = [self._rest_until] if self._pending.is_ready else []
+        if self._has_started:
+            times += [self._chores_at, *(family.due_at for family in self._families.values())]
+        return min(times, default=math.inf)
+
+    def wait(self) -> None:
+        now = self._clock()
+        due_at = min(self.due_at(), now + self._periods.sync)
+        if now < self._rest_until:
+            time.sleep(max(min(due_at, self._rest_until) - now, 0))
+        else:
+            self._pending.wait(max(due_at - now, 0))
+
+    def _do_chores(self) -> NodeFacts:
+        self._chores_at = self._clock() + self._periods.sync
+        for family in self._families.values():
+            family.tidy()
+        try:
+            found = self._kernel.links.addresses(without=IPVS_DEVICE)
+        except OSError as error:
+            log.error("Failed to read the host's addresses", extra={"err": error})
+            return self._node
+        return replace(self._node, host_addresses=tuple(each.address for each in found))
+
+    def _replan(
+        self, changes: Changes, node: NodeFacts
+    ) -> tuple[dict[Family, list[Key]], set[Family]]:
+        """The Services that changed in each family, and the families that changed in any way."""
+        plans = self._planner.plans
+        before = {family: plan.node for family, plan in plans.items()}
+        self._observer.taken(changes)
+        update = self._planner.update(changes, node)
+        self._node = node
+        for problem in update.new_problems:
+            self._observer.found(problem)
+        altered = {
+            family
+            for family, plan in plans.items()
+            if update.changed[family] or plan.node != before[family]
+        }
+        return update.changed, altered
+
+    def _sync(self, family: FamilySync, changed: list[Key], planning_seconds: float) -> None:
+        started = self._clock()
+        result = family.sync(changed)
+        self._observer.synced(result, planning_seconds + self._clock() - started)
