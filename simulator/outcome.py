@@ -1,10 +1,11 @@
 """A connection to try, and the ways in which it can end."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.net import Address, Transport
+from proxy.net import Address, Transport, format_host_port
 
 
 class Sender(Struct, frozen=True):
@@ -36,6 +37,67 @@ class Verdict(StrEnum):
     UNKNOWN = "unknown"  # it met a rule that the simulator doesn't model
 
 
+class Cause(StrEnum):
+    """What ended a connection that was not delivered."""
+
+    RULE = "rule"
+    NO_LISTENER = "no listener"
+    NO_ROUTE = "no route"
+    MARTIAN = "martian"
+    STRAY_REPLY = "stray reply"
+
+
+class Action(StrEnum):
+    SEND = "send"
+    ENTER = "enter"  # a node, from outside it
+    MATCH = "match"  # a rule
+    DNAT = "dnat"
+    SNAT = "snat"
+    RESTORE = "restore"  # an address on a reply, undoing NAT
+    LEAVE = "leave"  # a node
+    RECEIVE = "receive"
+    END = "end"
+
+
+class Header(NamedTuple):
+    source: Address
+    source_port: int
+    destination: Address
+    destination_port: int
+
+    def reversed(self) -> "Header":
+        return Header(self.destination, self.destination_port, self.source, self.source_port)
+
+    def __str__(self) -> str:
+        return f"{format_host_port(*self[:2])} → {format_host_port(*self[2:])}"
+
+
+class Site(Struct, frozen=True, gc=False):
+    """A rule, and where it stands."""
+
+    table: str
+    chain: str
+    # As its own tool lists it.
+    rule: str
+    # The Service port that a comment names, as "namespace/name:port".
+    subject: str = ""
+    # For a rule from a dump: "FILE:LINE".
+    origin: str = ""
+
+
+class Hop(Struct, frozen=True, gc=False):
+    action: Action
+    # The packet as it then was.
+    header: Header
+    is_reply: bool
+    # Empty in a pod, and outside the cluster.
+    node: str = ""
+    hook: str = ""
+    site: Site | None = None
+    # The interface that the packet enters or leaves by, or the key of the pod that it is in.
+    place: str = ""
+
+
 class Outcome(Struct, frozen=True, kw_only=True):
     """One distinct ending. The probabilities of a probe's outcomes sum to 1."""
 
@@ -46,3 +108,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     destination: str | None = None
     source: str | None = None
     masqueraded: bool | None = None
+    # Otherwise: why not, in the network's terms. `views.explain` puts it in Kubernetes' terms.
+    cause: Cause | None = None
+    reason: str = ""
+    # Of the request and then the reply, along the likeliest branch that ends in this way.
+    hops: tuple[Hop, ...] = ()

@@ -1,0 +1,67 @@
+"""`kube-proxy-sim`. Each command is a module here, with `add_arguments(parser)` and `run`."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import proxy
+from proxy.config.errors import ConfigError
+from simulator.cluster import InputError
+from simulator.inputs.wording import printable
+
+BAD_INPUT = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+# Only the chosen command's module is imported, so the summaries stand here.
+_COMMANDS = {
+    "trace": "follow one connection through the rules, along every branch",
+    "verify": "check every frontend, from every kind of source, against what the Services mean",
+    "diff": "show which connections change between two inputs, configs or proxy modes",
+    "rules": "print one node's rules, as text that the real tool loads",
+    "snapshot": "save what the simulator needs of a live cluster to a file",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        status = _run(sys.argv[1:] if argv is None else list(argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Or Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (InputError, ConfigError) as error:
+        for line in f"kube-proxy-sim: {error}".split("\n"):
+            print(printable(line), file=sys.stderr)
+        return BAD_INPUT
+    return status
+
+
+def _run(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="kube-proxy-sim",
+        description="Show where a cluster's packets will go, without a cluster, root or Linux.",
+        epilog="Exit status: 0 done; 1 verify or diff found something; 2 bad input.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {proxy.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            allow_abbrev=False,
+        )
+        if argv[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    status: int = arguments.run(arguments)
+    return status

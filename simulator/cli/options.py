@@ -1,0 +1,81 @@
+"""The options that every command shares: where the objects come from, and the proxy's settings."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
+from proxy.settings import DetectLocal, Settings
+from simulator.cluster import Cluster, InputError
+from simulator.inputs.wording import printable
+
+
+def add_shared_options(parser: argparse.ArgumentParser) -> None:
+    add_input_options(parser)
+    add_rule_flags(parser)
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the cluster")
+    group.add_argument(
+        "-f",
+        "--filename",
+        dest="files",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FILE|DIR|-",
+        help="manifests or kubectl dumps, as YAML or JSON; may be repeated",
+    )
+    group.add_argument(
+        "--kubeconfig", metavar="FILE", help="read a live cluster; -f is applied on top of it"
+    )
+    group.add_argument("--context", default="", metavar="NAME", help="the kubeconfig's context")
+    group.add_argument(
+        "--nodes", type=int, metavar="N", help="how many nodes to make up, if the input has none"
+    )
+    group.add_argument("-q", "--quiet", action="store_true", help="don't list what was assumed")
+
+
+def has_input(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.files or arguments.kubeconfig)
+
+
+def load(arguments: argparse.Namespace) -> tuple[Cluster, Settings]:
+    """What the shared options describe. What had to be assumed is said on standard error."""
+    settings = settings_from_arguments(arguments)
+    cluster = read_cluster(arguments, settings)
+    return cluster, with_cluster_cidr(arguments, settings, cluster)
+
+
+def read_cluster(
+    arguments: argparse.Namespace, settings: Settings, previous: Cluster | None = None
+) -> Cluster:
+    from simulator.inputs import load_cluster
+
+    if not has_input(arguments):
+        raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
+    cluster = load_cluster(arguments.files, arguments.nodes, previous, settings.cluster_cidrs)
+    _say(arguments, cluster.assumptions)
+    return cluster
+
+
+def with_cluster_cidr(
+    arguments: argparse.Namespace, settings: Settings, cluster: Cluster
+) -> Settings:
+    """Default the cluster CIDR to the pods' ranges, unless the user has said that there is none."""
+    is_stated = any(name == "cluster-cidr" for name, _ in getattr(arguments, "rule_flags", ()))
+    is_used = settings.detect_local is DetectLocal.CLUSTER_CIDR
+    if is_stated or settings.cluster_cidrs or not is_used or not cluster.pod_cidrs:
+        return settings
+    ranges = ",".join(map(str, cluster.pod_cidrs))
+    _say(arguments, [f"The proxy runs with --cluster-cidr={ranges} (an empty value means none)."])
+    return replace(settings, cluster_cidrs=cluster.pod_cidrs)
+
+
+def _say(arguments: argparse.Namespace, assumptions: Iterable[str]) -> None:
+    if not arguments.quiet:
+        for assumption in assumptions:
+            print(f"assumed: {printable(assumption)}", file=sys.stderr)

@@ -1,0 +1,59 @@
+"""The proxy on one simulated node: the daemon's own planner and backend, over a fake kernel."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from fakes.kernel import FakeKernel
+from proxy.backends import load_mode
+from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.objects import Changes, Key
+from proxy.kernel.links.api import IPVS_DEVICE
+from proxy.net import Family, family_of
+from proxy.plan.planner import Planner
+from proxy.settings import Settings
+from simulator.cluster import Cluster
+
+T = TypeVar("T")
+
+
+class NodeProxy:
+    """Making one starts it. Like the daemon, it takes over what the kernel already holds."""
+
+    def __init__(self, name: str, kernel: FakeKernel, cluster: Cluster, settings: Settings) -> None:
+        self._name = name
+        self._kernel = kernel
+        mode = load_mode(settings.mode)
+        facts = self._facts(cluster)
+        families = [family_of(ip) for ip in facts.ips] or [Family.IPV4]
+        self._planner = Planner(families, settings, mode.capabilities, facts)
+        self._planner.update(changes_between(Cluster(), cluster))
+        self._backends = {family: mode.create(kernel, family, settings) for family in families}
+        for family, plan in self._planner.plans.items():
+            for sysctl, value in mode.sysctls(kernel, plan, settings).items():
+                kernel.sysctls.write(sysctl, value)
+            self._backends[family].reconcile(plan)
+
+    def sync(self, cluster: Cluster, changes: Changes) -> None:
+        update = self._planner.update(changes, self._facts(cluster))
+        for family, plan in self._planner.plans.items():
+            self._backends[family].apply(plan, update.changed[family])
+
+    def tidy(self) -> None:
+        for backend in self._backends.values():
+            backend.tidy()
+
+    def _facts(self, cluster: Cluster) -> NodeFacts:
+        held = self._kernel.links.addresses(without=IPVS_DEVICE)
+        return NodeFacts.of(cluster.nodes[self._name], [each.address for each in held])
+
+
+def changes_between(old: Cluster, new: Cluster) -> Changes:
+    return Changes(
+        _changed(old.services, new.services),
+        _changed(old.slices, new.slices),
+        _changed(old.service_cidrs, new.service_cidrs),
+    )
+
+
+def _changed(old: Mapping[Key, T], new: Mapping[Key, T]) -> dict[Key, T | None]:
+    return {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}

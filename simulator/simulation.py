@@ -1,0 +1,153 @@
+"""A cluster whose nodes run the real planner and backend over fake kernels."""
+
+from random import Random
+
+from msgspec.structs import replace
+
+from fakes.clock import FakeClock
+from fakes.kernel import FakeKernel
+from proxy.net import Address, family_of, format_address
+from proxy.settings import Settings
+from simulator.cluster import Cluster, InputError
+from simulator.names import find, resolve_probe
+from simulator.node_proxy import NodeProxy, changes_between
+from simulator.outcome import Header, Outcome, Probe, Sender, Verdict
+from simulator.topology import lay_out, set_up_interfaces, uplink_addresses
+from simulator.walk.host import UPLINK, Host
+from simulator.walk.journey import Journey
+from simulator.walk.network import OUTSIDE, Station
+
+_EPHEMERAL_PORTS = range(40000, 61000)
+
+
+class Simulation:
+    """A node's proxy starts when a packet first reaches the node, or its kernel is asked for."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, seed: int = 0) -> None:
+        self.cluster = cluster
+        self.settings = settings
+        self.clock = FakeClock()
+        self.network = lay_out(cluster, settings)
+        # The ending that the latest `send` took.
+        self.sent: Outcome | None = None
+        self._random = Random(seed)
+        self._sends = 0
+        self._hosts: dict[str, Host] = {}
+        self._proxies: dict[str, NodeProxy] = {}
+
+    def probe(
+        self, source: str, destination: str, via: str | None = None, protocol: str | None = None
+    ) -> Probe:
+        """Read `--from`, `--to`, `--via` and `--protocol`, or raise InputError."""
+        return resolve_probe(self.cluster, self.network, source, destination, via, protocol)
+
+    def trace(self, probe: Probe) -> list[Outcome]:
+        """Every way in which a connection can end, the likeliest first. It changes nothing."""
+        return _merged([outcome for _, outcome in self._journey(probe).branches()])
+
+    def send(self, probe: Probe) -> list[Outcome]:
+        """Trace a connection, and then let one of its endings happen: `sent` tells which."""
+        branches = list(self._journey(probe).branches())
+        weights = [branch.probability for branch, _ in branches]
+        branch, self.sent = self._random.choices(branches, weights)[0]
+        branch.commit()
+        self._sends += 1
+        return _merged([outcome for _, outcome in branches])
+
+    def update(self, cluster: Cluster) -> None:
+        """Let every proxy see the difference from another Cluster object, and sync."""
+        old, self.cluster = self.cluster, cluster
+        self.network = lay_out(cluster, self.settings)
+        changes = changes_between(old, cluster)
+        for name, host in list(self._hosts.items()):
+            host.forget()
+            if _addressing(old, name) != _addressing(cluster, name):
+                del self._hosts[name]
+                self._proxies.pop(name, None)
+            elif name in self._proxies:
+                self._proxies[name].sync(cluster, changes)
+
+    def restart_proxy(self, node: str) -> None:
+        self._proxies[node] = NodeProxy(node, self.kernel(node), self.cluster, self.settings)
+
+    def wait(self, seconds: float) -> None:
+        self.clock.advance(seconds)
+        for name, proxy in self._proxies.items():
+            proxy.tidy()
+            self._hosts[name].forget()
+
+    def kernel(self, node: str) -> FakeKernel:
+        """A node's kernel, to read or alter. Ask again for each alteration that follows a trace."""
+        find("node", node, self.cluster.nodes)
+        host = self._host(node)
+        host.forget()
+        return host.kernel
+
+    def blank_kernel(self, node: str) -> FakeKernel:
+        """Give a node a kernel with interfaces, no rules and no proxy, to load others' rules into."""
+        kernel = FakeKernel(self.clock)
+        set_up_interfaces(
+            kernel, find("node", node, self.cluster.nodes), self.network.pod_interface
+        )
+
+        def route(address: Address) -> str:
+            is_here = self.network.node_of_pod(address) == node
+            return self.network.pod_interface if is_here else UPLINK
+
+        self._hosts[node] = Host(node, kernel, route)
+        self._proxies.pop(node, None)
+        return kernel
+
+    def _host(self, node: str) -> Host:
+        if node not in self._hosts:
+            kernel = self.blank_kernel(node)
+            self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
+        return self._hosts[node]
+
+    def _journey(self, probe: Probe) -> Journey:
+        sender = probe.sender
+        client = self._station(sender)
+        source = sender.address or self._source(client, probe.address)
+        if source is None or len(source) != len(probe.address):
+            who = sender.pod or sender.node or "the client"
+            family, target = family_of(probe.address), format_address(probe.address)
+            raise InputError(f"{who} has no {family} address to reach {target} from")
+        port = sender.port or _EPHEMERAL_PORTS[self._sends % len(_EPHEMERAL_PORTS)]
+        header = Header(source, port, probe.address, probe.port)
+        return Journey(self.network, self._host, client, probe.protocol, header, sender.via)
+
+    def _station(self, sender: Sender) -> Station:
+        if sender.pod:
+            pod = find("pod", sender.pod, self.cluster.pods)
+            return Station(pod.node, "" if pod.host_network else pod.key)
+        return Station(sender.node) if sender.node else OUTSIDE
+
+    def _source(self, client: Station, destination: Address) -> Address | None:
+        if client.pod:
+            addresses = self.cluster.pods[client.pod].addresses
+            return next((own for own in addresses if len(own) == len(destination)), None)
+        return self._host(client.node).source_for(destination) if client.node else None
+
+
+def _addressing(cluster: Cluster, name: str) -> object:
+    node = cluster.nodes.get(name)
+    return node and (uplink_addresses(node), node.spec.pod_cidrs)
+
+
+def _merged(outcomes: list[Outcome]) -> list[Outcome]:
+    if len(outcomes) == 1:
+        return outcomes
+    endings: dict[object, Outcome] = {}
+    for outcome in sorted(outcomes, key=_likeliest_first):
+        is_delivered = outcome.verdict is Verdict.DELIVERED
+        where = outcome.destination if is_delivered else outcome.hops[-1].node
+        key = outcome.verdict, where, outcome.source, outcome.reason
+        if known := endings.get(key):
+            outcome = replace(known, probability=known.probability + outcome.probability)
+        endings[key] = outcome
+    return sorted(endings.values(), key=_likeliest_first)
+
+
+def _likeliest_first(outcome: Outcome) -> float:
+    # Rounded, so that equal shares keep the order of the rules whatever sums they came from.
+    return -round(outcome.probability, 7)

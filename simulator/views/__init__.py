@@ -1,0 +1,1 @@
+"""Outcomes for people and for programs: text, JSON, HTML and packet captures."""

@@ -1,0 +1,122 @@
+"""Compiles statements to steps."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from proxy.kernel.nftables.rules import (
+    Assign,
+    Compare,
+    DeleteFromSet,
+    Dnat,
+    Field,
+    InSet,
+    Masquerade,
+    Reject,
+    Statement,
+    UpdateSet,
+    Verdict,
+    VerdictMap,
+)
+from simulator.walk.engines.nftables.operands import Reader, Unmodelled, reader
+from simulator.walk.engines.nftables.sets import MISSING, Sets
+from simulator.walk.packet import Packet
+
+# What ends a rule: a verdict, a refusal, or NAT, which is done once the rule has been recorded.
+Ending: TypeAlias = Verdict | Callable[[Packet], None]
+# False abandons the rule, and True goes on to its next statement.
+Step: TypeAlias = Callable[[Packet], bool | Ending]
+
+_HEADER_FIELDS = {
+    Field.IP_SADDR: "source",
+    Field.IP6_SADDR: "source",
+    Field.IP_DADDR: "destination",
+    Field.IP6_DADDR: "destination",
+    Field.SPORT: "source_port",
+    Field.DPORT: "destination_port",
+}
+
+
+def compile_statement(statement: Statement, sets: Sets) -> Step:
+    """Raises Unmodelled."""
+    match statement:
+        case Compare(operand, value, negated):
+            read = reader(operand, sets)
+            return lambda packet: read(packet).startswith(value) is not negated
+        case InSet(key, name, negated) if sets.is_known(name):
+            read, lookup = reader(key, sets), sets.lookup(name)
+            return lambda packet: (lookup(packet, read(packet)) is MISSING) is negated
+        case VerdictMap(key, name) if sets.is_known(name):
+            read, lookup = reader(key, sets), sets.lookup(name)
+            return lambda packet: (found := lookup(packet, read(packet))) is not MISSING and found
+        case Assign(field, value):
+            return _assignment(field, reader(value, sets))
+        case UpdateSet() | DeleteFromSet() if sets.is_dynamic(statement.set):
+            return _set_change(statement, sets)
+    return _ending(statement, sets)
+
+
+def _ending(statement: Statement, sets: Sets) -> Step:
+    match statement:
+        case Verdict():
+            return lambda packet: statement
+        case Reject():
+            return lambda packet: Packet.reject
+        case Masquerade(fully_random):
+            return lambda _: lambda packet: packet.masquerade(fully_random)
+        case Dnat(target):
+            read = reader(target, sets)
+            return lambda packet: _dnat_to(read(packet))
+    raise Unmodelled
+
+
+def _dnat_to(target: bytes) -> Ending:
+    def translate(packet: Packet) -> None:
+        size = len(packet.header.destination)
+        packet.dnat(target[:size], int.from_bytes(target[size : size + 2]))
+
+    return translate
+
+
+def _assignment(field: Field, read: Reader) -> Step:
+    write = _writer(field)
+
+    def assign(packet: Packet) -> bool:
+        write(packet, read(packet))
+        return True
+
+    return assign
+
+
+def _writer(field: Field) -> Callable[[Packet, bytes], None]:
+    def rewrite(packet: Packet, value: bytes) -> None:
+        name = _HEADER_FIELDS[field]
+        change: dict[str, Any] = {name: int.from_bytes(value[:2]) if "port" in name else value}
+        packet.header = packet.header._replace(**change)
+
+    def mark_flow(packet: Packet, value: bytes) -> None:
+        if packet.connection is not None:
+            packet.connection.mark = int.from_bytes(value, sys.byteorder)
+
+    if field in (Field.MARK, Field.PRIORITY):
+        name = field.name.lower()
+        return lambda packet, value: setattr(packet, name, int.from_bytes(value, sys.byteorder))
+    if field is Field.CT_MARK:
+        return mark_flow
+    if field in _HEADER_FIELDS:
+        return rewrite
+    raise Unmodelled
+
+
+def _set_change(change: UpdateSet | DeleteFromSet, sets: Sets) -> Step:
+    read_key = reader(change.key, sets)
+    read_data = reader(change.data, sets) if change.data is not None else None
+
+    def step(packet: Packet) -> bool:
+        if isinstance(change, DeleteFromSet):
+            sets.delete(change.set, packet, read_key(packet))
+            return True
+        data = read_data(packet) if read_data else None
+        return sets.update(change.set, packet, read_key(packet), data, change.timeout_ms)
+
+    return step

@@ -1,0 +1,145 @@
+"""A connection's request and reply across the network, along every branch."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from proxy.net import Transport, format_address, format_host_port, is_loopback
+from simulator.outcome import Action, Cause, Header, Hop, Outcome, Verdict
+from simulator.walk.branch import Branch
+from simulator.walk.host import LOOPBACK, UPLINK, Host
+from simulator.walk.network import OUTSIDE, Network, Station
+from simulator.walk.packet import Ended, Packet
+
+_MAX_LINKS = 64
+
+
+class Journey(Struct, frozen=True):
+    network: Network
+    host: Callable[[str], Host]
+    client: Station
+    protocol: Transport
+    header: Header
+    # The node that the router gives an outside client's packets to, unless they are for another.
+    via: str | None = None
+
+    def branches(self) -> Iterator[tuple[Branch, Outcome]]:
+        branch: Branch | None = Branch()
+        while branch:
+            yield branch, self._walk(branch)
+            branch = branch.following()
+
+    def _walk(self, branch: Branch) -> Outcome:
+        packet = Packet(branch, self.protocol, self.header)
+        try:
+            server = self._carry(packet, self.client)
+            seen = packet.header
+            self._accept(packet, server)
+            is_datagram = self.protocol is Transport.UDP
+            packet = Packet(branch, self.protocol, seen.reversed(), True, is_datagram)
+            self._expect(packet, self._carry(packet, server), self.client, self.header.reversed())
+        except Ended as ending:
+            return _failure(packet, *ending.args)
+        return Outcome(
+            verdict=Verdict.DELIVERED,
+            probability=branch.probability,
+            destination=format_host_port(seen.destination, seen.destination_port),
+            source=format_address(seen.source),
+            masqueraded=seen.source != self.header.source,
+            hops=tuple(branch.hops),
+        )
+
+    def _carry(self, packet: Packet, start: Station) -> Station:
+        """Take a packet from a socket to where it is received."""
+        _note(packet, Action.SEND, start)
+        destination = packet.header.destination
+        if start is OUTSIDE:
+            end = self._cross_router(packet)
+        elif not start.pod:
+            host = self.host(start.node)
+            packet.enter(host, "")
+            end = self._follow(packet, host.send(packet))
+        elif is_loopback(destination) or self.network.pods.get(destination) == start:
+            end = start
+        else:
+            host = self.host(start.node)
+            end = self._follow(packet, host.receive(packet, self.network.pod_interface))
+        _note(packet, Action.RECEIVE, end)
+        return end
+
+    def _cross_router(self, packet: Packet) -> Station:
+        destination = packet.header.destination
+        via = None if packet.is_reply else self.via
+        node = self.network.nodes.get(destination) or via or self.network.node_for(destination)
+        if node is None:
+            return self._outside(packet)
+        return self._follow(packet, self.host(node).receive(packet, UPLINK))
+
+    def _follow(self, packet: Packet, interface: str | None) -> Station:
+        for _ in range(_MAX_LINKS):
+            if interface is None:
+                return Station(packet.host.name)
+            if interface == LOOPBACK:
+                interface = packet.host.loop_back(packet)
+            elif interface == self.network.pod_interface:
+                return self._pod(packet)
+            elif node := self.network.node_for(packet.header.destination):
+                interface = self.host(node).receive(packet, UPLINK)
+            else:
+                return self._outside(packet)
+        packet.end(Verdict.DROPPED, Cause.NO_ROUTE, "it goes round in circles")
+
+    def _pod(self, packet: Packet) -> Station:
+        source, _, destination, _ = packet.header
+        pod = self.network.pods.get(destination)
+        if pod is None:
+            reason = f"no pod on {packet.host.name} has the address {format_address(destination)}"
+            packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
+        if source == destination:
+            reason = "the pod is sent a packet from its own address"
+            packet.end(Verdict.DROPPED, Cause.MARTIAN, reason)
+        return pod
+
+    def _outside(self, packet: Packet) -> Station:
+        destination = packet.header.destination
+        is_client = self.client is OUTSIDE and destination == self.header.source
+        if not is_client and destination not in self.network.outside:
+            _note(packet, Action.END, OUTSIDE)
+            reason = f"nothing outside the cluster has the address {format_address(destination)}"
+            raise Ended(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
+        return OUTSIDE
+
+    def _accept(self, packet: Packet, server: Station) -> None:
+        port = packet.header.destination_port
+        is_node = server.node and not server.pod
+        if is_node and (server.node, self.protocol, port) not in self.network.listeners:
+            _note(packet, Action.END, server)
+            reason = f"nothing on {server.node} listens on {self.protocol.name} port {port}"
+            raise Ended(Verdict.REJECTED, Cause.NO_LISTENER, reason)
+
+    def _expect(self, packet: Packet, end: Station, wanted: Station, header: Header) -> None:
+        if end != wanted or packet.header != header:
+            _note(packet, Action.END, end)
+            reason = f"it arrives as {packet.header}, where the client awaits {header}"
+            raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, reason)
+
+
+def _note(packet: Packet, action: Action, station: Station) -> None:
+    node = "" if station.pod else station.node
+    packet.branch.hops.append(
+        Hop(action, packet.header, packet.is_reply, node, "", None, station.pod)
+    )
+
+
+def _failure(packet: Packet, verdict: Verdict, cause: Cause, reason: str) -> Outcome:
+    if packet.is_reply and verdict is not Verdict.UNKNOWN:
+        # Whatever becomes of a reply, the client only waits in vain.
+        verdict, reason = Verdict.DROPPED, f"the reply is lost: {reason}"
+    branch = packet.branch
+    return Outcome(
+        verdict=verdict,
+        probability=branch.probability,
+        cause=cause,
+        reason=reason,
+        hops=tuple(branch.hops),
+    )

@@ -1,0 +1,156 @@
+"""A packet as the rules of one node see it, and all that they can do to it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NoReturn
+
+from proxy.kernel.nftables.rules import CT_STATES
+from proxy.net import Address, Transport, family_of
+from simulator.outcome import Action, Cause, Header, Hop, Site, Verdict
+
+if TYPE_CHECKING:
+    from simulator.walk.branch import Branch
+    from simulator.walk.flows import Connection
+    from simulator.walk.host import Host
+
+INVALID = CT_STATES["invalid"]
+UNTRACKED = CT_STATES["untracked"]
+
+
+class Ended(Exception):  # noqa: N818 (it is how a branch ends, not an error)
+    """The packet goes no further. The arguments are a verdict, a cause and a reason."""
+
+
+class Packet:
+    __slots__ = (
+        "branch",
+        "connection",
+        "ct_state",
+        "family",
+        "header",
+        "hook",
+        "host",
+        "in_interface",
+        "is_balanced",
+        "is_opening",
+        "is_reply",
+        "is_returning",
+        "mark",
+        "out_interface",
+        "priority",
+        "protocol",
+    )
+
+    host: Host
+    # The name of the hook that it is at.
+    hook: str
+    # Empty where a hook has none.
+    in_interface: str
+    out_interface: str
+    mark: int
+    priority: int
+    # None before conntrack has run, and for an invalid or untracked packet.
+    connection: Connection | None
+    # Whether it travels in that connection's reply direction.
+    is_returning: bool
+    # One of CT_STATES.
+    ct_state: int
+    # Whether IPVS has dealt with it on this node, and must now leave it alone.
+    is_balanced: bool
+
+    def __init__(
+        self,
+        branch: Branch,
+        protocol: Transport,
+        header: Header,
+        is_reply: bool = False,
+        is_opening: bool = True,
+    ) -> None:
+        self.branch = branch
+        self.protocol = protocol
+        self.family = family_of(header.source)
+        # A rule that merely rewrites a field replaces this. NAT goes through the methods below.
+        self.header = header
+        # Whether the server sent it.
+        self.is_reply = is_reply
+        # Whether it can start a flow: a SYN or INIT, or any UDP datagram.
+        self.is_opening = is_opening
+
+    def enter(self, host: Host, interface: str) -> None:
+        """Metadata doesn't cross from one network namespace to another."""
+        self.host = host
+        self.in_interface = interface
+        self.hook = self.out_interface = ""
+        self.mark = self.priority = 0
+        self.connection = None
+        self.ct_state = INVALID
+        self.is_returning = self.is_balanced = False
+
+    def record(self, site: Site) -> None:
+        """Note that a rule matched. Call it before doing what the rule says."""
+        self.branch.hops.append(
+            Hop(Action.MATCH, self.header, self.is_reply, self.host.name, self.hook, site)
+        )
+
+    def note(self, action: Action, place: str = "") -> None:
+        self.branch.hops.append(
+            Hop(action, self.header, self.is_reply, self.host.name, self.hook, None, place)
+        )
+
+    def drop(self, reason: str = "a rule drops it") -> NoReturn:
+        self.end(Verdict.DROPPED, Cause.RULE, reason)
+
+    def reject(self, reason: str = "a rule rejects it") -> NoReturn:
+        self.end(Verdict.REJECTED, Cause.RULE, reason)
+
+    def give_up(self, site: Site, part: str) -> NoReturn:
+        """The packet's fate depends on a part of a rule that isn't modelled."""
+        self.record(site)
+        origin = f" ({site.origin})" if site.origin else ""
+        reason = f"`{part}` is not modelled, in chain {site.chain}: {site.rule}{origin}"
+        self.end(Verdict.UNKNOWN, Cause.RULE, reason)
+
+    def end(self, verdict: Verdict, cause: Cause, reason: str) -> NoReturn:
+        self.note(Action.END)
+        raise Ended(verdict, cause, reason)
+
+    def untrack(self) -> None:
+        """NOTRACK. It has no effect once conntrack has run."""
+        if self.connection is None:
+            self.ct_state = UNTRACKED
+
+    def dnat(self, address: Address, port: int | None = None) -> None:
+        """For a NAT handler, which should then return."""
+        assert self.connection is not None
+        self.connection.bind_destination(address, port)
+
+    def snat(self, address: Address, port: int | None = None, random_port: bool = False) -> None:
+        """For a NAT handler, which should then return."""
+        assert self.connection is not None
+        self.host.flows.bind_source(self, self.connection, address, port, random_port)
+
+    def masquerade(self, random_port: bool = False) -> None:
+        """For a NAT handler, which should then return."""
+        address = self.host.masquerade_address(self.out_interface, self.header.destination)
+        if address is None:
+            self.drop(f"{self.out_interface} has no address to masquerade as")
+        self.snat(address, None, random_port)
+
+    def resend(self, address: Address, port: int) -> bool:
+        """Hand the packet to an IPVS real server. The handler must return the result.
+
+        Conntrack learns where replies will come from, but leaves their source to IPVS. A packet
+        for a local server carries on; any other starts again at the output hook.
+        """
+        self.is_balanced = True
+        self.header = Header(*self.header[:2], address, port)
+        if self.connection is not None:
+            self.connection.expect_replies_from(address, port)
+        self.note(Action.DNAT)
+        return not self.host.is_local(address)
+
+    def restore_source(self, address: Address, port: int) -> None:
+        """Make a real server's reply come from its IPVS virtual server."""
+        self.is_balanced = True
+        self.header = Header(address, port, *self.header[2:])
+        self.note(Action.RESTORE)
