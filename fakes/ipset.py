@@ -92,15 +92,6 @@ class FakeIpsets:
             raise refusal(errno.EBUSY, f"ipset {name}")
         del self._sets[name]
 
-    def swap(self, name: str, other: str) -> None:
-        self._faults.check("swap ipsets")
-        first, second = self._find(name), self._find(other)
-        if (first.spec.type, first.spec.family) != (second.spec.type, second.spec.family):
-            raise refusal(errno.EINVAL, f"ipset {name}")
-        first.spec = structs.replace(first.spec, name=other)
-        second.spec = structs.replace(second.spec, name=name)
-        self._sets[name], self._sets[other] = second, first
-
     def add(self, name: str, entries: Iterable[Entry]) -> None:
         self._faults.check("add to ipset")
         try_each(entries, self._find(name).add)

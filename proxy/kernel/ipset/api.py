@@ -77,9 +77,6 @@ class Ipsets(Protocol):
     def destroy(self, name: str) -> None:
         """Raises EBUSY while a rule refers to the set."""
 
-    def swap(self, name: str, other: str) -> None:
-        """Exchange two sets under their rules. Raises EINVAL if they differ in type or family."""
-
     def add(self, name: str, entries: Iterable[Entry]) -> None:
         """Those already there are passed over. A full set gives ENOSPC, and a /0 range EINVAL."""
 

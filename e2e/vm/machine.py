@@ -1,0 +1,104 @@
+"""Boots the VM, runs one command in it, and passes on its output and exit status."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from e2e.vm.image import CACHE, Image, VmError, prepare_image
+
+_QEMU = "qemu-system-x86_64"
+_KERNEL_OPTIONS = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nokaslr tsc=reliable"
+_MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
+_BYTECODE = CACHE / "bytecode"
+_PASSED_ON = re.compile(r"PATH|HOME|LANG|CI|TERM|VIRTUAL_ENV|(PYTHON|PYTEST|KUBE_PROXY)\w*")
+
+
+def run_in_vm(
+    command: Sequence[str],
+    results: Path | None = None,
+    seconds: float = 3600,
+    memory_mb: int = 4096,
+) -> int:
+    """The guest sees the host's files at their own paths. What it writes in `results` stays."""
+    image = prepare_image()
+    writable = {"bytecode": _BYTECODE} | ({"results": results.resolve()} if results else {})
+    with tempfile.TemporaryDirectory(prefix="vm-") as scratch:
+        job = Path(scratch)
+        shares = [*_share("host", Path("/"), "readonly=on,multidevs=remap"), *_share("job", job)]
+        for tag, folder in writable.items():
+            folder.mkdir(parents=True, exist_ok=True)
+            shares += _share(tag, folder)
+        (job / "job.sh").write_text(_job_script(command, image, writable))
+        _boot([*_hardware(memory_mb), *shares], image, seconds)
+        try:
+            return int((job / "status").read_text())
+        except FileNotFoundError:
+            raise VmError("the VM stopped before its command had finished") from None
+
+
+def guest_environment() -> dict[str, str]:
+    """Python keeps its bytecode in our cache, since compiling is most of an emulated import."""
+    variables = {name: text for name, text in os.environ.items() if _PASSED_ON.fullmatch(name)}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    variables["PYTHONPYCACHEPREFIX"] = str(_BYTECODE)
+    if not sys.stdout.isatty():
+        variables["TERM"] = "dumb"
+    return variables
+
+
+def _boot(options: list[str], image: Image, seconds: float) -> None:
+    # With this, the VM can't outlive us, however we end.
+    command = ["setpriv", "--pdeathsig", "KILL", _QEMU, *options]
+    command += ["-kernel", str(image.kernel), "-initrd", str(image.initramfs)]
+    command += ["-append", _KERNEL_OPTIONS]
+    try:
+        status = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=seconds).returncode
+    except subprocess.TimeoutExpired:
+        raise VmError(f"the VM was stopped after {seconds:g} seconds") from None
+    if status:
+        raise VmError(f"{_QEMU} (Debian's qemu-system-x86) failed with status {status}")
+
+
+def _hardware(memory_mb: int) -> list[str]:
+    # Emulated AVX is slower than the code that programs use without it.
+    processor = "-accel kvm -cpu host" if _has_kvm() else "-accel tcg,thread=multi -cpu Westmere"
+    cores = min(len(os.sched_getaffinity(0)), 8)
+    devices = "-nodefaults -nic none -display none -serial stdio -no-reboot -device virtio-rng-pci"
+    return f"{processor} -smp {cores} -m {memory_mb} {devices}".split()
+
+
+def _has_kvm() -> bool:
+    # Some hosts offer /dev/kvm without the hardware behind it, and there a guest hangs.
+    has_hardware = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    return bool(has_hardware) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def _share(tag: str, folder: Path, options: str = "multidevs=forbid") -> list[str]:
+    path = str(folder).replace(",", ",,")
+    return ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none,{options}"]
+
+
+def _job_script(command: Sequence[str], image: Image, writable: dict[str, Path]) -> str:
+    busybox = "/run/busybox"
+    steps = [
+        [busybox, "mkdir", "-p", "/lib/modules"],
+        [busybox, "mount", "--bind", str(image.modules), "/lib/modules"],
+        [busybox, "ip", "link", "set", "lo", "up"],
+    ]
+    for tag, folder in writable.items():
+        steps.append([busybox, "mount", "-t", "9p", "-o", _MOUNT_OPTIONS, tag, str(folder)])
+    steps.append(["cd", str(Path.cwd())])
+    steps.append(["/usr/bin/env", "-i", *map("=".join, guest_environment().items()), *command])
+    return (
+        f"{' && '.join(map(shlex.join, steps))} < /dev/null\n"
+        "echo $? > /run/vm/status\n"
+        f"{busybox} sync\n"
+        f"{busybox} stty -onlcr  # waits until the console has drained\n"
+        "echo 0 > /proc/sys/kernel/printk\n"
+        f"{busybox} poweroff -f\n"
+    )
