@@ -1,0 +1,32 @@
+"""From manifests, dumps and live clusters to a complete Cluster."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from proxy.net import Cidr
+from simulator.cluster import Cluster
+from simulator.inputs.build import build_cluster
+from simulator.inputs.reader import parse, read_file, read_sources
+from simulator.inputs.sourced import Sourced
+
+__all__ = [
+    "EXAMPLE_CLUSTER",
+    "Sourced",
+    "build_cluster",
+    "load_cluster",
+    "parse",
+    "read_file",
+    "read_sources",
+]
+
+EXAMPLE_CLUSTER = Path(__file__).with_name("example.yaml")
+
+
+def load_cluster(
+    sources: Sequence[str | Path],
+    nodes: int | None = None,
+    previous: Cluster | None = None,
+    pod_cidrs: Sequence[Cidr] = (),
+) -> Cluster:
+    """The cluster that files, folders and "-" describe. See `build_cluster` for the rest."""
+    return build_cluster(read_sources(sources), nodes, previous, pod_cidrs)

@@ -1,0 +1,188 @@
+"""Does what a control plane would do with the input, step by step, to arrive at a Cluster."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+import msgspec
+
+from proxy.cluster import objects
+from proxy.cluster.objects import Key
+from proxy.net import Address, Cidr, Family, family_of
+from simulator.cluster import Cluster, Document, Pod
+from simulator.inputs import nodes as node_steps
+from simulator.inputs import pod_ranges, pods, schema, slices, workloads
+from simulator.inputs.admission import admit
+from simulator.inputs.allocation import allocate
+from simulator.inputs.inventory import Inventory
+from simulator.inputs.ranges import addresses_in
+from simulator.inputs.sourced import Sourced
+
+T = TypeVar("T")
+
+_MADE_UP = "(made up)"
+_EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+def build_cluster(
+    documents: Iterable[Sourced],
+    nodes: int | None = None,
+    previous: Cluster | None = None,
+    pod_cidrs: Sequence[Cidr] = (),
+    families: Sequence[Family] = (),
+) -> Cluster:
+    """Complete `documents`, or raise InputError.
+
+    `nodes` is the least number of nodes. Objects that are also in `previous` keep the addresses,
+    ports and nodes that they had there. Made-up pods lie in `pod_cidrs`, and made-up nodes have
+    `families`: by default those that the input shows, or else both.
+    """
+    inventory = Inventory(documents)
+    admit(inventory)
+    previous = previous or Cluster()
+    slices.drop_outdated_slices(inventory)
+    slices.mirror_endpoints(inventory)
+    idle = workloads.idle_workloads(inventory)
+    pods.drop_pods_that_are_not_running(inventory)
+    node_steps.add_missing_nodes(inventory, nodes)
+    families = families or _cluster_families(inventory)
+    _place_pods(inventory, idle, previous)
+    _give_addresses(inventory, families, pod_cidrs, previous)
+    earlier = _earlier(previous, "Service", schema.Service) | inventory.replaced_services
+    allocate(inventory, families, earlier, set(_addresses_in_use(inventory)))
+    _date_new_services(inventory, earlier)
+    slices.derive_slices(inventory)
+    return _finish(inventory, families)
+
+
+def _earlier(previous: Cluster, kind: str, shape: type[T]) -> dict[Key, T]:
+    return {
+        key: msgspec.convert(document, shape)
+        for (its_kind, key), document in previous.documents.items()
+        if its_kind == kind
+    }
+
+
+def _cluster_families(inventory: Inventory) -> list[Family]:
+    """The primary first."""
+    shown = [
+        Cidr.parse(text).family
+        for each in inventory.service_cidrs.values()
+        for text in each.spec.cidrs
+    ]
+    shown += [each for node in inventory.nodes.values() for each in node_steps.families_of(node)]
+    if not shown:
+        services = inventory.services.values()
+        primary = {
+            family_of(ip) for each in services for ip in addresses_in([each.spec.cluster_ip])
+        }
+        shown = [Family.IPV6, Family.IPV4] if primary == {Family.IPV6} else list(Family)
+    return list(dict.fromkeys(shown))
+
+
+def _place_pods(inventory: Inventory, idle: list[schema.Workload], previous: Cluster) -> None:
+    holders = pod_ranges.RangeIndex(inventory)
+    pods.infer_pods(inventory, holders.node_holding)
+    for pod in inventory.pods.values():
+        if not pod.spec.node_name:
+            pod.spec.node_name = _node_shown_by_address(inventory, pod, holders) or ""
+    scheduler = workloads.Scheduler(inventory, previous.pods)
+    workloads.place_pods(inventory, scheduler)
+    workloads.run_workloads(inventory, idle, scheduler)
+
+
+def _node_shown_by_address(
+    inventory: Inventory, pod: schema.Pod, holders: pod_ranges.RangeIndex
+) -> str | None:
+    addresses = pods.addresses_of(pod)
+    if addresses and pod.spec.host_network:
+        nodes = inventory.nodes.items()
+        return next((name for name, node in nodes if addresses[0] in node_steps.ips_of(node)), None)
+    return holders.node_holding(addresses[0]) if addresses else None
+
+
+def _give_addresses(
+    inventory: Inventory, families: Sequence[Family], pod_cidrs: Sequence[Cidr], previous: Cluster
+) -> None:
+    by_node = {
+        name: node_steps.families_of(node) or list(families)
+        for name, node in inventory.nodes.items()
+    }
+    for pod in inventory.pods.values():
+        known = by_node[pod.spec.node_name]
+        known += [each for each in map(family_of, pods.addresses_of(pod)) if each not in known]
+    earlier = _earlier(previous, "Node", schema.Node)
+    node_steps.address_nodes(inventory, by_node, earlier)
+    pod_ranges.give_pod_ranges(inventory, by_node, pod_cidrs, earlier)
+    # A made-up range may turn out to hold endpoints that name no node.
+    pods.infer_pods(inventory, pod_ranges.RangeIndex(inventory).node_holding)
+    pods.address_pods(inventory, previous.pods)
+
+
+def _addresses_in_use(inventory: Inventory) -> Iterator[Address]:
+    """All but ClusterIPs."""
+    for node in inventory.nodes.values():
+        yield from node_steps.ips_of(node)
+        yield from (cidr.first for cidr in node_steps.ranges_of(node).values())
+    for pod in inventory.pods.values():
+        yield from pods.addresses_of(pod)
+    for service in inventory.services.values():
+        yield from service.outside_addresses
+    yield from (address for address, _, _ in pods.endpoint_addresses(inventory))
+
+
+def _date_new_services(inventory: Inventory, earlier: Mapping[Key, schema.Service]) -> None:
+    """The older of two Services wins an address that both claim, so new ones must be younger."""
+    dates = [_created(each) for each in (*inventory.services.values(), *earlier.values())]
+    latest = max(filter(None, dates), default=_EPOCH if earlier else None)
+    if latest is None:
+        return
+    now = (latest + timedelta(seconds=1)).strftime("%Y-%m-%dT%H:%M:%SZ")
+    for key, service in inventory.services.items():
+        if not service.metadata.creation_timestamp:
+            old = earlier.get(key)
+            service.metadata.creation_timestamp = old.metadata.creation_timestamp if old else now
+
+
+def _created(service: schema.Service) -> datetime | None:
+    try:
+        created = datetime.fromisoformat(service.metadata.creation_timestamp or "").astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+    return created if created.year < datetime.max.year else None
+
+
+def _finish(inventory: Inventory, families: Sequence[Family]) -> Cluster:
+    present = [each for node in inventory.nodes.values() for each in node_steps.families_of(node)]
+    in_order = [family for family in dict.fromkeys((*families, *present)) if family in present]
+    cluster = Cluster(pod_cidrs=pod_ranges.cluster_ranges(inventory, in_order))
+
+    def publish(found: Mapping[Key, schema.Object]) -> dict[Key, Document]:
+        documents = {key: _document(found[key]) for key in sorted(found)}
+        for key, document in documents.items():
+            identity = document["kind"], key
+            source = inventory.sources.get(identity)
+            cluster.documents[identity] = document
+            cluster.origins[identity] = source.origin if source else _MADE_UP
+        return documents
+
+    cluster.nodes = msgspec.convert(publish(inventory.nodes), dict[Key, objects.Node])
+    cluster.service_cidrs = msgspec.convert(
+        publish(inventory.service_cidrs), dict[Key, objects.ServiceCidr]
+    )
+    cluster.services = msgspec.convert(publish(inventory.services), dict[Key, objects.Service])
+    cluster.slices = msgspec.convert(publish(inventory.slices), dict[Key, objects.EndpointSlice])
+    for key in publish(inventory.pods):
+        pod = inventory.pods[key]
+        addresses = tuple(pods.addresses_of(pod))
+        cluster.pods[key] = Pod(key, pod.spec.node_name, addresses, pod.spec.host_network)
+    cluster.assumptions = inventory.assumptions.sentences()
+    return cluster
+
+
+def _document(complete: schema.Object) -> Document:
+    document: Document = msgspec.to_builtins(complete)
+    # These tie an object to the cluster that it came from, and another would refuse them.
+    for name in ("uid", "resourceVersion", "ownerReferences"):
+        document["metadata"].pop(name, None)
+    return document
