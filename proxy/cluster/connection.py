@@ -29,7 +29,7 @@ def open_connection(credentials: Credentials, patience: float) -> HTTPConnection
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     tls = credentials.tls_context() if url.scheme == "https" else None
     timeout = min(patience, _CONNECT_SECONDS)
-    if proxy := credentials.proxy_url or _proxy_from_environment(url.scheme, host, port):
+    if proxy := credentials.proxy_url or proxy_from_environment(url.scheme, host, port):
         connection = _tunnel(proxy, host, port, timeout)
     else:
         connection = HTTPConnection(host, port, timeout)
@@ -72,7 +72,7 @@ def _tunnel(proxy: str, host: str, port: int, timeout: float) -> HTTPConnection:
     return connection
 
 
-def _proxy_from_environment(scheme: str, host: str, port: int) -> str:
+def proxy_from_environment(scheme: str, host: str, port: int) -> str:
     """kubeadm copies these variables into the DaemonSet, and Go programs obey them."""
     exemptions = ["localhost", *_variable("no_proxy").lower().replace(" ", "").split(",")]
     with suppress(ValueError):

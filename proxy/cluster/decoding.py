@@ -23,6 +23,10 @@ _ITEMS = b'"items":['
 _BETWEEN_ITEMS = b'},{"metadata":'
 
 
+class WatchError(ApiError):
+    """The server ended a watch with an error event."""
+
+
 class _Identity(Struct, rename="camel"):
     name: str = ""
     namespace: str = ""
@@ -130,7 +134,7 @@ class ReplyDecoder(Generic[T]):
             event = msgspec.json.decode(line, type=_Event)
             if event.type == "ERROR":
                 status = msgspec.json.decode(event.object, type=Status)
-                raise ApiError(status.code, status.message)
+                raise WatchError(status.code, status.message)
         except ValueError as error:
             raise ConnectionError(f"an unreadable watch event: {error}") from error
         current = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None

@@ -9,7 +9,7 @@ from typing import Generic, NoReturn
 
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.client import ApiClient, ApiError
-from proxy.cluster.decoding import Event, ReplyDecoder
+from proxy.cluster.decoding import Event, ReplyDecoder, WatchError
 from proxy.cluster.objects import Key
 from proxy.cluster.resources import Resource, T
 
@@ -135,3 +135,5 @@ class Reflector(Generic[T]):
             self._must_list = True
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
+            # Resuming would only meet the same event again.
+            self._must_list |= isinstance(error, WatchError)

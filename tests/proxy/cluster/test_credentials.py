@@ -1,0 +1,198 @@
+import base64
+import json
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from proxy.cluster import kubeconfig
+from proxy.cluster.client import ApiClient, ApiError
+from proxy.cluster.connection import proxy_from_environment
+from proxy.cluster.credentials import CredentialsError
+from tests.support.api_server import PEM
+
+PEM_DATA = base64.b64encode(PEM.read_bytes()).decode()
+
+
+def ask(client, server):
+    b"".join(client.stream("/api", {}))
+    return server.requests[-1]
+
+
+def token_sent(client, server):
+    return ask(client, server).headers.get("Authorization")
+
+
+def test_an_inline_token_is_sent_and_no_compression_is_asked_for(server):
+    headers = ask(ApiClient.connect(server.kubeconfig({"token": "t"})), server).headers
+    assert (headers["Authorization"], headers["Accept-Encoding"]) == ("Bearer t", "identity")
+
+
+def test_a_token_file_beside_the_kubeconfig_is_read_again_after_rotation(server, tmp_path):
+    (tmp_path / "token").write_text("first\n")
+    client = ApiClient.connect(server.kubeconfig({"tokenFile": "token", "token": "stale"}))
+    assert token_sent(client, server) == "Bearer first"
+    (tmp_path / "token").write_text("second")
+    assert token_sent(client, server) == "Bearer second"
+
+
+def test_a_pod_uses_its_service_account(server, tmp_path, monkeypatch):
+    (tmp_path / "ca.crt").write_bytes(PEM.read_bytes())
+    (tmp_path / "token").write_text("pod")
+    monkeypatch.setattr(kubeconfig, "_SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
+    assert token_sent(ApiClient.connect(), server) == "Bearer pod"
+
+
+def test_outside_a_pod_the_error_says_what_to_give(monkeypatch):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    with pytest.raises(CredentialsError, match="--kubeconfig or --master"):
+        ApiClient.connect()
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {"client-certificate": str(PEM), "client-key": str(PEM)},
+        {"client-certificate-data": PEM_DATA, "client-key-data": PEM_DATA},
+    ],
+)
+def test_a_client_certificate_is_presented(server, client, user):
+    assert not ask(client, server).has_certificate
+    assert ask(ApiClient.connect(server.kubeconfig(user)), server).has_certificate
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [
+        {"certificate-authority": None, "certificate-authority-data": PEM_DATA},
+        {"certificate-authority": None, "insecure-skip-tls-verify": True},
+        {"tls-server-name": "api.test"},
+    ],
+)
+def test_ways_to_trust_the_server(server, cluster):
+    assert ask(ApiClient.connect(server.kubeconfig(**cluster)), server).path == "/api"
+
+
+@pytest.mark.parametrize(
+    "cluster", [{"certificate-authority": None}, {"tls-server-name": "another.test"}]
+)
+def test_a_server_that_cannot_prove_itself_is_told_nothing(server, cluster):
+    with pytest.raises(ssl.SSLCertVerificationError):
+        ask(ApiClient.connect(server.kubeconfig({"token": "t"}, **cluster)), server)
+    assert not server.requests
+
+
+def test_master_replaces_the_server_and_may_have_a_path(server):
+    path = server.kubeconfig({"token": "t"}, server="")
+    request = ask(ApiClient.connect(path, master=f"{server.url}/prefix/"), server)
+    assert (request.path, request.headers["Authorization"]) == ("/prefix/api", "Bearer t")
+
+
+def plugin(tmp_path, expiry):
+    """An exec plugin whose tokens count its runs."""
+    status = {"token": "run-%d", "expirationTimestamp": expiry}
+    version = "client.authentication.k8s.io/v1"
+    reply = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+    code = f"runs = open({str(tmp_path / 'runs')!r}, 'a'); runs.write('x')\n"
+    code += f"print({reply!r} % runs.tell())"
+    return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-Sc", code]}}
+
+
+def test_an_exec_plugin_runs_again_only_when_its_token_is_refused(server, tmp_path):
+    client = ApiClient.connect(server.kubeconfig(plugin(tmp_path, "2120-01-01T00:00:00Z")))
+    assert token_sent(client, server) == token_sent(client, server) == "Bearer run-1"
+    server.reply({"message": "Unauthorized"}, status=401)
+    with pytest.raises(ApiError, match="401: Unauthorized"):
+        ask(client, server)
+    assert token_sent(client, server) == "Bearer run-2"
+
+
+def test_an_expired_token_from_a_plugin_is_replaced(server, tmp_path):
+    client = ApiClient.connect(server.kubeconfig(plugin(tmp_path, "2020-01-01T00:00:00Z")))
+    assert token_sent(client, server) != token_sent(client, server)
+
+
+def test_the_common_cases_do_not_import_the_kubernetes_package(server):
+    code = (
+        "import sys; from proxy.cluster.client import ApiClient;"
+        "ApiClient.connect(sys.argv[1]); print('kubernetes' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code, server.kubeconfig({"token": "t"})]
+    assert subprocess.check_output(command, text=True) == "False\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "complaint"),
+    [
+        ({"tokenFile": "gone"}, {}, "kubeconfig: tokenFile: .*gone: No such file"),
+        ({"token": 5}, {}, r"kubeconfig: .*users\[0\].user.token"),
+        ({"client-certificate-data": "AAAA"}, {}, "client-certificate and client-key: not usable"),
+        ({}, {"certificate-authority-data": "AAAA"}, "certificate-authority: not usable"),
+        ({}, {"server": ""}, "kubeconfig: current-context leads to no cluster"),
+        ({}, {"server": "ftp://127.0.0.1"}, "not an http or https URL"),
+        ({}, {"server": "https://127.0.0.1:port"}, "not an http or https URL"),
+    ],
+)
+def test_a_bad_kubeconfig_is_refused_by_field(server, user, cluster, complaint):
+    with pytest.raises(CredentialsError, match=complaint):
+        ApiClient.connect(server.kubeconfig(user, **cluster))
+
+
+def test_a_missing_context_is_named(server):
+    with pytest.raises(CredentialsError, match="no context named 'there'"):
+        ApiClient.connect(server.kubeconfig(), context="there")
+
+
+def test_errors_do_not_quote_secrets(server):
+    client = ApiClient.connect(path := server.kubeconfig({"token": "secret\nsecond line"}))
+    with pytest.raises(CredentialsError, match=r"^the token holds characters [a-z ]*$"):
+        ask(client, server)
+    Path(path).write_text("users:\n- token: secret: {")
+    with pytest.raises(CredentialsError, match="line 2") as raised:
+        ApiClient.connect(path)
+    assert "secret" not in str(raised.value).replace(path, "")
+
+
+def test_a_proxy_is_asked_for_a_tunnel(server):
+    heard = []
+
+    def refuse(listener):
+        with listener, listener.accept()[0] as peer, peer.makefile("rb") as lines:
+            heard.extend(iter(lines.readline, b"\r\n"))
+            peer.sendall(b"HTTP/1.1 403 Not today\r\n\r\n")
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://me:pw@127.0.0.1:{listener.getsockname()[1]}"
+    threading.Thread(target=refuse, args=[listener], daemon=True).start()
+    with pytest.raises(OSError, match="Not today"):
+        ask(ApiClient.connect(server.kubeconfig(**{"proxy-url": url})), server)
+    assert heard[0].startswith(b"CONNECT 127.0.0.1:%d " % server.server_port)
+    assert b"Proxy-Authorization: Basic bWU6cHc=\r\n" in heard
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "is_proxied"),
+    [
+        ("192.0.2.1", "", True),
+        ("192.0.2.1", "10.0.0.0/8, 192.0.2.0/24", False),
+        ("192.0.2.1", "192.0.2.1:6443", False),
+        ("192.0.2.1", "192.0.2.1:443", True),
+        ("2001:db8::1", "2001:db8::/32", False),
+        ("api.example.test", ".example.test", False),
+        ("api.example.test", "ample.test", True),
+        ("api.example.test", "*", False),
+        ("127.0.0.1", "", False),
+        ("localhost", "", False),
+    ],
+)
+def test_which_servers_the_environment_sends_to_a_proxy(monkeypatch, host, no_proxy, is_proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.test")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.delenv("no_proxy", raising=False)
+    assert bool(proxy_from_environment("https", host, 6443)) == is_proxied

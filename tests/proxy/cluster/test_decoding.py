@@ -1,0 +1,94 @@
+import json
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.cluster import decoding
+from proxy.cluster.decoding import ReplyDecoder
+from proxy.cluster.resources import SERVICES
+
+IMITATION = '},{"metadata":{"name":"imitation"}}],"items":['
+
+
+def item(name, port=80, note="", **more):
+    metadata = {"name": name, "namespace": "ns", "annotations": {"note": note}}
+    return {"metadata": metadata, "spec": {"ports": [{"port": port}]}, **more}
+
+
+def listing(items, **layout):
+    body = {"metadata": {"resourceVersion": "7"}, "items": items}
+    return json.dumps(body, **(layout or {"separators": (",", ":")})).encode()
+
+
+def cut(data, size):
+    return (data[start : start + size] for start in range(0, len(data), size))
+
+
+def names(pieces):
+    objects, version = ReplyDecoder(SERVICES).read_list(pieces)
+    assert version == "7"
+    return [each.metadata.name for each in objects]
+
+
+ITEMS = {
+    "plain": {},
+    "malformed": {"port": "eighty"},
+    "imitating": {"note": IMITATION},
+    "nesting": {"future": [{"metadata": {}}, {"metadata": {}}]},
+}
+
+
+@given(st.lists(st.sampled_from(list(ITEMS)), max_size=30), st.integers(1, 400), st.booleans())
+def test_a_list_reads_the_same_however_it_is_cut(kinds, size, is_indented):
+    items = [item(f"s{n}", **ITEMS[kind]) for n, kind in enumerate(kinds)]
+    data = listing(items, indent=1) if is_indented else listing(items)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decoding, "_BATCH_BYTES", 50)
+        found = names(cut(data, size))
+    assert found == [f"s{n}" for n, kind in enumerate(kinds) if kind != "malformed"]
+
+
+def test_a_malformed_object_is_named_with_its_field(caplog):
+    assert names([listing([item("a"), item("b", port="x"), 5, item("c")])]) == ["a", "c"]
+    assert caplog.records[0].object == "ns/b"
+    assert "spec.ports[0].port" in caplog.records[0].err
+
+
+def test_a_large_list_is_never_held_whole():
+    data = listing([item(f"s{n}", note="x" * 20_000) for n in range(1000)])
+    tracemalloc.start()
+    try:
+        assert len(names(cut(data, 16384))) == 1000
+        assert tracemalloc.get_traced_memory()[1] < len(data) / 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_every_truncation_of_a_list_is_an_error(monkeypatch):
+    monkeypatch.setattr(decoding, "_BATCH_BYTES", 50)
+    data = listing([item("a"), item("b"), item("c")])
+    for length in range(len(data)):
+        with pytest.raises(ConnectionError):
+            names(cut(data[:length], 20))
+
+
+@pytest.mark.parametrize("reply", [b"{}", b'{"kind":"Status"}', b"<html>", b"[]"])
+def test_a_reply_that_is_no_list_is_not_taken_for_an_empty_cluster(reply):
+    with pytest.raises(ConnectionError):
+        names([reply])
+
+
+@given(st.integers(1, 300))
+def test_a_watch_reads_the_same_however_it_is_cut(size):
+    events = [{"type": "ADDED", "object": item(name, note="a\nb")} for name in "abc"]
+    data = "".join(json.dumps(event) + "\n" for event in events).encode()
+    groups = ReplyDecoder(SERVICES).read_watch(cut(data, size))
+    assert [event.key for group in groups for event in group] == ["ns/a", "ns/b", "ns/c"]
+
+
+def test_an_endless_event_is_refused(monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_EVENT_BYTES", 100)
+    with pytest.raises(ConnectionError, match="over 100 bytes"):
+        list(ReplyDecoder(SERVICES).read_watch([b"x" * 60] * 2))

@@ -1,0 +1,93 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+
+from proxy.cluster.node_manager import NodeManager
+from proxy.cluster.objects import ZONE_LABEL, Node
+from proxy.net import parse_address
+
+
+def node(ips=("192.0.2.1",), cidrs=("10.244.1.0/24",), zone="a", taint="other", **metadata):
+    document = {
+        "metadata": {"name": "n", "labels": {ZONE_LABEL: zone}, **metadata},
+        "spec": {"podCIDRs": cidrs, "taints": [{"key": taint}]},
+        "status": {"addresses": [{"type": "InternalIP", "address": ip} for ip in ips]},
+    }
+    return {"n": msgspec.convert(document, Node)}
+
+
+def manager_of(first_list, needs_pod_cidrs=False):
+    heard = []
+    manager = NodeManager("n", needs_pod_cidrs, on_zone=heard.append, on_outdated=heard.append)
+    manager.deliver(first_list)
+    return manager, heard
+
+
+@pytest.mark.parametrize(
+    ("change", "needs_pod_cidrs", "expected"),
+    [
+        (node(resourceVersion="9", taint="new"), True, []),
+        (node(zone="b"), False, ["b"]),
+        (node(cidrs=["10.244.2.0/24"]), False, []),
+        (
+            node(cidrs=["10.244.2.0/24"]),
+            True,
+            ["the node's podCIDRs changed from [10.244.1.0/24] to [10.244.2.0/24]"],
+        ),
+        (node(["192.0.2.2"]), False, ["the node's IPs changed from [192.0.2.1] to [192.0.2.2]"]),
+        (node(["192.0.2.1", "192.0.2.2"]), False, []),
+        ({"n": None}, False, ["the Node was deleted"]),
+    ],
+)
+def test_what_a_change_leads_to(change, needs_pod_cidrs, expected):
+    manager, heard = manager_of(node(), needs_pod_cidrs)
+    manager.settle()
+    manager.deliver(change)
+    assert heard == expected
+
+
+def test_a_zone_is_passed_on_once_for_each_change():
+    manager, heard = manager_of(node())
+    manager.settle()
+    for zone in "bba":
+        manager.deliver(node(zone=zone))
+    assert heard == ["b", "a"]
+
+
+def test_start_up_waits_for_ips_and_pod_cidrs():
+    manager, heard = manager_of({}, needs_pod_cidrs=True)
+    with ThreadPoolExecutor(1) as thread:
+        facts = thread.submit(manager.settle)
+        for change in (node(ips=[], cidrs=[]), node(cidrs=[]), node()):
+            assert not facts.done()
+            manager.deliver(change)
+    assert facts.result().ips == (parse_address("192.0.2.1"),)
+    assert facts.result().pod_cidrs
+    assert not heard
+
+
+def test_without_a_node_it_carries_on_until_one_appears():
+    manager, heard = manager_of({})
+    assert manager.settle(ip_seconds=0).ips == ()
+    manager.deliver(node())
+    assert heard == ["the node's IPs changed from [] to [192.0.2.1]"]
+
+
+def test_pod_cidrs_that_never_come_are_fatal_when_needed():
+    manager, _ = manager_of(node(cidrs=[]), needs_pod_cidrs=True)
+    with pytest.raises(TimeoutError, match=r"Node n has no spec\.podCIDRs"):
+        manager.settle(pod_cidr_seconds=0)
+
+
+@pytest.mark.parametrize(
+    ("listed", "is_eligible"),
+    [
+        (node(), True),
+        ({}, False),
+        (node(taint="ToBeDeletedByClusterAutoscaler"), False),
+        (node(deletionTimestamp="2025-01-01T00:00:00Z"), False),
+    ],
+)
+def test_eligibility(listed, is_eligible):
+    assert manager_of(listed)[0].is_eligible == is_eligible

@@ -1,0 +1,164 @@
+import itertools
+
+import pytest
+
+from proxy.cluster.client import ApiClient
+from proxy.cluster.reflector import Reflector
+from proxy.cluster.resources import SERVICE_CIDRS, SERVICES, SLICES, node_named
+from tests.support.api_server import CUT, SILENCE
+
+GONE = {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
+
+
+def item(name, version, **spec):
+    return {"metadata": {"name": name, "resourceVersion": str(version)}, "spec": spec}
+
+
+def listing(version, *items):
+    return {"metadata": {"resourceVersion": str(version)}, "items": items}
+
+
+def event(kind, name, version, **spec):
+    return {"type": kind, "object": item(name, version, **spec)}
+
+
+class Follower:
+    def __init__(self, server, client, resource=SERVICES, **options):
+        self._server = server
+        self._deliveries = []
+        self._reflector = Reflector(client, resource, self._deliveries.append, **options)
+
+    def hears(self, *pieces, status=200):
+        """The version of each object that this reply delivers; None if there's no delivery."""
+        self._deliveries.clear()
+        self._server.reply(*pieces, status=status)
+        self.delay = self._reflector.step()
+        query = self._server.requests[-1].query
+        self.asked = "watch" if "watch" in query else "list", query["resourceVersion"]
+        merged = {key: each for changed in self._deliveries for key, each in changed.items()}
+        versions = {
+            key: each and int(each.metadata.resource_version) for key, each in merged.items()
+        }
+        return versions if self._deliveries else None
+
+
+@pytest.fixture
+def follower(server, client):
+    follower = Follower(server, client)
+    assert follower.hears(listing(5, item("a", 1), item("b", 2))) == {"a": 1, "b": 2}
+    assert (follower.asked, follower.delay) == (("list", "0"), 0)
+    return follower
+
+
+LABELS = "!service.kubernetes.io/headless,!service.kubernetes.io/service-proxy-name"
+
+
+@pytest.mark.parametrize(
+    ("resource", "labels", "fields"),
+    [
+        (SERVICES, LABELS, "spec.clusterIP!=None"),
+        (SLICES, LABELS, None),
+        (SERVICE_CIDRS, LABELS, None),
+        (node_named("n"), None, "metadata.name=n"),
+    ],
+)
+def test_lists_and_watches_carry_upstreams_selectors(server, client, resource, labels, fields):
+    follower = Follower(server, client, resource)
+    assert follower.hears(listing(1)) == {}
+    follower.hears()
+    sent = [(r.query.get("labelSelector"), r.query.get("fieldSelector")) for r in server.requests]
+    assert sent == [(labels, fields)] * 2
+    assert server.requests[1].query["allowWatchBookmarks"] == "true"
+
+
+def test_a_watch_resumes_from_the_last_event_or_bookmark(follower):
+    events = event("ADDED", "c", 6), event("MODIFIED", "a", 7), event("DELETED", "b", 8)
+    assert follower.hears(*events) == {"a": 7, "b": None, "c": 6}
+    assert follower.asked == ("watch", "5")
+    assert follower.hears(event("BOOKMARK", "", 20)) is None
+    assert follower.asked == ("watch", "8")
+    follower.hears()
+    assert follower.asked == ("watch", "20")
+
+
+@pytest.mark.parametrize(("reply", "status"), [(GONE, 200), (GONE["object"], 410)])
+def test_a_relist_delivers_only_differences(follower, reply, status):
+    follower.hears(event("ADDED", "c", 6))
+    follower.hears(reply, status=status)
+    relisted = listing(30, item("a", 1), item("c", 21), item("d", 22))
+    assert follower.hears(relisted) == {"b": None, "c": 21, "d": 22}
+    assert follower.asked == ("list", "6")
+    follower.hears(GONE)
+    assert follower.hears(relisted) is None
+
+
+def test_events_just_before_an_error_are_delivered(follower):
+    line = b'{"type":"DELETED","object":{"metadata":{"name":"a","resourceVersion":"6"}}}\n'
+    assert follower.hears(line + b"garbage\n") == {"a": None}
+
+
+def test_a_server_restored_from_a_backup_is_listed_afresh(follower):
+    follower.hears({"message": "Too large resource version"}, status=504)
+    follower.hears({"message": "Too large resource version"}, status=504)
+    assert follower.hears(listing(1, item("a", 1))) == {"b": None}
+    assert follower.asked == ("list", "")
+
+
+def test_a_server_whose_cache_is_broken_mid_watch_is_listed_again(follower):
+    follower.hears({"type": "ERROR", "object": {"code": 500, "message": "undecodable"}})
+    follower.hears(listing(9))
+    assert follower.asked == ("list", "5")
+
+
+@pytest.mark.parametrize("ending", [(b'{"type":"DEL',), (b'{"type":"DEL', CUT), (CUT,)])
+def test_a_truncated_watch_resumes_after_its_last_whole_event(follower, ending, caplog):
+    assert follower.hears(event("ADDED", "c", 6), *ending) == {"c": 6}
+    assert caplog.messages == ["Failed to watch"]
+    follower.hears()
+    assert follower.asked == ("watch", "6")
+
+
+def test_a_truncated_list_delivers_nothing(server, client):
+    follower = Follower(server, client)
+    assert follower.hears(b'{"items":[{"metadata":{"name":"a"}}', CUT) is None
+    assert follower.hears(listing(5, item("a", 1))) == {"a": 1}
+
+
+def test_a_silent_connection_is_given_up(server):
+    server.reply(event("ADDED", "a", 1), SILENCE)
+    client = ApiClient.connect(server.kubeconfig(), patience=0.5)
+    with pytest.raises(TimeoutError):
+        list(client.stream("/watch", {}))
+
+
+def test_an_object_that_turns_malformed_is_dropped_and_the_stream_goes_on(follower, caplog):
+    events = event("MODIFIED", "a", 6, ports="many"), event("ADDED", "c", 7)
+    assert follower.hears(*events) == {"a": None, "c": 7}
+    assert [record.object for record in caplog.records] == ["a"]
+
+
+def test_failures_back_off_with_jitter_up_to_a_limit(follower):
+    delays = []
+    for _ in range(10):
+        follower.hears({}, status=500)
+        delays.append(follower.delay)
+    ceilings = [0.5, 1, 2, 4, 8, 16, 30, 30, 30, 30]
+    assert all(top / 2 <= delay <= top for delay, top in zip(delays, ceilings, strict=True))
+    assert len(set(delays)) == 10
+
+
+def test_only_a_watch_that_lasted_is_renewed_at_once(server, client, follower):
+    follower.hears()
+    assert follower.delay > 0
+    lasting = Follower(server, client, clock=itertools.count(step=60).__next__)
+    lasting.hears(listing(1))
+    lasting.hears()
+    assert lasting.delay == 0
+
+
+@pytest.mark.parametrize("status", [403, 404])
+def test_only_service_cidrs_may_be_missing_and_they_may_come_later(server, client, status):
+    assert Follower(server, client, SERVICES).hears({}, status=status) is None
+    follower = Follower(server, client, SERVICE_CIDRS)
+    assert follower.hears({}, status=status) == {}
+    assert follower.hears(listing(2, item("kubernetes", 1))) == {"kubernetes": 1}
