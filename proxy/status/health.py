@@ -1,0 +1,93 @@
+"""Whether the rules are keeping up with the cluster: `/healthz` and `/livez`."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import json
+
+from proxy.net import Family
+from proxy.status.http import Response
+
+# Go's zero time, which upstream reports before any sync.
+_NEVER = "0001-01-01T00:00:00Z"
+
+
+class Health:
+    """A family is unhealthy once its oldest unapplied change has waited `patience` seconds."""
+
+    def __init__(
+        self, families: Iterable[Family], patience: float, clock: Callable[[], float]
+    ) -> None:
+        self.is_node_eligible = False
+        self._patience = patience
+        self._clock = clock
+        self._lock = threading.Lock()
+        # Kept apart, so that a sync can't vouch for a change that arrived while it ran.
+        self._queued_since = math.inf
+        self._owed_since = dict.fromkeys(sorted(families), math.inf)
+        self._synced_at_ns: dict[Family, int] = {}
+
+    def change_queued(self) -> None:
+        with self._lock:
+            self._queued_since = min(self._queued_since, self._clock())
+
+    def changes_taken(self) -> None:
+        with self._lock:
+            for family, since in self._owed_since.items():
+                self._owed_since[family] = min(since, self._queued_since)
+            self._queued_since = math.inf
+
+    def sync_succeeded(self, family: Family) -> None:
+        with self._lock:
+            self._owed_since[family] = math.inf
+            self._synced_at_ns[family] = time.time_ns()
+
+    def sync_failed(self, family: Family) -> None:
+        with self._lock:
+            self._owed_since[family] = min(self._owed_since[family], self._clock())
+
+    @property
+    def is_healthy(self) -> bool:
+        return all(self._verdicts().values())
+
+    def livez(self) -> Response:
+        return self._reply({})
+
+    def healthz(self) -> Response:
+        return self._reply({"nodeEligible": self.is_node_eligible})
+
+    def _verdicts(self) -> dict[Family, bool]:
+        with self._lock:
+            limit = self._clock() - self._patience
+            owed = self._owed_since.items()
+            return {family: min(since, self._queued_since) > limit for family, since in owed}
+
+    def _reply(self, eligibility: dict[str, bool]) -> Response:
+        now, verdicts, synced = time.time_ns(), self._verdicts(), dict(self._synced_at_ns)
+        is_healthy = all(verdicts.values())
+        is_ok = is_healthy and all(eligibility.values())
+        body: dict[str, Any] = {
+            "lastUpdated": _format_time(now if is_ok else max(synced.values(), default=None)),
+            "currentTime": _format_time(now),
+            **eligibility,
+            "healthy": is_healthy,
+        }
+        status = {
+            family: {"lastUpdated": _format_time(synced.get(family)), "healthy": verdict}
+            for family, verdict in verdicts.items()
+            if family in synced or not verdict
+        }
+        if status:
+            body["status"] = status
+        return Response(200 if is_ok else 503, json.encode(body), "application/json")
+
+
+def _format_time(nanoseconds: int | None) -> str:
+    if nanoseconds is None:
+        return _NEVER
+    seconds, fraction = divmod(nanoseconds, 10**9)
+    whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+    return f"{whole}{f'.{fraction:09}'.rstrip('0').rstrip('.')}Z"

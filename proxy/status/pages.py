@@ -1,0 +1,113 @@
+"""What the health address and the metrics address answer, by path."""
+
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import json
+
+from proxy.cluster.objects import Key
+from proxy.config.export import configz_layout
+from proxy.config.schema import KubeProxyConfiguration
+from proxy.logs import set_verbosity
+from proxy.status import catalog
+from proxy.status.health import Health
+from proxy.status.http import NOT_FOUND, Request, Response
+from proxy.status.tally import Tally
+
+_SERVICES = "/debug/services/"
+
+
+class HealthPages:
+    def __init__(self, health: Health, tally: Tally) -> None:
+        self._tally = tally
+        self._pages = {
+            "/healthz": (health.healthz, catalog.HEALTHZ),
+            "/livez": (health.livez, catalog.LIVEZ),
+        }
+
+    def __call__(self, request: Request) -> Response:
+        if request.path not in self._pages:
+            return NOT_FOUND
+        page, counter = self._pages[request.path]
+        response = page()
+        self._tally.add(counter, 1, str(response.code))
+        return response
+
+
+class MetricsPages:
+    def __init__(
+        self,
+        config: KubeProxyConfiguration,
+        tally: Tally,
+        describe: Callable[[Key], dict[str, Any]],
+    ) -> None:
+        self._config = config
+        self._tally = tally
+        self._describe = describe
+        self._pings = 0
+        self._pages: dict[str, Callable[[Request], Response]] = {
+            "/metrics": self._metrics,
+            "/metrics/slis": self._slis,
+            "/healthz": self._ping,
+            "/healthz/ping": self._ping,
+            "/proxyMode": lambda _: Response(200, config.mode.encode()),
+            "/configz": self._configz,
+        }
+        if config.enable_profiling:
+            self._pages |= {"/debug/flags/v": _put_verbosity, "/debug/pprof/goroutine": _stacks}
+
+    def __call__(self, request: Request) -> Response:
+        if request.path.startswith(_SERVICES):
+            return self._service(request)
+        page = self._pages.get(request.path)
+        return page(request) if page else NOT_FOUND
+
+    def _metrics(self, _: Request) -> Response:
+        from proxy.status.exposition import metrics_page
+
+        return metrics_page(self._tally, self._config.feature_gates)
+
+    def _slis(self, _: Request) -> Response:
+        from proxy.status.exposition import slis_page
+
+        return slis_page(self._pings)
+
+    def _ping(self, request: Request) -> Response:
+        self._pings += 1
+        is_verbose = request.path == "/healthz" and "verbose" in request.query
+        return Response(200, b"[+]ping ok\nhealthz check passed\n" if is_verbose else b"ok")
+
+    def _configz(self, _: Request) -> Response:
+        return Response(200, json.encode(configz_layout(self._config)), "application/json")
+
+    def _service(self, request: Request) -> Response:
+        if request.method not in ("GET", "HEAD"):
+            return Response(405, b"this page is read-only\n", headers={"Allow": "GET, HEAD"})
+        key = request.path.removeprefix(_SERVICES).rstrip("/")
+        if key.count("/") != 1 or not key.isprintable():
+            return Response(400, f"ask for {_SERVICES}NAMESPACE/NAME\n".encode())
+        description = self._describe(key)
+        body = json.format(json.encode(description)) + b"\n"
+        return Response(200 if description["families"] else 404, body, "application/json")
+
+
+def _put_verbosity(request: Request) -> Response:
+    if request.method != "PUT":
+        return Response(406, b"unsupported http method\n")
+    level = request.body.strip()
+    if not level.isdigit() or len(level) > 9:
+        return Response(400, b"the body must be a verbosity, such as 4\n")
+    set_verbosity(int(level))
+    return Response(200, b"successfully set klog.logging.verbosity to %s\n" % level)
+
+
+def _stacks(_: Request) -> Response:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    stacks = (
+        f"thread {names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
+        for ident, frame in sys._current_frames().items()
+    )
+    return Response(200, "\n".join(stacks).encode())

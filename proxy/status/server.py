@@ -1,0 +1,184 @@
+"""Serves any number of HTTP ports from one thread, which never waits on a client.
+
+It stands on `selectors` because asyncio and http.server each add 30 ms to start-up, and because
+the sync loop must open and close ports in its own order, without a round trip to this thread.
+"""
+
+import errno
+import logging
+import selectors
+import socket
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+
+from proxy.net import Address, family_of, format_address
+from proxy.status import http
+
+log = logging.getLogger(__name__)
+
+# Past either limit, the connection that has gone longest without an answer is closed.
+MAX_CONNECTIONS = 2048
+IDLE_SECONDS = 120
+
+_OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+
+
+class Listener:
+    def __init__(self, sock: socket.socket, handler: http.Handler) -> None:
+        self.socket = sock
+        self.handler = handler
+        self.connections: set[_Connection] = set()
+
+
+class _Connection:
+    def __init__(self, sock: socket.socket, listener: Listener) -> None:
+        self.socket = sock
+        self.listener = listener
+        self.received = bytearray()
+        self.unsent = b""
+        self.is_ending = False
+
+
+class HttpServer:
+    """`listen` and `close` may be called from any thread; `poll` from one."""
+
+    def __init__(
+        self, clock: Callable[[], float] = time.monotonic, max_connections: int = MAX_CONNECTIONS
+    ) -> None:
+        self._clock = clock
+        self._max_connections = max_connections
+        self._selector = selectors.DefaultSelector()
+        self._lock = threading.Lock()
+        self._last_active: OrderedDict[_Connection, float] = OrderedDict()
+
+    def listen(
+        self, address: Address, port: int, handler: http.Handler, *, dual_stack: bool = False
+    ) -> Listener:
+        """Raises OSError. `dual_stack` lets the IPv6 wildcard take IPv4 too."""
+        sock = socket.create_server(
+            (format_address(address), port),
+            family=family_of(address).socket_family,
+            backlog=socket.SOMAXCONN,
+            dualstack_ipv6=dual_stack,
+        )
+        sock.setblocking(False)
+        listener = Listener(sock, handler)
+        with self._lock:
+            self._selector.register(sock, selectors.EVENT_READ, listener)
+        return listener
+
+    def close(self, listener: Listener) -> None:
+        """Its connections go too, or a balancer that keeps one open would never notice."""
+        with self._lock:
+            for connection in list(listener.connections):
+                self._drop(connection)
+            self._selector.unregister(listener.socket)
+            listener.socket.close()
+
+    def shut_down(self) -> None:
+        for key in list(self._selector.get_map().values()):
+            if isinstance(key.data, Listener):
+                self.close(key.data)
+        self._selector.close()
+
+    def poll(self, seconds: float) -> None:
+        """Wait at most that long for clients, and take one step with each that is ready."""
+        for key, _ in self._selector.select(seconds):
+            with self._lock:
+                # It may have been closed since the selector named it.
+                if key.data.socket.fileno() < 0:
+                    continue
+                if isinstance(key.data, Listener):
+                    self._accept(key.data)
+                else:
+                    self._step(key.data)
+        with self._lock:
+            self._drop_idle()
+
+    def _accept(self, listener: Listener) -> None:
+        try:
+            sock, _ = listener.socket.accept()
+        except OSError as error:
+            if error.errno in _OUT_OF_DESCRIPTORS:
+                self._free_a_descriptor()
+            return
+        if len(self._last_active) >= self._max_connections:
+            self._drop(next(iter(self._last_active)))
+        sock.setblocking(False)
+        connection = _Connection(sock, listener)
+        listener.connections.add(connection)
+        self._last_active[connection] = self._clock()
+        self._selector.register(sock, selectors.EVENT_READ, connection)
+
+    def _free_a_descriptor(self) -> None:
+        if self._last_active:
+            self._drop(next(iter(self._last_active)))
+        else:
+            # The listener stays ready, so without a pause this thread would spin.
+            time.sleep(0.05)
+
+    def _step(self, connection: _Connection) -> None:
+        """At most one answer a turn, so that a client with many requests can't hold up the rest."""
+        try:
+            if not connection.unsent and not self._answer(connection):
+                self._receive(connection)
+            if connection.unsent:
+                connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+                has_work = bool(connection.unsent or connection.received)
+            else:
+                has_work = False
+        except BlockingIOError:
+            has_work = bool(connection.unsent)
+        except OSError:
+            self._drop(connection)
+            return
+        if connection.is_ending and not connection.unsent:
+            self._drop(connection)
+        else:
+            events = selectors.EVENT_WRITE if has_work else selectors.EVENT_READ
+            self._selector.modify(connection.socket, events, connection)
+
+    def _receive(self, connection: _Connection) -> None:
+        if data := connection.socket.recv(http.MAX_REQUEST_BYTES):
+            connection.received += data
+            self._answer(connection)
+        else:
+            connection.is_ending = True
+
+    def _answer(self, connection: _Connection) -> bool:
+        try:
+            request = http.take_request(connection.received)
+            if request is None:
+                return False
+            response = _handle(connection.listener.handler, request)
+        except http.BadRequestError as error:
+            request, response = http.Request("GET", ""), error.response
+        connection.unsent = http.encode_response(response, request)
+        connection.is_ending = not request.keep_alive
+        self._last_active[connection] = self._clock()
+        self._last_active.move_to_end(connection)
+        return True
+
+    def _drop_idle(self) -> None:
+        limit = self._clock() - IDLE_SECONDS
+        while self._last_active and next(iter(self._last_active.values())) < limit:
+            self._drop(next(iter(self._last_active)))
+
+    def _drop(self, connection: _Connection) -> None:
+        del self._last_active[connection]
+        connection.listener.connections.remove(connection)
+        self._selector.unregister(connection.socket)
+        with suppress(OSError):
+            connection.socket.close()
+
+
+def _handle(handler: http.Handler, request: http.Request) -> http.Response:
+    try:
+        return handler(request)
+    except Exception:
+        # A fault in one page must not stop the health checks.
+        log.exception("Failed to answer a request", extra={"path": request.path})
+        return http.Response(500, b"internal error\n")

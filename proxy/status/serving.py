@@ -1,0 +1,81 @@
+"""Binds the health and metrics addresses, and runs the one thread that answers every port."""
+
+import logging
+import resource
+import socket
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from proxy.config.values import parse_host_port
+from proxy.status.health_ports import bind_failure
+from proxy.status.http import Handler
+from proxy.status.server import HttpServer
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 5
+_ENOUGH_DESCRIPTORS = 2**20
+# While a sync computes, the serving thread waits this long for the interpreter after each of its
+# system calls. Python's default, 5 ms, would leave it about 25 replies a second.
+_SWITCH_SECONDS = 0.0002
+
+
+class Site(NamedTuple):
+    name: str
+    # Empty if the server is turned off.
+    address: str
+    handler: Handler
+
+
+class Serving:
+    def __init__(
+        self,
+        server: HttpServer,
+        sites: Iterable[Site],
+        retries: Iterable[Callable[[], None]],
+        clock: Callable[[], float],
+    ) -> None:
+        self._server = server
+        self._unbound = [site for site in sites if site.address]
+        self._retries = list(retries)
+        self._clock = clock
+        self._retry_at = clock() + RETRY_SECONDS
+
+    def bind(self, *, hard_fail: bool = False) -> None:
+        for site in list(self._unbound):
+            try:
+                self._listen(site)
+            except OSError as error:
+                reason = f"the {site.name} server can't bind {site.address}: {bind_failure(error)}"
+                if hard_fail:
+                    raise OSError(reason) from None
+                log.error("Failed to start a server; will retry", extra={"err": reason})
+            else:
+                self._unbound.remove(site)
+
+    def poll(self, seconds: float) -> None:
+        self._server.poll(seconds)
+        if self._clock() >= self._retry_at:
+            self._retry_at = self._clock() + RETRY_SECONDS
+            self.bind()
+            for retry in self._retries:
+                retry()
+
+    def _listen(self, site: Site) -> None:
+        address, port = parse_host_port(site.address)
+        # In Go either wildcard means both families, and IPv6 probes of 0.0.0.0 rely on it.
+        if not any(address) and socket.has_dualstack_ipv6():
+            self._server.listen(bytes(16), port, site.handler, dual_stack=True)
+        else:
+            self._server.listen(address, port, site.handler)
+
+
+def prepare_process() -> None:
+    """Make room for thousands of ports, and for answering them during a sync."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _ENOUGH_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

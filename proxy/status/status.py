@@ -1,0 +1,184 @@
+"""The daemon's one door to health, metrics and the status pages."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime
+from typing import Any, NoReturn
+
+from proxy.cluster.objects import Key
+from proxy.config.options import Options
+from proxy.net import Address, Family
+from proxy.plan.model import NodePlan, Plan, Problem
+from proxy.status import catalog
+from proxy.status.explain import explain
+from proxy.status.health import Health
+from proxy.status.health_ports import HealthPorts, PostEvent
+from proxy.status.pages import HealthPages, MetricsPages
+from proxy.status.programmed import Programmed
+from proxy.status.server import HttpServer
+from proxy.status.serving import Serving, Site, prepare_process
+from proxy.status.tally import Tally
+
+_NOTHING_PROGRAMMED = (
+    "the Service doesn't exist, is headless or ExternalName, is labelled for another proxy, has "
+    "no usable address in this node's IP families, or has not been synced yet"
+)
+
+
+class Status:
+    """Any thread may report, but only one may report syncs. No report waits on a client."""
+
+    def __init__(
+        self,
+        options: Options,
+        families: Collection[Family],
+        *,
+        post_event: PostEvent,
+        problems: Callable[[Key], list[Problem]],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        config = options.config
+        self._options = options
+        self._problems = problems
+        self._started_at = time.time()
+        self._tally = Tally(config.mode, families)
+        self._health = Health(families, 2 * options.sync_period, clock)
+        self._server = HttpServer(clock)
+        self._programmed = {family: Programmed() for family in families}
+        self._statistics: dict[Family, Mapping[tuple[str, str], int]] = {}
+        self._ports = {
+            family: HealthPorts(self._server, self._health, post_event) for family in families
+        }
+        metrics_pages = MetricsPages(config, self._tally, self._describe)
+        sites = [
+            Site("health", config.healthz_bind_address, HealthPages(self._health, self._tally)),
+            Site("metrics", config.metrics_bind_address, metrics_pages),
+        ]
+        retries = [ports.retry for ports in self._ports.values()]
+        self._serving = Serving(self._server, sites, retries, clock)
+
+    def bind(self) -> None:
+        """Call once, before any sync. Raises OSError only under `bindAddressHardFail`."""
+        prepare_process()
+        self._serving.bind(hard_fail=self._options.config.bind_address_hard_fail)
+
+    def serve(self) -> NoReturn:
+        while True:
+            self.poll(1)
+
+    def poll(self, seconds: float) -> None:
+        self._serving.poll(seconds)
+
+    def close(self) -> None:
+        self._server.shut_down()
+
+    def set_node_eligible(self, is_eligible: bool) -> None:
+        self._health.is_node_eligible = is_eligible
+
+    def count_changes(self, *, services: int = 0, slices: int = 0) -> None:
+        for metric in (catalog.SERVICE_CHANGES, catalog.SERVICES_PENDING):
+            self._tally.add(metric, services)
+        for metric in (catalog.SLICE_CHANGES, catalog.SLICES_PENDING):
+            self._tally.add(metric, slices)
+
+    def change_queued(self) -> None:
+        """A sync is owed, and the health timer runs. Not for use before the first lists are in."""
+        self._health.change_queued()
+        for family in self._programmed:
+            self._tally.set(catalog.LAST_QUEUED, time.time(), family)
+
+    def changes_taken(self) -> None:
+        """The loop has taken what was queued. Every family then owes a report of its sync."""
+        self._health.changes_taken()
+        self._tally.set(catalog.SERVICES_PENDING, 0)
+        self._tally.set(catalog.SLICES_PENDING, 0)
+
+    def sync_succeeded(
+        self,
+        plan: Plan,
+        changed: Collection[Key],
+        *,
+        seconds: float,
+        is_full: bool,
+        trigger_times: Iterable[str] = (),
+        statistics: Mapping[tuple[str, str], int] | None = None,
+    ) -> None:
+        """`changed` names every Service that changed since the family's last successful sync."""
+        family, now = plan.node.family, time.time()
+        programmed = self._programmed[family]
+        programmed.sync_succeeded(plan, changed)
+        self._health.sync_succeeded(family)
+        self._ports[family].update(plan, changed, self._health_check_addresses(plan.node))
+        self._time_sync(family, seconds, is_full)
+        self._tally.set(catalog.LAST_SYNC, now, family)
+        for policy, count in programmed.without_local_endpoints.items():
+            self._tally.set(catalog.NO_LOCAL_ENDPOINTS, count, family, policy)
+        for triggered in map(_timestamp, trigger_times):
+            if triggered > self._started_at:
+                self._tally.observe(catalog.PROGRAMMING, max(now - triggered, 0), family)
+        self._record_statistics(family, statistics or {})
+
+    def sync_failed(self, plan: Plan, error: Exception, *, seconds: float, is_full: bool) -> None:
+        family = plan.node.family
+        self._programmed[family].sync_failed(plan, str(error))
+        self._health.sync_failed(family)
+        self._time_sync(family, seconds, is_full)
+        for metric in (catalog.NFTABLES_FAILURES, catalog.RESTORE_FAILURES):
+            self._tally.add(metric, 1, family)
+        self._tally.add(catalog.PARTIAL_FAILURES, not is_full, family)
+
+    def count_repair(self, family: Family) -> None:
+        self._tally.add(catalog.REPAIRS, 1, family)
+
+    def conntrack_pass(self, family: Family, seconds: float, deleted: int) -> None:
+        self._tally.observe(catalog.CONNTRACK_PASS, seconds, family)
+        self._tally.add(catalog.CONNTRACK_DELETED, deleted, family)
+
+    def api_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
+        """`code` is None if no reply came."""
+        self._tally.add(catalog.API_REQUESTS, 1, str(code or "<error>"), host, method)
+        self._tally.observe(catalog.API_LATENCY, seconds, host, method)
+
+    def _time_sync(self, family: Family, seconds: float, is_full: bool) -> None:
+        for metric in (catalog.SYNC, catalog.FULL_SYNC if is_full else catalog.PARTIAL_SYNC):
+            self._tally.observe(metric, seconds, family)
+
+    def _record_statistics(self, family: Family, figures: Mapping[tuple[str, str], int]) -> None:
+        self._statistics[family] = figures
+        for (name, table), value in figures.items():
+            metric = self._tally.metrics.get(f"kubeproxy_{name}")
+            if metric and metric.labels:
+                self._tally.set(metric, value, *(family, table)[: len(metric.labels)])
+            elif metric:
+                total = sum(each.get((name, table), 0) for each in self._statistics.values())
+                self._tally.set(metric, total)
+
+    def _health_check_addresses(self, node: NodePlan) -> tuple[Address, ...]:
+        # IPVS lists the node's addresses even when nothing narrows them; a socket needn't.
+        settings = self._options.settings
+        is_narrowed = settings.node_ports_on_primary or settings.node_port_cidrs
+        if node.node_port_addresses is None or not is_narrowed:
+            return (bytes(node.family.address_size),)
+        return node.node_port_addresses
+
+    def _describe(self, key: Key) -> dict[str, Any]:
+        families = {
+            family: facts
+            for family, programmed in self._programmed.items()
+            if (facts := explain(key, programmed, self._ports[family].is_listening(key)))
+        }
+        description = {
+            "service": key,
+            "mode": self._options.config.mode,
+            "families": families,
+            "leftOut": list(map(str, self._problems(key))),
+        }
+        return description if families else description | {"why": _NOTHING_PROGRAMMED}
+
+
+def _timestamp(text: str) -> float:
+    """0 for an annotation that is not a time."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        return 0
