@@ -5,6 +5,7 @@ from simulator.inputs import checks, defaults, schema
 from simulator.inputs.checks import FieldError, require
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.service_validation import validate_service
+from simulator.inputs.yaml_values import FieldPath
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 
@@ -137,7 +138,7 @@ def _validate_pod_spec(spec: schema.PodSpec, *field: str) -> None:
     for name, containers in lists.items():
         for index, container in enumerate(containers):
             for position, port in enumerate(container.ports):
-                place = *field, name, index, "ports", position
+                place: FieldPath = *field, name, index, "ports", position
                 require(port.container_port, "is required", *place, "containerPort")
                 checks.port_number(port.container_port, *place, "containerPort")
                 checks.one_of(port.protocol, checks.PROTOCOLS, *place, "protocol")
@@ -147,7 +148,7 @@ def _validate_pod_spec(spec: schema.PodSpec, *field: str) -> None:
 
 def _validate_workload(workload: schema.Workload) -> None:
     spec = workload.spec
-    require(spec.replicas >= 0, "can't be negative", "spec", "replicas")
+    require((spec.replicas or 0) >= 0, "can't be negative", "spec", "replicas")
     require(spec.parallelism >= 0, "can't be negative", "spec", "parallelism")
     require(0 <= spec.ordinals.start < 1 << 31, "is out of range", "spec", "ordinals", "start")
     if spec.template is None:

@@ -203,7 +203,7 @@ class _NodePorts:
     def keep(self, service: schema.Service, old: schema.Service) -> None:
         spec = service.spec
         had = {port.name: port.node_port for port in old.spec.ports}
-        kept = set()
+        kept: set[tuple[str, int]] = set()
         for port in self._missing(service):
             number = had.get(port.name, 0)
             if number and (port.protocol, number) not in kept:

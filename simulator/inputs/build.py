@@ -11,7 +11,7 @@ from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of
 from simulator.cluster import Cluster, Document, Pod
 from simulator.inputs import nodes as node_steps
-from simulator.inputs import pod_ranges, pods, schema, slices, workloads
+from simulator.inputs import overlay, pod_ranges, pods, schema, slices, workloads
 from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
@@ -40,9 +40,8 @@ def build_cluster(
     inventory = Inventory(documents)
     admit(inventory)
     previous = previous or Cluster()
-    slices.drop_outdated_slices(inventory)
     slices.mirror_endpoints(inventory)
-    idle = workloads.idle_workloads(inventory)
+    idle = overlay.reconcile(inventory)
     pods.drop_pods_that_are_not_running(inventory)
     node_steps.add_missing_nodes(inventory, nodes)
     families = families or _cluster_families(inventory)

@@ -16,7 +16,7 @@ def drop_pods_that_are_not_running(inventory: Inventory) -> None:
     for key, pod in list(inventory.pods.items()):
         status = pod.status
         is_waiting = (pod.was_applied or status.phase == "Pending") and not status.pod_addresses
-        if is_waiting or status.phase in ("Succeeded", "Failed"):
+        if is_waiting or status.has_ended:
             del inventory.pods[key]
             inventory.assumptions.add("Left out pods that have finished or not started", key)
 

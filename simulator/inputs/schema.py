@@ -263,6 +263,13 @@ class PodSpec(Part):
     containers: list[Container] = []
     init_containers: list[Container] = []
 
+    @property
+    def named_ports(self) -> dict[tuple[str, str], int]:
+        """The number that each name and protocol stands for. The first container's counts."""
+        sidecars = [each for each in self.init_containers if each.restart_policy == "Always"]
+        ports = [port for each in self.containers + sidecars for port in each.ports if port.name]
+        return {(port.name, port.protocol or "TCP"): port.container_port for port in ports[::-1]}
+
 
 class Condition(Part):
     type: str = ""
@@ -287,6 +294,10 @@ class PodStatus(Part):
     host_ips: list[Ip] = field(default=[], name="hostIPs")
 
     @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
     def pod_addresses(self) -> list[str]:
         return [each.ip for each in self.pod_ips] or ([self.pod_ip] if self.pod_ip else [])
 
@@ -305,7 +316,7 @@ class Ordinals(Part):
 
 
 class WorkloadSpec(Part):
-    replicas: int = 1
+    replicas: int | None = None
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False

@@ -29,36 +29,6 @@ _Port: TypeAlias = tuple[str, str, int | None, str | None]
 _Groups: TypeAlias = dict[tuple[str, tuple[_Port, ...]], list[schema.Endpoint]]
 
 
-def drop_outdated_slices(inventory: Inventory) -> None:
-    """A manifest laid over a dump may select other pods or ports than the dump's slices show."""
-    outdated = {
-        key
-        for key, old in inventory.replaced_services.items()
-        if _selection(old.spec) != _selection(inventory.services[key].spec)
-    }
-    for key, endpoint_slice in list(inventory.slices.items()) if outdated else ():
-        is_derived = endpoint_slice.metadata.labels.get(MANAGED_BY_LABEL) == SLICE_CONTROLLER
-        if is_derived and endpoint_slice.service_key in outdated:
-            del inventory.slices[key]
-    for key in outdated:
-        if key in inventory.endpoints and inventory.services[key].spec.selector:
-            del inventory.endpoints[key]
-
-
-def _selection(spec: schema.ServiceSpec) -> object:
-    ports = {
-        (port.name, port.protocol or "TCP", port.target_port or port.port) for port in spec.ports
-    }
-    is_dual = spec.ip_family_policy.endswith("DualStack")
-    return (
-        spec.selector,
-        ports,
-        spec.publish_not_ready_addresses,
-        spec.traffic_distribution,
-        is_dual,
-    )
-
-
 def mirror_endpoints(inventory: Inventory) -> None:
     managers = {
         (each.service_key, each.metadata.labels.get(MANAGED_BY_LABEL))
@@ -136,18 +106,11 @@ def _selected(inventory: Inventory, service: schema.Service, pods: list[schema.P
 def _resolved_ports(service: schema.Service, pod: schema.Pod) -> Iterator[_Port]:
     for port in service.spec.ports:
         target = port.target_port
-        number = target if isinstance(target, int) else _named_port(pod, target, port.protocol)
+        number = (
+            target if isinstance(target, int) else pod.spec.named_ports.get((target, port.protocol))
+        )
         if number:
             yield port.name, port.protocol, number, port.app_protocol
-
-
-def _named_port(pod: schema.Pod, name: str, protocol: str) -> int | None:
-    sidecars = [each for each in pod.spec.init_containers if each.restart_policy == "Always"]
-    for container in pod.spec.containers + sidecars:
-        for port in container.ports:
-            if port.name == name and (port.protocol or "TCP") == protocol:
-                return port.container_port
-    return None
 
 
 def _endpoint(

@@ -1,6 +1,6 @@
 """Makes the pods that controllers would make, and places pods as the scheduler might."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.limits import MAX_PODS
 from simulator.inputs.ranges import stable_number
-from simulator.inputs.selection import LabelIndex, matches
+from simulator.inputs.selection import matches
 
 
 class Scheduler:
@@ -82,51 +82,6 @@ def place_pods(inventory: Inventory, scheduler: Scheduler) -> None:
             del inventory.pods[key]
 
 
-def idle_workloads(inventory: Inventory) -> list[schema.Workload]:
-    """Those whose pods are not in the input already, as Pods or as endpoints."""
-    running = _owners_of_pods(inventory) | _shown_by_slices(inventory)
-    return [
-        workload
-        for identity, workload in sorted(inventory.workloads.items())
-        if identity not in running
-        and not any(owner in inventory.workloads for owner in _owners(workload))
-    ]
-
-
-def _owners(owned: schema.Object) -> Iterator[tuple[str, Key]]:
-    metadata = owned.metadata
-    return ((each.kind, f"{metadata.namespace}/{each.name}") for each in metadata.owner_references)
-
-
-def _owners_of_pods(inventory: Inventory) -> set[tuple[str, Key]]:
-    owners = set()
-    for pod in inventory.pods.values():
-        for kind, key in _owners(pod):
-            owners.add((kind, key))
-            if replica_set := inventory.workloads.get((kind, key)):
-                owners.update(_owners(replica_set))
-            elif suffix := pod.metadata.labels.get("pod-template-hash"):
-                owners.add(("Deployment", key.removesuffix(f"-{suffix}")))
-    return owners
-
-
-def _shown_by_slices(inventory: Inventory) -> set[tuple[str, Key]]:
-    """The workloads that Services select, where each of those Services came with its slices."""
-    if not (described := inventory.services_with_slices()):
-        return set()
-    templates = LabelIndex(
-        (workload.metadata.namespace, workload.spec.template.metadata.labels, identity)
-        for identity, workload in inventory.workloads.items()
-        if workload.spec.template
-    )
-    shown: set[tuple[str, Key]] = set()
-    needed: set[tuple[str, Key]] = set()
-    for key, service in inventory.services.items():
-        selected = templates.select(service.metadata.namespace, service.spec.selector)
-        (shown if key in described else needed).update(selected)
-    return shown - needed
-
-
 def run_workloads(
     inventory: Inventory, workloads: list[schema.Workload], scheduler: Scheduler
 ) -> None:
@@ -159,7 +114,7 @@ def run_workloads(
 def _replicas(workload: schema.Workload) -> int:
     spec = workload.spec
     if workload.kind != "Job":
-        return spec.replicas
+        return 1 if spec.replicas is None else spec.replicas
     conditions = workload.status.conditions
     if spec.suspend or any(
         each.holds for each in conditions if each.type in ("Complete", "Failed")

@@ -1,0 +1,94 @@
+"""Reads a running cluster, with list requests alone, keeping only the fields in the schema."""
+
+import os
+import sys
+from collections.abc import Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from proxy.cluster import resources
+from proxy.cluster.client import ApiClient, ApiError
+from simulator.cluster import Document, InputError
+from simulator.inputs import schema
+from simulator.inputs.inventory import read_object
+from simulator.inputs.sourced import Sourced
+from simulator.inputs.wording import printable
+
+PAGE_SIZE = 500
+_PATIENCE_SECONDS = 30
+
+
+class _Collection(NamedTuple):
+    kind: str
+    path: str
+    # What happens to the simulation if it can't be listed. Empty if nothing can do without it.
+    without_it: str = ""
+
+
+_COLLECTIONS = (
+    _Collection("Service", resources.SERVICES.path),
+    _Collection("EndpointSlice", resources.SLICES.path),
+    _Collection("ServiceCIDR", resources.SERVICE_CIDRS.path, "the range of ClusterIPs is unknown"),
+    _Collection("Node", "/api/v1/nodes", "nodes are inferred from pods and endpoints"),
+    _Collection("Pod", "/api/v1/pods", "pods are inferred from endpoints"),
+)
+
+
+class _PageMetadata(msgspec.Struct):
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _PageMetadata
+    items: list[dict[str, Any]] | None
+
+
+def read_live(kubeconfig: str = "", context: str = "") -> list[Sourced]:
+    """With no `kubeconfig`, kubectl's is used. What can't be listed is said on standard error."""
+    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+    origin = f"the cluster of {kubeconfig}" + (f", context {context}" if context else "")
+    try:
+        client = ApiClient.connect(kubeconfig, context=context, patience=_PATIENCE_SECONDS)
+    except OSError as error:
+        raise InputError(printable(str(error))) from None
+    return [
+        Sourced(document, origin)
+        for collection in _COLLECTIONS
+        for document in _read_collection(client, collection, origin)
+    ]
+
+
+def _read_collection(client: ApiClient, collection: _Collection, origin: str) -> list[Document]:
+    try:
+        items = _items(client, collection.path)
+        return [_slim(collection.kind, Sourced(item, origin)) for item in items]
+    except (OSError, msgspec.DecodeError) as error:
+        problem = printable(f"{origin}: can't list {collection.kind}s: {error}")
+        code = error.code if isinstance(error, ApiError) else None
+        if not collection.without_it or code not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise InputError(problem) from None
+        print(f"warning: {problem}; {collection.without_it}", file=sys.stderr)
+        return []
+
+
+def _items(client: ApiClient, path: str) -> Iterator[dict[str, Any]]:
+    query = {"limit": str(PAGE_SIZE)}
+    while True:
+        page = msgspec.json.decode(b"".join(client.stream(path, query)), type=_Page)
+        yield from page.items or ()
+        if page.metadata.next_page in ("", query.get("continue")):
+            return
+        query["continue"] = page.metadata.next_page
+
+
+def _slim(kind: str, source: Sourced) -> Document:
+    slim = read_object(kind, source)
+    # It changes all the time, and would make two snapshots of one state differ.
+    slim.metadata.resource_version = ""
+    if isinstance(slim, schema.Pod):
+        slim.status.conditions = [each for each in slim.status.conditions if each.type == "Ready"]
+    document: Document = msgspec.to_builtins(slim)
+    return document

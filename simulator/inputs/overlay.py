@@ -1,0 +1,135 @@
+"""Reconciles workloads and Services with the pods and slices that the input already holds.
+
+A dump shows one workload several times over: as itself, its ReplicaSet, its Pods and their
+endpoints. A manifest laid over a dump makes some of those out of date.
+"""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from proxy.cluster.objects import Key
+from simulator.inputs import schema
+from simulator.inputs.inventory import MANAGED_BY_LABEL, SLICE_CONTROLLER, Inventory
+from simulator.inputs.selection import LabelIndex, matches
+
+_Identity: TypeAlias = tuple[str, Key]
+
+
+def reconcile(inventory: Inventory) -> list[schema.Workload]:
+    """Drop what is out of date, and return the workloads whose pods remain to be made."""
+    owned = _pods_by_owner(inventory)
+    workloads = {
+        identity: workload
+        for identity, workload in sorted(inventory.workloads.items())
+        if not any(owner in inventory.workloads for owner in _owners(workload))
+        and (identity not in owned or _is_changed(workload, owned[identity]))
+    }
+    replaced = [pod for identity in workloads for pod in owned.get(identity, ())]
+    selected = _selected_workloads(inventory, workloads)
+    _drop_slices(inventory, _outdated_services(inventory, selected, replaced))
+    for pod in replaced:
+        inventory.pods.pop(pod.key, None)
+        inventory.assumptions.add("Rolled out changed workloads, replacing pods", pod.key)
+    described = inventory.services_with_slices()
+    shown = {each for key in selected.keys() & described for each in selected[key]}
+    needed = {each for key in selected.keys() - described for each in selected[key]}
+    for _, key in sorted(shown - needed):
+        inventory.assumptions.add("Took the given endpoints to be the pods of", key)
+    return [workloads[each] for each in workloads if each in needed or each not in shown]
+
+
+def _owners(owned: schema.Object) -> Iterator[_Identity]:
+    metadata = owned.metadata
+    return ((each.kind, f"{metadata.namespace}/{each.name}") for each in metadata.owner_references)
+
+
+def _pods_by_owner(inventory: Inventory) -> dict[_Identity, list[schema.Pod]]:
+    owned: dict[_Identity, list[schema.Pod]] = {}
+    for pod in inventory.pods.values():
+        for kind, key in _owners(pod):
+            owners = [(kind, key)]
+            if replica_set := inventory.workloads.get((kind, key)):
+                owners += _owners(replica_set)
+            elif suffix := pod.metadata.labels.get("pod-template-hash"):
+                owners.append(("Deployment", key.removesuffix(f"-{suffix}")))
+            for owner in owners:
+                owned.setdefault(owner, []).append(pod)
+    return owned
+
+
+def _is_changed(workload: schema.Workload, pods: list[schema.Pod]) -> bool:
+    """Whether applying a manifest would replace or scale the pods that a dump shows."""
+    template = workload.spec.template
+    if workload.was_applied or not template or not all(pod.was_applied for pod in pods):
+        return False
+    live = [pod for pod in pods if not pod.status.has_ended and not pod.metadata.deletion_timestamp]
+    return workload.spec.replicas not in (None, len(live)) or not all(
+        matches(template.metadata.labels, pod.metadata.labels)
+        and template.spec.host_network == pod.spec.host_network
+        # A running pod may have more, from sidecars that were injected.
+        and set(template.spec.named_ports.items()) <= set(pod.spec.named_ports.items())
+        for pod in live
+    )
+
+
+def _selected_workloads(
+    inventory: Inventory, workloads: dict[_Identity, schema.Workload]
+) -> dict[Key, list[_Identity]]:
+    templates = LabelIndex(
+        (workload.metadata.namespace, workload.spec.template.metadata.labels, identity)
+        for identity, workload in workloads.items()
+        if workload.spec.template
+    )
+    return {
+        key: templates.select(service.metadata.namespace, service.spec.selector)
+        for key, service in inventory.services.items()
+    }
+
+
+def _outdated_services(
+    inventory: Inventory, selected: dict[Key, list[_Identity]], replaced: list[schema.Pod]
+) -> set[Key]:
+    old_pods = LabelIndex((pod.metadata.namespace, pod.metadata.labels, pod) for pod in replaced)
+    with_new_pods = {
+        key
+        for key, service in inventory.services.items()
+        if any(not inventory.workloads[each].was_applied for each in selected[key])
+        or old_pods.select(service.metadata.namespace, service.spec.selector)
+    }
+    rewritten = {
+        key
+        for key, old in inventory.replaced_services.items()
+        if _selection(old.spec) != _selection(inventory.services[key].spec)
+    }
+    return rewritten | (with_new_pods - _services_with_unknown_pods(inventory))
+
+
+def _services_with_unknown_pods(inventory: Inventory) -> set[Key]:
+    """Their slices say more than could be worked out again."""
+    return {
+        each.service_key
+        for each in inventory.slices.values()
+        if not each.was_applied
+        or any(
+            not (pod := endpoint.target_ref) or f"{pod.namespace}/{pod.name}" not in inventory.pods
+            for endpoint in each.endpoints
+        )
+    }
+
+
+def _selection(spec: schema.ServiceSpec) -> object:
+    """All that a Service's slices depend on."""
+    return (
+        spec.selector,
+        {(port.name, port.protocol or "TCP", port.target_port or port.port) for port in spec.ports},
+        spec.publish_not_ready_addresses,
+        spec.traffic_distribution,
+        spec.ip_family_policy.endswith("DualStack"),
+    )
+
+
+def _drop_slices(inventory: Inventory, services: set[Key]) -> None:
+    for key, each in list(inventory.slices.items()):
+        is_derived = each.metadata.labels.get(MANAGED_BY_LABEL) == SLICE_CONTROLLER
+        if is_derived and each.service_key in services:
+            del inventory.slices[key]
