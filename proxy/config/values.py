@@ -85,7 +85,7 @@ def quantity_bytes(text: str) -> int:
         raise ValueError(f"{text!r} is not a size such as 512, 4k or 2Mi")
     number, decimal, binary, exponent = match.groups()
     if binary:
-        return math.ceil(Decimal(number) * 1024 ** ("KMGTPE".index(binary) + 1))
+        return math.ceil(Decimal(number) * (1024 << 10 * "KMGTPE".index(binary)))
     power = 3 * ("kMGTPE".index(decimal) + 1) if decimal else int(exponent or 0)
     return math.ceil(Decimal(number).scaleb(power))
 

@@ -24,12 +24,12 @@ class Tally:
         self.metrics = metrics_of(mode)
         self._lock = threading.Lock()
         self._series: dict[Metric, Series] = {metric: {} for metric in self.metrics.values()}
-        known = {
+        known: dict[str, list[str]] = {
             "ip_family": list(families),
             "traffic_policy": ["internal", "external"],
             "code": ["200", "503"],
         }
-        # A series that starts at zero lets `rate` see its first rise. A time of zero would be a lie.
+        # Starting at zero lets `rate` see the first rise, but a time of zero would be false.
         for metric in self._series.keys() - {LAST_SYNC, LAST_QUEUED}:
             for labels in product(*(known.get(name, ()) for name in metric.labels)):
                 self._cells(metric, labels)
