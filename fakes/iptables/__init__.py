@@ -43,6 +43,9 @@ class FakeIptables:
         self._references: Counter[tuple[type, str]] = Counter()
         self._generation = 0
 
+    def check(self, family: Family, table: str) -> None:
+        self._kernel.faults.check("iptables")
+
     def commit(self, family: Family, table: str, operations: Sequence[Operation]) -> None:
         if not operations:
             return

@@ -72,6 +72,9 @@ Operation: TypeAlias = SetChain | DeleteChain | PrependRule | DeleteRule | SetPo
 class Iptables(Protocol):
     """Calls raise FileNotFoundError without the programs, and PermissionError without the right."""
 
+    def check(self, family: Family, table: str) -> None:
+        """Raise what a commit would if the table can't be used: EOPNOTSUPP if there is none."""
+
     def commit(self, family: Family, table: str, operations: Sequence[Operation]) -> None:
         """Carry out all of the operations at one instant, or none of them.
 

@@ -45,6 +45,9 @@ class LinuxIptables:
     def variant(self) -> Variant:
         return self._programs.variant
 
+    def check(self, family: Family, table: str) -> None:
+        self._programs.run(family, "", *_WAIT_FOR_LOCK, "-t", table, "-S", "OUTPUT")
+
     def commit(self, family: Family, table: str, operations: Sequence[Operation]) -> None:
         if not operations:
             return

@@ -1,0 +1,101 @@
+"""Keeps one family's chains equal to the plan."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from proxy.backends.chain_keeper import ChainKeeper, Layout
+from proxy.backends.iptables import skeleton
+from proxy.backends.iptables.contents import Contents
+from proxy.backends.iptables.skeleton import Abilities
+from proxy.cluster.objects import Key
+from proxy.kernel.api import Kernel
+from proxy.kernel.iptables.api import FILTER, NAT, Rules
+from proxy.net import Family
+from proxy.plan.model import Plan
+
+# Each counts both families' packets.
+COUNTER_METRICS = {
+    skeleton.INVALID_COUNTER: "iptables_ct_state_invalid_dropped_packets_total",
+    skeleton.LOCALHOST_COUNTER: "iptables_localhost_nodeports_accepted_packets_total",
+}
+_TOTAL = "sync_proxy_rules_iptables_total"
+_LAST = "sync_proxy_rules_iptables_last"
+_FAILURES = "sync_proxy_rules_iptables_restore_failures_total", ""
+_PARTIAL_FAILURES = "sync_proxy_rules_iptables_partial_restore_failures_total", ""
+_BE_LIBERAL = "net.netfilter.nf_conntrack_tcp_be_liberal"
+
+
+class IptablesBackend:
+    def __init__(self, kernel: Kernel, family: Family) -> None:
+        self._kernel = kernel
+        self._keeper = ChainKeeper(kernel.iptables, family)
+        self._contents: Contents | None = None
+        # The number of rules in each chain, by table.
+        self._sizes: dict[str, dict[str, int]] = {NAT: {}, FILTER: {}}
+        self._figures = {(name, table): 0 for name in (_TOTAL, _LAST) for table in self._sizes}
+        self._figures |= {_FAILURES: 0, _PARTIAL_FAILURES: 0}
+
+    def reconcile(self, plan: Plan) -> bool:
+        abilities = self._abilities()
+        self._contents = Contents(plan.node, abilities)
+        chains = skeleton.fixed_chains(plan.node, abilities)
+        for table, edits in self._contents.change(plan, plan.services).items():
+            chains[table] |= {name: rules for name, rules in edits.items() if rules is not None}
+        with self._counting_failure(_FAILURES):
+            differed = self._keeper.reconcile(Layout(chains, skeleton.jumps(plan.node)))
+        for table, written in chains.items():
+            self._sizes[table].clear()
+            self._figures[_TOTAL, table] = 0
+            self._count_rules(table, written)
+        return differed
+
+    def apply(self, plan: Plan, changed: Collection[Key]) -> None:
+        if self._contents is None or plan.node != self._contents.node:
+            self.reconcile(plan)
+            return
+        # nat goes first: filter's refusals don't touch a translated packet, so one that is out
+        # of date for a moment does no harm.
+        for table, edits in self._contents.change(plan, changed).items():
+            with self._counting_failure(_FAILURES, _PARTIAL_FAILURES):
+                self._keeper.update(table, edits)
+            self._count_rules(table, edits)
+
+    def has_drifted(self) -> bool:
+        return self._keeper.has_drifted()
+
+    def tidy(self) -> None:
+        self._keeper.look_again()
+
+    def statistics(self) -> Mapping[tuple[str, str], int]:
+        figures = dict(self._figures)
+        for counter, metric in COUNTER_METRICS.items():
+            with suppress(OSError):
+                figures[metric, ""] = self._kernel.iptables.read_counter(counter)
+        return figures
+
+    def _abilities(self) -> Abilities:
+        has_counters = is_liberal = False
+        with suppress(OSError):  # Many kernels are built without nfacct.
+            for counter in COUNTER_METRICS:
+                self._kernel.iptables.add_counter(counter)
+            has_counters = True
+        with suppress(FileNotFoundError):
+            is_liberal = bool(self._kernel.sysctls.read(_BE_LIBERAL))
+        return Abilities(has_counters=has_counters, drops_invalid=not is_liberal)
+
+    def _count_rules(self, table: str, written: Mapping[str, Rules | None]) -> None:
+        sizes = self._sizes[table]
+        before = sum(sizes.pop(name, 0) for name in written)
+        new_sizes = {name: len(rules) for name, rules in written.items() if rules}
+        sizes |= new_sizes
+        self._figures[_LAST, table] = after = sum(new_sizes.values())
+        self._figures[_TOTAL, table] += after - before
+
+    @contextmanager
+    def _counting_failure(self, *figures: tuple[str, str]) -> Iterator[None]:
+        try:
+            yield
+        except OSError:
+            for figure in figures:
+                self._figures[figure] += 1
+            raise

@@ -1,0 +1,83 @@
+"""The chains that a plan needs, and which of them a change of plan touches."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeAlias, TypeVar
+
+from proxy.backends.iptables.keys import port_key
+from proxy.backends.iptables.service import MARK_FOR_MASQUERADE, Rendering
+from proxy.backends.iptables.skeleton import Abilities, Door, tree_specs
+from proxy.backends.iptables.tree import Tree
+from proxy.cluster.objects import Key
+from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.api import FILTER, NAT, Rules
+from proxy.net import Address, Cidr, Transport
+from proxy.plan.model import NodePlan, Plan, ServicePlan
+
+T = TypeVar("T")
+# By name or key. None is a deletion.
+Edits: TypeAlias = dict[str, Rules | None]
+
+
+class Contents:
+    def __init__(self, node: NodePlan, abilities: Abilities) -> None:
+        self.node = node
+        self._abilities = abilities
+        self._trees = {door: Tree(spec) for door, spec in tree_specs(node).items()}
+        # Rendering a Service's old plan again costs less than keeping its rules would.
+        self._services: dict[Key, ServicePlan] = {}
+        self._endpoints: Counter[Address] = Counter()
+        self._health_ports: Counter[int] = Counter()
+        self._is_new = True
+
+    def change(self, plan: Plan, changed: Iterable[Key]) -> dict[str, Edits]:
+        """Take in these Services, and return the chains to write, by table."""
+        old, new = Rendering(self.node, self._abilities), Rendering(self.node, self._abilities)
+        for key in dict.fromkeys(changed):
+            if service := self._services.pop(key, None):
+                old.add(service)
+            if service := plan.services.get(key):
+                self._services[key] = service
+                new.add(service)
+        entries = {door: _edits(old.entries[door], new.entries[door]) for door in Door}
+        entries[Door.HAIRPIN] = _recount(self._endpoints, old.endpoints, new.endpoints, _hairpin)
+        entries[Door.HEALTH_CHECKS] = _recount(
+            self._health_ports, old.health_ports, new.health_ports, _health_check
+        )
+        chains: dict[str, Edits] = {NAT: _edits(old.chains, new.chains), FILTER: {}}
+        for door, tree in self._trees.items():
+            if entries[door] or self._is_new:
+                chains[tree.spec.table] |= tree.change(entries[door])
+        self._is_new = False
+        return chains
+
+
+def _edits(old: Mapping[str, Rules], new: Mapping[str, Rules]) -> Edits:
+    edits: Edits = {name: rules for name, rules in new.items() if old.get(name) != rules}
+    return edits | {name: None for name in old if name not in new}
+
+
+def _recount(
+    users: Counter[T], lost: Counter[T], gained: Counter[T], entry: Callable[[T], tuple[str, Rules]]
+) -> Edits:
+    """An entry comes with its first user, and goes with its last."""
+    edits: Edits = dict(entry(item) for item in gained if item not in users)
+    users.update(gained)
+    users.subtract(lost)
+    for item in lost:
+        if not users[item]:
+            del users[item]
+            edits[entry(item)[0]] = None
+    return edits
+
+
+def _hairpin(address: Address) -> tuple[str, Rules]:
+    """An endpoint that reached itself would answer without passing the node's NAT."""
+    host = Cidr.host(address)
+    return address.hex(), (r.Rule((r.Source(host), r.Destination(host)), MARK_FOR_MASQUERADE),)
+
+
+def _health_check(port: int) -> tuple[str, Rules]:
+    tcp = Transport.TCP
+    matches = (r.IpProtocol(tcp), r.Port(tcp, port, port), r.Comment("health check node port"))
+    return port_key(None, tcp, port), (r.Rule(matches, r.Verdict.ACCEPT),)

@@ -1,0 +1,31 @@
+"""Destinations as strings of digits, such that those with a common prefix fit one rule's matches.
+
+A key is an address in hexadecimal, then a letter for the protocol, then a port in hexadecimal.
+It may lack the address, or all but the address.
+"""
+
+from proxy.kernel.iptables.rules import Destination, IpProtocol, Match, Port
+from proxy.net import Address, Cidr, Transport
+
+_PROTOCOLS = {protocol.name[0]: protocol for protocol in Transport}
+_PORT_DIGITS = 4
+
+
+def port_key(address: Address | None, protocol: Transport, port: int) -> str:
+    return f"{address.hex() if address else ''}{protocol.name[0]}{port:04x}"
+
+
+def prefix_matches(prefix: str, address_size: int) -> tuple[Match, ...]:
+    """Matches for just the destinations whose keys start with `prefix`."""
+    width = 2 * address_size
+    address, letter, port = prefix[:width], prefix[width : width + 1], prefix[width + 1 :]
+    matches: list[Match] = []
+    if address:
+        first = bytes.fromhex(address.ljust(width, "0"))
+        matches.append(Destination(Cidr(first, 4 * len(address))))
+    if letter:
+        matches.append(IpProtocol(_PROTOCOLS[letter]))
+    if port:
+        lowest, highest = (int(port.ljust(_PORT_DIGITS, digit), 16) for digit in "0f")
+        matches.append(Port(_PROTOCOLS[letter], lowest, highest))
+    return tuple(matches)

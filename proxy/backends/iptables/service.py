@@ -1,0 +1,186 @@
+"""Renders Services: a chain for each pool and way in, and entries for the trees."""
+
+from collections import Counter
+from functools import cache
+
+from proxy.backends.chain_keeper import MARK_MASQ
+from proxy.backends.iptables import names
+from proxy.backends.iptables.keys import port_key
+from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Door
+from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.api import Rules
+from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
+from proxy.net import Address, Cidr, format_host_port
+from proxy.plan.model import (
+    Frontend,
+    FrontendKind,
+    NodePlan,
+    PodInterface,
+    PortPlan,
+    Route,
+    ServicePlan,
+    Target,
+)
+
+MARK_FOR_MASQUERADE = Jump(MARK_MASQ)
+# It ends the nat table with the packet as it came, so that no NodePort takes it instead.
+_LEAVE_TO_FILTER = Verdict.ACCEPT
+_POOL_PREFIXES = {Target.CLUSTER: names.CLUSTER_POOL, Target.LOCAL: names.LOCAL_POOL}
+_REFUSAL_DOORS = {
+    FrontendKind.CLUSTER_IP: Door.REFUSED_CLUSTER_IPS,
+    FrontendKind.LOAD_BALANCER: Door.REFUSED_EXTERNAL_IPS,
+    FrontendKind.EXTERNAL_IP: Door.REFUSED_EXTERNAL_IPS,
+    FrontendKind.NODE_PORT: Door.REFUSED_NODE_PORTS,
+}
+
+
+class Rendering:
+    """What some Services need."""
+
+    def __init__(self, node: NodePlan, abilities: Abilities) -> None:
+        self.node = node
+        self.abilities = abilities
+        # All in the nat table.
+        self.chains: dict[str, Rules] = {}
+        self.entries: dict[Door, dict[str, Rules]] = {door: {} for door in Door}
+        # Services may share these, so they are counted.
+        self.endpoints: Counter[Address] = Counter()
+        self.health_ports: Counter[int] = Counter()
+
+    def add(self, service: ServicePlan) -> None:
+        if service.health_check:
+            self.health_ports[service.health_check.node_port] += 1
+        for port in service.ports:
+            _PortRenderer(self, service, port).render()
+
+
+class _PortRenderer:
+    def __init__(self, rendering: Rendering, service: ServicePlan, port: PortPlan) -> None:
+        self._out = rendering
+        self._port = port
+        self._affinity_seconds = service.affinity_seconds
+        self._label = service.label(port)
+        self._identity = self._label + port.protocol.label
+        self._digest = names.digest(self._identity)
+        self._protocol = r.IpProtocol(port.protocol)
+
+    def render(self) -> None:
+        for target, prefix in _POOL_PREFIXES.items():
+            if self._port.pool(target):
+                self._out.chains[prefix + self._digest] = self._pool_rules(target)
+        for frontend in self._port.frontends:
+            self._add_frontend(frontend)
+
+    def _pool_rules(self, target: Target) -> Rules:
+        """No chain for each endpoint: their number is what makes iptables-restore slow."""
+        pool = self._port.pool(target)
+        self._out.endpoints.update([endpoint.address for endpoint in pool])
+        pinned, drawn = [], []
+        for index, endpoint in enumerate(pool):
+            dnat = r.Dnat(endpoint.address, endpoint.port)
+            matches = _draw(self._protocol, len(pool) - index)
+            if seconds := self._affinity_seconds:
+                place = format_host_port(endpoint.address, endpoint.port)
+                clients = names.ENDPOINT + names.digest(self._identity + place)
+                returning = r.Recent(r.RecentAction.UPDATE, clients, seconds, reap=True)
+                pinned.append(Rule((self._protocol, returning), dnat))
+                matches += (r.Recent(r.RecentAction.SET, clients),)
+            drawn.append(Rule(matches, dnat))
+        return (*pinned, *drawn)
+
+    def _add_frontend(self, frontend: Frontend) -> None:
+        protocol, address = self._port.protocol, frontend.address
+        key = port_key(address, protocol, frontend.port)
+        place: tuple[Match, ...] = (self._protocol, r.Port(protocol, frontend.port, frontend.port))
+        if address:
+            place = (r.Destination(Cidr.host(address)), *place)
+        named = (*place, names.comment(f"{self._label} {frontend.kind}"))
+        door = Door.ADDRESSES if address else Door.NODE_PORTS
+        self._out.entries[door][key] = (Rule(named, self._way_in(frontend)),)
+        if refusals := self._refusals(frontend, place):
+            self._out.entries[_REFUSAL_DOORS[frontend.kind]][key] = refusals
+
+    def _way_in(self, frontend: Frontend) -> r.Target:
+        if not any(route.target in _POOL_PREFIXES for route in frontend.routes):
+            return _LEAVE_TO_FILTER
+        if frontend.kind is FrontendKind.CLUSTER_IP and frontend.address:
+            return self._cluster_ip_way(frontend, frontend.address)
+        # A port's other frontends have the same routes, and its balancers the same sources.
+        way = self._chain(names.EXTERNAL, self._localhost_count() + self._route_rules(frontend))
+        if not frontend.allowed_sources:
+            return way
+        allowed = [Rule(_from(cidr), way) for cidr in frontend.allowed_sources]
+        return self._chain(names.FIREWALL, (*allowed, Rule((), _LEAVE_TO_FILTER)))
+
+    def _cluster_ip_way(self, frontend: Frontend, address: Address) -> r.Target:
+        """All sources share a pool, so a rule at the head of its chain saves a chain."""
+        pod, _, stranger = frontend.routes
+        chain = _POOL_PREFIXES[stranger.target] + self._digest
+        if stranger.masquerade:
+            pods = None if pod.masquerade else self._out.node.pods
+            matches: tuple[Match, ...] = (r.Destination(Cidr.host(address)),)
+            if isinstance(pods, Cidr):
+                matches = (r.Source(pods, negated=True), *matches) if pods.length else ()
+            elif pods:
+                matches += (_arriving_on(pods, negated=True),)
+            if matches:
+                mark = Rule(matches, MARK_FOR_MASQUERADE)
+                self._out.chains[chain] = (mark, *self._out.chains[chain])
+        return Jump(chain)
+
+    def _route_rules(self, frontend: Frontend) -> Rules:
+        routes, pods = frontend.routes, self._out.node.pods
+        classes: list[tuple[tuple[Match, ...], Route]] = []
+        if pods and not routes.pod == routes.node == routes.outside:
+            is_pod = _from(pods) if isinstance(pods, Cidr) else (_arriving_on(pods),)
+            classes.append((is_pod, routes.pod))
+        if routes.node != routes.outside:
+            classes.append(((r.AddressType(r.Side.SOURCE),), routes.node))
+        rules = []
+        for matches, route in [*classes, ((), routes.outside)]:
+            if route.masquerade:
+                rules.append(Rule(matches, MARK_FOR_MASQUERADE))
+            prefix = _POOL_PREFIXES.get(route.target)
+            rules.append(Rule(matches, Jump(prefix + self._digest) if prefix else _LEAVE_TO_FILTER))
+        return tuple(rules)
+
+    def _localhost_count(self) -> Rules:
+        node = self._out.node
+        if not (node.loopback_node_ports and self._out.abilities.has_counters):
+            return ()
+        return (Rule((r.Destination(LOOPBACK[node.family]), r.Count(LOCALHOST_COUNTER))),)
+
+    def _refusals(self, frontend: Frontend, place: tuple[Match, ...]) -> Rules:
+        """The filter rules, which see only the packets that nat left alone."""
+        targets = [route.target for route in frontend.routes]
+        allowed = frontend.allowed_sources
+        rules = []
+        if Target.REJECT in targets:
+            why = names.comment(f"{self._label} has no endpoints")
+            sources = [_from(cidr) for cidr in allowed] or [()]
+            rules = [Rule((*source, *place, why), r.Reject()) for source in sources]
+        reasons = ["has no local endpoints"] if Target.DROP in targets else []
+        if allowed:
+            reasons.append("has no loadBalancerSourceRanges entry for this source")
+        if reasons:
+            why = names.comment(f"{self._label} {' or '.join(reasons)}")
+            rules.append(Rule((*place, why), Verdict.DROP))
+        return tuple(rules)
+
+    def _chain(self, prefix: str, rules: Rules) -> Jump:
+        self._out.chains[prefix + self._digest] = rules
+        return Jump(prefix + self._digest)
+
+
+@cache
+def _draw(protocol: r.IpProtocol, remaining: int) -> tuple[Match, ...]:
+    return (protocol, r.Chance.of(1 / remaining)) if remaining > 1 else (protocol,)
+
+
+def _from(cidr: Cidr) -> tuple[Match, ...]:
+    # iptables would list a /0 as no match at all.
+    return (r.Source(cidr),) if cidr.length else ()
+
+
+def _arriving_on(pods: PodInterface, negated: bool = False) -> Match:
+    return r.InInterface(pods.name + "+" * pods.is_prefix, negated=negated)

@@ -1,0 +1,40 @@
+"""Interprets the tables of the fake iptables."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from fakes.kernel import FakeKernel
+from proxy.kernel.iptables.api import FILTER, MANGLE, NAT, Table
+from proxy.kernel.iptables.writer import format_tables
+from proxy.kernel.nftables.api import Hook
+from proxy.net import Family
+from simulator.walk.engines import Handler, Listing
+from simulator.walk.engines.iptables.traversal import Traversal
+from simulator.walk.packet import Packet
+
+_PRIORITIES = {"raw": -300, MANGLE: -150, NAT: -100, FILTER: 0, "security": 50}
+_SOURCE_NAT_PRIORITY = 100
+_TOOLS = {Family.IPV4: "iptables-restore", Family.IPV6: "ip6tables-restore"}
+
+
+def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
+    for name, table in _tables(kernel, family).items():
+        for chain in table.policies:
+            is_source_nat = name == NAT and chain in ("INPUT", "POSTROUTING")
+            priority = _SOURCE_NAT_PRIORITY if is_source_nat else _PRIORITIES[name]
+            yield Handler(Hook[chain], priority, partial(_run, name, table, chain), name == NAT)
+
+
+def listings(kernel: FakeKernel) -> Iterator[Listing]:
+    for family, tool in _TOOLS.items():
+        tables = _tables(kernel, family)
+        if used := {name: table for name, table in tables.items() if table != Table.empty(name)}:
+            yield Listing(tool, format_tables(used))
+
+
+def _tables(kernel: FakeKernel, family: Family) -> dict[str, Table]:
+    return {name: table for (of, name), table in kernel.iptables.tables.items() if of is family}
+
+
+def _run(name: str, table: Table, chain: str, packet: Packet) -> None:
+    Traversal(name, table, packet).run(chain)

@@ -1,0 +1,62 @@
+"""What rules might do to a packet, without doing it: whether an unmodelled match matters."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+
+from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.api import Table
+from simulator.walk.engines.iptables.matches import fits
+from simulator.walk.packet import Packet
+
+# They log, or alter what no modelled match looks at.
+_HARMLESS = frozenset(
+    {"AUDIT", "CHECKSUM", "CLASSIFY", "DSCP", "LOG", "NFLOG", "SECMARK", "TCPMSS", "TOS", "TRACE"}
+)
+
+
+class Fate(Enum):
+    CONTINUE = auto()  # with the next rule
+    RETURN = auto()
+    ACCEPT = auto()
+    DROP = auto()
+    OTHER = auto()
+
+
+def is_harmless(target: r.Target | None) -> bool:
+    return target is None or (isinstance(target, r.OpaqueTarget) and target.name in _HARMLESS)
+
+
+class Foresight:
+    def __init__(self, table: Table, packet: Packet) -> None:
+        self._table = table
+        self._packet = packet
+        self._chains: dict[str, set[Fate]] = {}
+
+    def of_target(self, target: r.Target | None) -> set[Fate]:
+        if is_harmless(target):
+            return {Fate.CONTINUE}
+        if isinstance(target, r.Verdict):
+            return {Fate[target]}
+        if isinstance(target, r.Goto):
+            return self._of_chain(target.chain)
+        if isinstance(target, r.Jump):
+            fates = self._of_chain(target.chain)
+            return {Fate.CONTINUE if fate is Fate.RETURN else fate for fate in fates}
+        return {Fate.OTHER}
+
+    def of_rules(self, rules: Iterable[r.Rule]) -> set[Fate]:
+        fates: set[Fate] = set()
+        for rule in rules:
+            results = {fits(match, self._packet) for match in rule.matches}
+            if False in results:
+                continue
+            taken = self.of_target(rule.target)
+            fates |= taken - {Fate.CONTINUE}
+            if None not in results and Fate.CONTINUE not in taken:
+                return fates
+        return fates | {Fate.RETURN}
+
+    def _of_chain(self, name: str) -> set[Fate]:
+        if name not in self._chains:
+            self._chains[name] = self.of_rules(self._table.chains[name])
+        return self._chains[name]

@@ -1,0 +1,134 @@
+"""Whether a packet fits one match of an iptables rule."""
+
+from collections.abc import Callable
+from typing import Any
+
+from proxy.kernel.ipset.api import Entry, SetType
+from proxy.kernel.iptables import rules as r
+from proxy.kernel.nftables.rules import CT_STATES
+from proxy.net import Address, Cidr
+from simulator.outcome import Header
+from simulator.walk.packet import Packet
+
+_STATES = {bit: r.State(name.upper()) for name, bit in CT_STATES.items()}
+
+
+def fits(match: r.Match, packet: Packet) -> bool | None:
+    """None if the packet alone doesn't tell: the match is opaque, random or has a memory."""
+    test = _TESTS.get(type(match))
+    result = test(match, packet) if test else None
+    return None if result is None else result != getattr(match, "negated", False)
+
+
+def act(match: r.Match, packet: Packet) -> bool | None:
+    """As `fits`, but it draws, remembers and counts. None if the match isn't modelled."""
+    if isinstance(match, r.Chance):
+        return packet.branch.chance(match.probability) != match.negated
+    if isinstance(match, r.Recent):
+        return _recent(match, packet) != match.negated
+    if isinstance(match, r.Count):
+        counters = packet.host.kernel.iptables.counters
+        count = packet.branch.read(counters, match.name) or 0
+        packet.branch.write(counters, match.name, count + 1)
+        return True
+    return fits(match, packet)
+
+
+def _recent(match: r.Recent, packet: Packet) -> bool:
+    kernel = packet.host.kernel
+    key, now = (match.name, _address(packet.header, match.side)), kernel.clock()
+    seen = packet.branch.read(kernel.iptables.recent, key)
+    is_recent = seen is not None and (not match.seconds or now - seen <= match.seconds)
+    is_hit = is_recent or match.action is r.RecentAction.SET
+    if is_hit and match.action is not r.RecentAction.CHECK:
+        packet.branch.write(kernel.iptables.recent, key, now)
+    return is_hit
+
+
+def _address(header: Header, side: r.Side) -> Address:
+    return header.source if side is r.Side.SOURCE else header.destination
+
+
+def _port(header: Header, side: r.Side) -> int:
+    return header.source_port if side is r.Side.SOURCE else header.destination_port
+
+
+def _is_named(interface: str, name: str) -> bool:
+    return interface.startswith(name[:-1]) if name.endswith("+") else interface == name
+
+
+def _multi_port(match: r.MultiPort, packet: Packet) -> bool:
+    ports = [_port(packet.header, side) for side in r.Side if match.side in (None, side)]
+    return any(first <= port <= last for port in ports for first, last in match.ranges)
+
+
+def _tcp_flags(match: r.TcpFlags, packet: Packet) -> bool:
+    # A walk follows a handshake: the request is its SYN, and the reply its SYN-ACK.
+    flags = {"SYN", "ACK"} if packet.is_reply else {"SYN"} if packet.is_opening else {"ACK"}
+    return flags & match.examined == match.expected
+
+
+def _in_state(match: r.ConntrackState, packet: Packet) -> bool:
+    connection, states = packet.connection, match.states
+    return _STATES[packet.ct_state] in states or (
+        connection is not None
+        and (
+            (connection.has_dnat and r.State.DNAT in states)
+            or (connection.has_snat and r.State.SNAT in states)
+        )
+    )
+
+
+def _original(match: r.OriginalAddress | r.OriginalPort, packet: Packet) -> bool:
+    if packet.connection is None:
+        return match.negated  # Without a connection it fails, negated or not.
+    header = packet.connection.original
+    if isinstance(match, r.OriginalAddress):
+        return _address(header, match.side) in match.cidr
+    return match.first <= _port(header, match.side) <= match.last
+
+
+def _address_type(match: r.AddressType, packet: Packet) -> bool:
+    is_local = packet.host.is_local(_address(packet.header, match.side))
+    return ("LOCAL" if is_local else "UNICAST") in match.type.split(",")
+
+
+def _in_set(match: r.InSet, packet: Packet) -> bool | None:
+    ipsets = packet.host.kernel.ipsets
+    kind = ipsets.describe(match.name).type if match.name in ipsets.names() else None
+    if not isinstance(kind, SetType):
+        return None
+    if len(match.sides) < len(kind.dimensions):
+        return False
+    fields: dict[str, Any] = {}
+    for index, (dimension, side) in enumerate(zip(kind.dimensions, match.sides, strict=False)):
+        if dimension == "port":
+            fields["port"] = _port(packet.header, side)
+            fields["protocol"] = None if kind is SetType.PORT else packet.protocol
+        elif dimension == "ip" and index == 0:
+            fields["address"] = _address(packet.header, side)
+        else:
+            fields["network"] = Cidr.host(_address(packet.header, side))
+    if kind is SetType.PORT and packet.protocol.label not in ("tcp", "udp"):
+        return False
+    return ipsets.contains(match.name, Entry(**fields))
+
+
+_TESTS: dict[type, Callable[[Any, Packet], bool | None]] = {
+    r.Source: lambda m, packet: packet.header.source in m.cidr,
+    r.Destination: lambda m, packet: packet.header.destination in m.cidr,
+    r.InInterface: lambda m, packet: _is_named(packet.in_interface, m.name),
+    r.OutInterface: lambda m, packet: _is_named(packet.out_interface, m.name),
+    r.IpProtocol: lambda m, packet: m.number in (0, packet.protocol),
+    r.Port: lambda m, packet: m.first <= _port(packet.header, m.side) <= m.last,
+    r.MultiPort: _multi_port,
+    r.TcpFlags: _tcp_flags,
+    r.Comment: lambda m, packet: True,
+    r.Mark: lambda m, packet: packet.mark & m.mask == m.value,
+    r.ConntrackState: _in_state,
+    r.OriginalAddress: _original,
+    r.OriginalPort: _original,
+    r.AddressType: _address_type,
+    r.InSet: _in_set,
+    r.IsIpvs: lambda m, packet: packet.is_balanced,
+}
