@@ -33,14 +33,13 @@ class FakeConntrack:
         self, family: Family, protocol: Transport, port: int, address: Address | None = None
     ) -> Iterator[Flow]:
         self._faults.check("conntrack dump")
-        for _, direction in list(self._table):
+        for direction in [each for kind, each in self._table if kind is protocol]:
             flow = self.find(protocol, direction)
             if (
                 flow is not None
                 and flow.original == direction
                 and family_of(direction.source) is family
-                and port in (0, direction.destination_port)
-                and address in (None, direction.destination)
+                and direction.goes_to(address, port)
             ):
                 yield flow
 

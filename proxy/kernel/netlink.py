@@ -29,6 +29,7 @@ NESTED = 0x8000
 MAX_ATTRIBUTE_SIZE = 0xFFFF
 
 _SOL_NETLINK = 270
+_ADD_MEMBERSHIP, _DROP_MEMBERSHIP = 1, 2
 _CAP_ACK = 10
 _SO_SNDBUFFORCE = 32
 _RECEIVE_SIZE = 1 << 16
@@ -116,24 +117,29 @@ class DumpInterruptedError(OSError):
 class NetlinkSocket:
     """For one thread at a time. It stays in the network namespace that it was opened in."""
 
-    def __init__(self, protocol: int, groups: int = 0) -> None:
+    def __init__(self, protocol: int) -> None:
         self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         # Without this, an error quotes the whole message that caused it.
         self.socket.setsockopt(_SOL_NETLINK, _CAP_ACK, 1)
         timeout = struct.pack("ll", _REPLY_TIMEOUT_SECONDS, 0)
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeout)
-        self.socket.bind((0, groups))
+        self.socket.bind((0, 0))
         self.port_id: int = self.socket.getsockname()[0]
         self._sequence = 0
 
     def close(self) -> None:
         self.socket.close()
 
+    def set_membership(self, group: int, is_member: bool) -> None:
+        self.socket.setsockopt(
+            _SOL_NETLINK, _ADD_MEMBERSHIP if is_member else _DROP_MEMBERSHIP, group
+        )
+
     def next_sequence(self) -> int:
         self._sequence = self._sequence % 0xFFFFFFFF + 1
         return self._sequence
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | bytearray) -> None:
         """Send one datagram, however large. The kernel has handled it when this returns."""
         if len(data) + 1024 > self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF):
             try:

@@ -59,6 +59,6 @@ class NftablesBackend:
         return {}
 
     def _replace(self, wanted: Table) -> None:
+        contents = difference(Table(), wanted)
         # Adding it first lets the deletion succeed whether or not there is a table.
-        fresh = [AddTable(), DeleteTable(), AddTable()]
-        self._nftables.commit(self._id, [*fresh, *difference(Table(), wanted)])
+        self._nftables.commit(self._id, [AddTable(), DeleteTable(), AddTable(), *contents])

@@ -14,6 +14,10 @@ class Direction(NamedTuple):
     destination: Address
     destination_port: int
 
+    def goes_to(self, address: Address | None, port: int) -> bool:
+        """None is any address, and 0 any port."""
+        return address in (None, self.destination) and port in (0, self.destination_port)
+
 
 class Flow(NamedTuple):
     """After DNAT, the reply's source is the endpoint that was chosen."""

@@ -32,6 +32,7 @@ class DataType(Enum):
         self.text = text
         self.number = number
         self.size = size
+        self.in_host_order = in_host_order
         self.byte_order: Literal["little", "big"] = sys.byteorder if in_host_order else "big"
 
     def pack(self, number: int) -> bytes:

@@ -1,0 +1,93 @@
+"""nf_tables in the running kernel, over netlink. The `nft` program is not needed."""
+
+import errno
+import os
+from collections.abc import Collection, Sequence
+
+from proxy.kernel.netlink import ERROR, NETLINK_NETFILTER, NetlinkSocket, message, netfilter_header
+from proxy.kernel.nftables.api import (
+    AddElements,
+    AppendRule,
+    DeleteElements,
+    Operation,
+    Table,
+    TableId,
+    TableWatch,
+)
+from proxy.kernel.nftables.monitor import Monitor
+from proxy.kernel.nftables.wire import codes
+from proxy.kernel.nftables.wire.listing import Listing, address_table
+from proxy.kernel.nftables.wire.operations import requests
+
+_LARGE_BATCH_SIZE = 16 << 10
+
+
+class LinuxNftables:
+    def __init__(self) -> None:
+        self._netlink = NetlinkSocket(NETLINK_NETFILTER)
+        self._monitor: Monitor | None = None
+
+    def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
+        batch, subjects = self._encode(table, operations)
+        if self._monitor is None:
+            self._send(batch, subjects)
+        elif len(batch) > _LARGE_BATCH_SIZE:
+            with self._monitor.looking_away():
+                self._send(batch, subjects)
+        else:
+            self._send(batch, subjects)
+            # Left to pile up, our own notifications would crowd out those of others.
+            self._monitor.catch_up()
+
+    def read(self, table: TableId, elements_of: Collection[str] | None = None) -> Table | None:
+        return Listing(self._netlink, table).read(elements_of)
+
+    def watch(self, table: TableId) -> TableWatch:
+        self._monitor = self._monitor or Monitor(self._netlink)
+        return self._monitor.watch(table)
+
+    def _encode(
+        self, table: TableId, operations: Sequence[Operation]
+    ) -> tuple[bytearray, dict[int, Operation | None]]:
+        """The batch, and what each of its sequence numbers stands for."""
+        address, frame = address_table(table), netfilter_header(0, codes.SUBSYSTEM)
+        opening = self._netlink.next_sequence()
+        subjects: dict[int, Operation | None] = {opening: None}
+        batch = bytearray(message(codes.BATCH_BEGIN, 0, opening, frame))
+        for operation in operations:
+            for kind, attributes, flags in requests(operation, table.family):
+                sequence = self._netlink.next_sequence()
+                subjects[sequence] = operation
+                batch += message(kind, flags, sequence, address + attributes)
+        batch += message(codes.BATCH_END, 0, opening, frame)
+        return batch, subjects
+
+    def _send(self, batch: bytearray, subjects: dict[int, Operation | None]) -> None:
+        # No acknowledgements are asked for: once the send returns, silence means success.
+        self._netlink.send(batch)
+        try:
+            replies = list(self._netlink.queued())
+        except OSError as error:
+            if error.errno != errno.ENOBUFS:
+                raise
+            # There were too many errors to hold, but the first, which matters, is still there.
+            if not (replies := list(self._netlink.queued())):
+                raise
+        for reply in replies:
+            if reply.type == ERROR and reply.errno and reply.sequence in subjects:
+                subject = _describe(subjects[reply.sequence])
+                raise OSError(
+                    reply.errno, f"nftables refused {subject}: {os.strerror(reply.errno)}"
+                )
+
+
+def _describe(operation: Operation | None) -> str:
+    if operation is None:
+        return "the transaction"
+    if isinstance(operation, AddElements | DeleteElements):
+        name = operation.set
+    else:
+        name = (
+            operation.chain if isinstance(operation, AppendRule) else getattr(operation, "name", "")
+        )
+    return f"{type(operation).__name__} {name}".rstrip()

@@ -1,0 +1,111 @@
+"""Set elements, which are nearly all of a large table.
+
+Most are a plain key with plain data or none. All of those in one set have the same attribute
+headers around them, so the headers are worked out once, in writing and in reading.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from proxy.kernel.netlink import (
+    MAX_ATTRIBUTE_SIZE,
+    attribute,
+    attribute_map,
+    nested,
+    read_attributes,
+)
+from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Span
+from proxy.kernel.nftables.rules import Verdict, padded
+from proxy.kernel.nftables.wire import codes
+from proxy.kernel.nftables.wire.data import read_data, write_data
+from proxy.kernel.nftables.wire.userdata import read_comment, write_comment
+
+# A value lies behind two headers: its own, and that of the attribute that wraps it.
+_HEADERS_SIZE = 8
+# Room for the list's own header and for one more element of the largest kind.
+_LIST_LIMIT = MAX_ATTRIBUTE_SIZE - 1024
+
+
+class _Layout(NamedTuple):
+    """Where a plain element's key and data lie."""
+
+    size: int
+    key: slice
+    data: slice | None
+
+
+def write_element_lists(elements: Iterable[tuple[ElementKey, ElementData]]) -> Iterator[bytes]:
+    """An attribute's length has 16 bits, so a long list becomes several, one for each message."""
+    pending = bytearray()
+    for key, data in elements:
+        if isinstance(key, Span) or isinstance(data, Verdict):
+            pending += _write_element(key, data)
+        else:
+            value = data or b""
+            head, middle, tail = _frame(len(key), len(value))
+            pending += b"".join((head, key, middle, value, tail))
+        if len(pending) > _LIST_LIMIT:
+            yield nested(codes.ELEMENT_LIST, bytes(pending))
+            pending.clear()
+    if pending:
+        yield nested(codes.ELEMENT_LIST, bytes(pending))
+
+
+def read_element_list(payload: bytes, into: Elements) -> None:
+    plain: _Layout | None = None
+    for _, element in read_attributes(payload):
+        if plain is not None and len(element) == plain.size:
+            into[element[plain.key]] = plain.data and element[plain.data]
+            continue
+        key, data = _read_element(element)
+        into[key] = data
+        if isinstance(key, bytes) and not isinstance(data, Verdict):
+            plain = _plain_layout(element, key, data)
+
+
+def _write_element(key: ElementKey, data: ElementData) -> bytes:
+    parts = [nested(codes.ELEMENT_KEY, write_data(key.first if isinstance(key, Span) else key))]
+    if isinstance(key, Span):
+        parts.append(nested(codes.ELEMENT_KEY_END, write_data(key.last)))
+    if data is not None:
+        parts.append(nested(codes.ELEMENT_DATA, write_data(data)))
+    if isinstance(data, Verdict) and data.comment:
+        parts.append(attribute(codes.ELEMENT_USERDATA, write_comment(data.comment)))
+    return nested(codes.LIST_ITEM, *parts)
+
+
+@cache
+def _frame(key_size: int, data_size: int) -> tuple[bytes, bytes, bytes]:
+    """What comes before a plain element's key, between its key and data, and after its data."""
+    sample = _write_element(bytes(key_size), bytes(data_size) or None)
+    key_start = 4 + _HEADERS_SIZE
+    data_start = len(sample) - padded(data_size)
+    return (
+        sample[:key_start],
+        sample[key_start + key_size : data_start],
+        sample[data_start + data_size :],
+    )
+
+
+def _read_element(element: bytes) -> tuple[ElementKey, ElementData]:
+    attributes = attribute_map(element)
+    comment = read_comment(attributes.get(codes.ELEMENT_USERDATA, b""))
+    held = attributes.get(codes.ELEMENT_DATA)
+    data = read_data(held, comment) if held else None
+    # A catch-all element has no key.
+    key = attribute_map(attributes.get(codes.ELEMENT_KEY, b"")).get(codes.DATA_VALUE, b"")
+    if codes.ELEMENT_KEY_END in attributes:
+        return Span(key, attribute_map(attributes[codes.ELEMENT_KEY_END])[codes.DATA_VALUE]), data
+    return key, data
+
+
+def _plain_layout(element: bytes, key: bytes, data: bytes | None) -> _Layout | None:
+    key_end = _HEADERS_SIZE + len(key)
+    data_start = padded(key_end) + _HEADERS_SIZE
+    end = data_start + len(data) if data else key_end
+    if not key or padded(end) != len(element):
+        return None
+    return _Layout(
+        len(element), slice(_HEADERS_SIZE, key_end), slice(data_start, end) if data else None
+    )

@@ -1,0 +1,134 @@
+"""Each operation as the messages of a batch."""
+
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from proxy.kernel.netlink import APPEND, CREATE, attribute, be32, nested, string
+from proxy.kernel.nftables.api import (
+    AddChain,
+    AddElements,
+    AddSet,
+    AddTable,
+    AppendRule,
+    Attachment,
+    DeleteChain,
+    DeleteElements,
+    DeleteSet,
+    DeleteTable,
+    FlushChain,
+    Operation,
+    SetSpec,
+)
+from proxy.kernel.nftables.rules import Concat, Operand, Rule, parts_of, size_of, type_of
+from proxy.kernel.nftables.wire import codes
+from proxy.kernel.nftables.wire.codes import Msg
+from proxy.kernel.nftables.wire.compile import compile_rule
+from proxy.kernel.nftables.wire.elements import write_element_lists
+from proxy.kernel.nftables.wire.userdata import write_comment, write_types
+from proxy.net import Family
+
+_TYPE_BITS = 6
+
+
+class Request(NamedTuple):
+    """A message, less the table's name."""
+
+    type: Msg
+    attributes: bytes = b""
+    flags: int = 0
+
+
+def requests(operation: Operation, family: Family) -> Iterator[Request]:
+    match operation:
+        case AddElements(name, elements):
+            for each in write_element_lists(elements.items()):
+                yield Request(Msg.NEW_ELEMENTS, string(codes.SET_NAME, name) + each, CREATE)
+        case DeleteElements(name, keys):
+            for each in write_element_lists((key, None) for key in keys):
+                yield Request(Msg.DELETE_ELEMENTS, string(codes.SET_NAME, name) + each)
+        case AddSet(name, spec):
+            yield Request(Msg.NEW_SET, _set(name, spec), CREATE)
+        case DeleteSet(name):
+            yield Request(Msg.DELETE_SET, string(codes.SET_NAME, name))
+        case AddTable():
+            yield Request(Msg.NEW_TABLE, flags=CREATE)
+        case DeleteTable():
+            yield Request(Msg.DELETE_TABLE)
+        case _:
+            yield _chain_request(operation, family)
+
+
+def _chain_request(
+    operation: AddChain | FlushChain | DeleteChain | AppendRule, family: Family
+) -> Request:
+    match operation:
+        case AddChain(name, attachment):
+            return Request(
+                Msg.NEW_CHAIN, string(codes.CHAIN_NAME, name) + _hook(attachment), CREATE
+            )
+        case FlushChain(name):
+            return Request(Msg.DELETE_RULE, string(codes.RULE_CHAIN, name))
+        case DeleteChain(name):
+            return Request(Msg.DELETE_CHAIN, string(codes.CHAIN_NAME, name))
+        case AppendRule(name, rule):
+            attributes = string(codes.RULE_CHAIN, name) + _rule(rule, family)
+            return Request(Msg.NEW_RULE, attributes, CREATE | APPEND)
+
+
+def _hook(attachment: Attachment | None) -> bytes:
+    if attachment is None:
+        return b""
+    hook = nested(
+        codes.CHAIN_HOOK,
+        be32(codes.HOOK_NUMBER, attachment.hook.value),
+        be32(codes.HOOK_PRIORITY, attachment.priority & 0xFFFFFFFF),
+    )
+    policy = be32(codes.CHAIN_POLICY, attachment.policy.value)
+    return hook + policy + string(codes.CHAIN_TYPE, attachment.type)
+
+
+def _rule(rule: Rule, family: Family) -> bytes:
+    comment = attribute(codes.RULE_USERDATA, write_comment(rule.comment)) if rule.comment else b""
+    return nested(codes.RULE_EXPRESSIONS, *compile_rule(rule, family)) + comment
+
+
+def _set(name: str, spec: SetSpec) -> bytes:
+    if spec.key is None or (spec.has_intervals and not isinstance(spec.key, Concat)):
+        raise TypeError(f"set {name} is of a type that can't be written")
+    flags = (
+        codes.SET_IS_MAP * spec.is_map
+        | (codes.SET_HAS_INTERVALS | codes.SET_IS_CONCATENATED) * spec.has_intervals
+        | (codes.SET_IS_DYNAMIC | codes.SET_HAS_TIMEOUTS) * spec.is_dynamic
+    )
+    attributes = [
+        string(codes.SET_NAME, name),
+        # Required, but never used: rules find their sets by name.
+        be32(codes.SET_ID, zlib.crc32(name.encode())),
+        be32(codes.SET_FLAGS, flags),
+        be32(codes.SET_KEY_TYPE, _type_number(spec.key)),
+        be32(codes.SET_KEY_SIZE, size_of(spec.key)),
+        nested(codes.SET_DESCRIPTION, *_description(spec, spec.key)),
+        attribute(codes.SET_USERDATA, write_types(spec)),
+    ]
+    if spec.holds_verdicts:
+        attributes.append(be32(codes.SET_DATA_TYPE, codes.VERDICT_TYPE))
+    elif spec.data is not None:
+        attributes.append(be32(codes.SET_DATA_TYPE, _type_number(spec.data)))
+        attributes.append(be32(codes.SET_DATA_SIZE, size_of(spec.data)))
+    return b"".join(attributes)
+
+
+def _description(spec: SetSpec, key: Operand) -> Iterator[bytes]:
+    if spec.size:
+        yield be32(codes.DESCRIPTION_SIZE, spec.size)
+    if spec.has_intervals:
+        sizes = [be32(codes.FIELD_SIZE, size_of(part)) for part in parts_of(key)]
+        yield nested(codes.DESCRIPTION_FIELDS, *[nested(codes.LIST_ITEM, size) for size in sizes])
+
+
+def _type_number(operand: Operand) -> int:
+    number = 0
+    for part in parts_of(operand):
+        number = number << _TYPE_BITS | type_of(part).number
+    return number

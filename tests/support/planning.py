@@ -1,0 +1,109 @@
+"""Short ways to write API objects and plan them."""
+
+import msgspec
+
+from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.objects import SERVICE_NAME_LABEL, Changes, EndpointSlice, Service, ServiceCidr
+from proxy.net import Cidr, Family, parse_address
+from proxy.plan.model import Capabilities
+from proxy.plan.planner import Planner
+from proxy.settings import Settings
+
+NODE_IPS = (parse_address("192.0.2.1"), parse_address("2001:db8::1"))
+HERE = NodeFacts("here", NODE_IPS, "zone-a", (Cidr.parse("10.244.1.0/24"),), NODE_IPS)
+CLUSTER_CIDRS = (Cidr.parse("10.244.0.0/16"), Cidr.parse("fd00:10:244::/56"))
+
+
+def service(name, *cluster_ips, ports=None, ingress=(), created=None, labels=None, **spec):
+    spec = {"clusterIPs": cluster_ips, "ports": ports or [{"port": 80}], **spec}
+    if ingress:
+        spec["type"] = "LoadBalancer"
+    metadata = {
+        "namespace": "ns",
+        "name": name,
+        "creationTimestamp": created,
+        "labels": labels or {},
+    }
+    entries = [{"ip": each} if isinstance(each, str) else each for each in ingress]
+    status = {"loadBalancer": {"ingress": entries}}
+    return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Service)
+
+
+def endpoint(address, node="there", zones=(), nodes=(), **conditions):
+    entry = {"addresses": [address], "nodeName": node, "conditions": conditions}
+    if zones or nodes:
+        entry["hints"] = {
+            "forZones": [{"name": name} for name in zones],
+            "forNodes": [{"name": name} for name in nodes],
+        }
+    return entry
+
+
+def endpoints(owner, *entries, name=None, family="IPv4", ports=None):
+    document = {
+        "metadata": {
+            "namespace": "ns",
+            "name": name or f"{owner}-{family}",
+            "labels": {SERVICE_NAME_LABEL: owner},
+        },
+        "addressType": family,
+        "ports": ports or [{"name": "", "port": 8080}],
+        "endpoints": [endpoint(each) if isinstance(each, str) else each for each in entries],
+    }
+    return msgspec.convert(document, EndpointSlice)
+
+
+def service_cidr(*cidrs):
+    return msgspec.convert({"metadata": {"name": "all"}, "spec": {"cidrs": cidrs}}, ServiceCidr)
+
+
+def changes(*objects, deleted=()):
+    result = Changes()
+    by_kind = {
+        Service: result.services,
+        EndpointSlice: result.slices,
+        ServiceCidr: result.service_cidrs,
+    }
+    for each in objects:
+        by_kind[type(each)][each.key] = each
+    for each in deleted:
+        by_kind[type(each)][each.key] = None
+    return result
+
+
+def planner(*objects, capabilities=None, node=HERE, **settings):
+    settings = Settings(**{"cluster_cidrs": CLUSTER_CIDRS, **settings})
+    result = Planner(Family, settings, capabilities or Capabilities(), node)
+    result.update(changes(*objects))
+    return result
+
+
+def every_feature():
+    """Objects that use each kind of rule and element, in both families."""
+    ports = [
+        {"name": protocol.lower(), "protocol": protocol, "port": 80}
+        for protocol in ("TCP", "UDP", "SCTP")
+    ]
+    targets = [port | {"port": 8080} for port in ports]
+    objects = [service_cidr("10.96.0.0/12", "fd00:10:96::/112")]
+    specs = {
+        "plain": {},
+        "empty": {},
+        "local": {"externalTrafficPolicy": "Local", "internalTrafficPolicy": "Local"},
+        "remote": {"externalTrafficPolicy": "Local", "internalTrafficPolicy": "Local"},
+        "sticky": {"sessionAffinity": "ClientIP", "externalTrafficPolicy": "Local"},
+        "guarded": {"loadBalancerSourceRanges": ["192.0.2.0/25", "198.18.0.7/32", "2001:db8::/61"]},
+    }
+    for n, (name, spec) in enumerate(specs.items(), start=1):
+        own_ports = [port | {"nodePort": 30000 + n} for port in ports]
+        ingress = [f"203.0.113.{n}", f"2001:db8:1b::{n}"]
+        objects.append(
+            service(
+                name, f"10.96.0.{n}", f"fd00:10:96::{n}", ports=own_ports, ingress=ingress, **spec
+            )
+        )
+        for family, prefix in (("IPv4", "10.244.1."), ("IPv6", "fd00:10:244:1::")):
+            near = endpoint(f"{prefix}{n}1", node="there" if name == "remote" else "here")
+            entries = [] if name == "empty" else [near, f"{prefix}{n}2"]
+            objects.append(endpoints(name, *entries, family=family, ports=targets))
+    return objects
