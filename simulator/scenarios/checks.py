@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from proxy.net import Family, Transport, format_address, format_host_port
 from simulator.cluster import InputError
+from simulator.inputs.wording import suggestion
 from simulator.outcome import Probe, Verdict
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
 from simulator.scenarios.names import Names, port_number, split_port
+from simulator.scenarios.places import at
 from simulator.scenarios.script import Check
-from simulator.scenarios.suggest import at, did_you_mean
 
 # Below the ranges of NodePorts and of ephemeral ports.
 _FIRST_FLOW_PORT = 20001
@@ -49,7 +50,8 @@ class CheckMaker:
         reasons = dict.fromkeys(MODES, differs) if isinstance(differs, str) else differs
         for label, probe in probes:
             yield Check(
-                title=f"{title}: {label}, {family}",
+                step=title,
+                connection=label,
                 probe=self._on_flow(probe, send.flow) if send.flow else probe,
                 expectations=self._expectations(step, family, names),
                 upstream_differs={str(mode): reason for mode, reason in reasons.items()},
@@ -82,7 +84,7 @@ class CheckMaker:
         if expect.endpoints:
             raise InputError("give `endpoints` or `sameAs`, not both")
         if expect.same_as not in self._remembered:
-            near = did_you_mean(expect.same_as, self._remembered)
+            near = suggestion(expect.same_as, self._remembered)
             raise InputError(f"sameAs: no earlier step remembers {expect.same_as!r}{near}")
 
 

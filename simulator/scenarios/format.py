@@ -8,8 +8,8 @@ from msgspec import Meta, Struct, field
 
 from proxy.net import Family
 from simulator.cluster import Document, InputError
+from simulator.inputs.wording import suggestion
 from simulator.outcome import Verdict
-from simulator.scenarios.suggest import did_you_mean
 
 VERSION_FIELD = "scenarioVersion"
 VERSION = 1
@@ -155,9 +155,9 @@ def _reworded(message: str, kind: Any) -> str:
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         struct = _STRUCT_UNDER.get(re.split(r"\W", path)[0], kind)
         known = [entry.encode_name for entry in msgspec.structs.fields(struct)]
-        problem = f"unknown field {unknown[1]!r}{did_you_mean(unknown[1], known)}"
+        problem = f"unknown field {unknown[1]!r}{suggestion(unknown[1], known)}"
     elif invalid := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
-        problem = f"unknown value {invalid[1]!r}{did_you_mean(invalid[1], _WORDS)}"
+        problem = f"unknown value {invalid[1]!r}{suggestion(invalid[1], _WORDS)}"
     else:
         problem = problem[0].lower() + problem[1:]
     return f"{path}: {problem}" if path else problem

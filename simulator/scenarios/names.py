@@ -10,8 +10,8 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Key, Service, ServicePort
 from proxy.net import Address, Family, Transport, family_of, format_address, parse_address
 from simulator.cluster import Cluster, InputError, Pod
+from simulator.inputs.wording import suggestion
 from simulator.outcome import Probe, Sender
-from simulator.scenarios.suggest import did_you_mean
 
 _ALWAYS_NAMED = {
     "outside": ("203.0.113.10", "2001:db8:ffff::10"),
@@ -77,18 +77,18 @@ class Names:
             address = parse_address(name)
             owner = self._by_address.get(address, Host(()))
             return [Host((address,), owner.node, owner.pod, binds_source=True)]
-        raise InputError(f"no pod, node or address is {name!r}{did_you_mean(name, self._hosts)}")
+        raise InputError(f"no pod, node or address is {name!r}{suggestion(name, self._hosts)}")
 
     def node(self, name: str) -> str:
         if name not in self._cluster.nodes:
-            raise InputError(f"there is no node {name!r}{did_you_mean(name, self._cluster.nodes)}")
+            raise InputError(f"there is no node {name!r}{suggestion(name, self._cluster.nodes)}")
         return name
 
     def service(self, name: str) -> Service:
         services = self._cluster.services
         if key_of(name) not in services:
             known = (key.removeprefix("default/") for key in services)
-            raise InputError(f"there is no Service {name!r}{did_you_mean(name, known)}")
+            raise InputError(f"there is no Service {name!r}{suggestion(name, known)}")
         return services[key_of(name)]
 
     def probes(
@@ -166,7 +166,7 @@ def _service_port(service: Service, port: str, protocol: str | None) -> ServiceP
     if port.isdigit():
         return ServicePort(port=port_number(port))
     names = (entry.name for entry in service.spec.ports)
-    raise InputError(f"Service {service.key} has no port {port!r}{did_you_mean(port, names)}")
+    raise InputError(f"Service {service.key} has no port {port!r}{suggestion(port, names)}")
 
 
 def _frontend_addresses(service: Service, kind: str) -> list[Address]:

@@ -51,7 +51,8 @@ class Bed(Protocol):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    title: str
+    step: str
+    connection: str
     # Empty if the check passed.
     faults: tuple[str, ...]
     # Why upstream's kube-proxy is known to fail this check in this mode.
@@ -60,7 +61,7 @@ class Result(Struct, frozen=True, kw_only=True):
     outcomes: tuple[Outcome, ...]
 
     def __str__(self) -> str:
-        return f"{self.title}: {'; '.join(self.faults) or 'ok'}"
+        return f"{self.step}: {self.connection}: {'; '.join(self.faults) or 'ok'}"
 
 
 def run_scenario(scenario: Scenario, mode: str, bed: Bed) -> list[Result]:
@@ -142,7 +143,8 @@ class _Run:
                 for outcome in outcomes
             ]
         return Result(
-            title=check.title,
+            step=check.step,
+            connection=check.connection,
             faults=tuple(expectation.faults(judged, complete=complete)),
             upstream_differs=check.upstream_differs.get(self._mode),
             probe=check.probe,

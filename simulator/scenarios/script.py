@@ -3,12 +3,16 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 from msgspec import Struct
 
+from proxy.config.errors import ConfigError
+from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Cidr, Family
-from simulator.cluster import Cluster, Document
+from proxy.settings import Settings
+from simulator.cluster import Cluster, Document, InputError
 from simulator.outcome import Probe
 from simulator.scenarios.expectation import Expectation
 
@@ -35,7 +39,19 @@ class ProxyOptions(Struct, frozen=True):
             **(extra or {}),
             "mode": mode,
         }
-        path.write_text(json.dumps(document), encoding="utf-8")
+        path.write_text(json.dumps(document, default=str), encoding="utf-8")
+
+    def settings(self, mode: str) -> Settings:
+        """As the daemon would read them."""
+        try:
+            if self.config is None:
+                return settings_from_flags(self.arguments(mode))
+            with TemporaryDirectory() as folder:
+                path = Path(folder, "config")
+                self.write_config(mode, path)
+                return settings_from_flags([f"--config={path}"])
+        except ConfigError as error:
+            raise InputError(f"{'flags' if self.config is None else 'config'}: {error}") from None
 
     @property
     def _cluster_cidr(self) -> str:
@@ -45,8 +61,10 @@ class ProxyOptions(Struct, frozen=True):
 class Check(Struct, frozen=True, kw_only=True):
     """One sender and one destination of a `send` step, in one family."""
 
-    # "step 3 (its name): client -> svc/web:80, IPv6"
-    title: str
+    # "step 3 (its name)"
+    step: str
+    # "client -> svc/web:80 (10.96.0.5:80)"
+    connection: str
     probe: Probe
     # By mode. A mode that is absent skips the check.
     expectations: Mapping[str, Expectation]

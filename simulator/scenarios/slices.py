@@ -8,7 +8,7 @@ from proxy.net import Address, Family, family_of, format_address, parse_address
 from simulator.cluster import Document, InputError
 from simulator.scenarios.format import EndpointEntry
 from simulator.scenarios.names import Names
-from simulator.scenarios.suggest import at
+from simulator.scenarios.places import at
 
 _CONDITIONS = {
     "ready": {"ready": True, "serving": True, "terminating": False},

@@ -1,0 +1,102 @@
+"""Reads a scenario file, and resolves it whole, so that a mistake shows before anything runs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from simulator.cluster import Cluster, InputError
+from simulator.inputs import Sourced, read_file, read_sources
+from simulator.scenarios.checks import CheckMaker
+from simulator.scenarios.format import MODES, File, Restart, Step, decode_file, decode_step
+from simulator.scenarios.places import at
+from simulator.scenarios.script import Action, ProxyOptions, RestartProxies, Scenario, Update, Wait
+from simulator.scenarios.world import World
+
+_MOST_ACTIONS = 100_000
+
+
+def builtin_scenarios() -> list[Path]:
+    return sorted(Path(__file__).with_name("builtin").glob("*.yaml"))
+
+
+def load_scenario(path: str | Path) -> Scenario:
+    documents = read_file(path)
+    if len(documents) != 1:
+        raise InputError(f"{path}: a scenario file holds one document, not {len(documents)}")
+    return scenario_from(documents[0])
+
+
+def scenario_from(source: Sourced) -> Scenario:
+    path = Path(source.origin)
+    with at(source.origin):
+        file = decode_file(source.value)
+    with at(f"{source.origin}: files"):
+        included = read_sources([path.absolute().parent / name for name in file.files])
+    world = World(file, source, included)
+    with at(source.origin, unless_placed=True):
+        steps = _Steps(file, source, world)
+        options = _options(file, steps.first_cluster)
+    return Scenario(
+        name=path.stem,
+        description=file.description,
+        modes=tuple(file.modes or MODES),
+        families=tuple(file.families),
+        cluster=steps.first_cluster,
+        options=options,
+        actions=steps.actions(),
+    )
+
+
+class _Steps:
+    def __init__(self, file: File, source: Sourced, world: World) -> None:
+        self._file = file
+        self._source = source
+        self._world = world
+        self._checks = CheckMaker(file.families)
+        self.first_cluster, self._names = world.settle()
+
+    def actions(self) -> tuple[Action, ...]:
+        actions: list[Action] = []
+        for index, written in enumerate(self._file.steps):
+            name = written.get("name") if isinstance(written, dict) else None
+            title = f"step {index + 1}" + (f" ({name})" if name else "")
+            with at(f"{self._source.origin}: {title}"):
+                actions += self._actions(index, title, decode_step(written))
+                if len(actions) > _MOST_ACTIONS:
+                    raise InputError(f"more than the limit of {_MOST_ACTIONS:,} checks")
+        return tuple(actions)
+
+    def _actions(self, index: int, title: str, step: Step) -> Iterator[Action]:
+        modes = tuple(step.modes or MODES)
+        if step.send:
+            yield from self._checks.checks(title, step, step.send, self._names)
+        elif step.wait:
+            yield Wait(step.wait, modes)
+        elif isinstance(step.restart, Restart):
+            with at("restart"):
+                yield RestartProxies(_options(step.restart, self.first_cluster), modes)
+        elif step.restart:
+            yield RestartProxies(None, modes)
+        else:
+            yield Update(self._change(index, step))
+
+    def _change(self, index: int, step: Step) -> Cluster:
+        for name in step.delete or ():
+            self._world.delete(name)
+        if step.apply:
+            self._world.apply(self._source.child("steps", index, "apply"))
+        self._world.set_endpoints(step.endpoints or {})
+        cluster, self._names = self._world.settle()
+        return cluster
+
+
+def _options(given: File | Restart, cluster: Cluster) -> ProxyOptions:
+    if given.flags and given.config is not None:
+        raise InputError("give `flags` or `config`, not both: a config file overrides flags")
+    names = {flag.partition("=")[0].replace("_", "-") for flag in given.flags or ()}
+    if "--proxy-mode" in names or "mode" in (given.config or {}):
+        raise InputError("the proxy mode is chosen by whoever runs a scenario; `modes` limits it")
+    if "--config" in names:
+        raise InputError("flags: write the configuration under `config`, in place of --config")
+    options = ProxyOptions(tuple(given.flags or ()), given.config, cluster.pod_cidrs)
+    options.settings(MODES[0])
+    return options

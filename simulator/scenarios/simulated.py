@@ -1,0 +1,42 @@
+"""The simulator as a test bed."""
+
+from collections.abc import Sequence
+
+from simulator.cluster import Cluster
+from simulator.outcome import Outcome, Probe
+from simulator.scenarios.runner import Result, run_scenario
+from simulator.scenarios.script import ProxyOptions, Scenario
+from simulator.simulation import Simulation
+
+
+class SimulatedBed:
+    tells_drops_from_unreachable = True
+
+    def __init__(self, scenario: Scenario, mode: str, seed: int = 0) -> None:
+        self.simulation = Simulation(scenario.cluster, scenario.options.settings(mode), seed)
+        # Start every proxy now, so that it meets later changes as changes.
+        for node in scenario.cluster.nodes:
+            self.simulation.kernel(node)
+
+    def update(self, cluster: Cluster) -> None:
+        self.simulation.update(cluster)
+
+    def restart_proxies(self, options: ProxyOptions) -> None:
+        simulation = self.simulation
+        simulation.settings = options.settings(simulation.settings.mode)
+        for node in simulation.cluster.nodes:
+            simulation.restart_proxy(node)
+
+    def wait(self, seconds: float) -> None:
+        self.simulation.wait(seconds)
+
+    def send(self, probe: Probe) -> Outcome:
+        outcomes = self.simulation.send(probe)
+        return self.simulation.sent or outcomes[0]
+
+    def explore(self, probes: Sequence[tuple[Probe, int]]) -> list[list[Outcome]]:
+        return [self.simulation.trace(probe) for probe, _ in probes]
+
+
+def simulate(scenario: Scenario, mode: str) -> list[Result]:
+    return run_scenario(scenario, mode, SimulatedBed(scenario, mode))

@@ -1,0 +1,121 @@
+"""The objects of a scenario as its steps change them."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from proxy.cluster.objects import ZONE_LABEL, EndpointSlice, Key, Service
+from simulator.cluster import Cluster, Document, InputError
+from simulator.inputs import Sourced, build_cluster
+from simulator.inputs.inventory import KINDS, objects_in, read_object
+from simulator.inputs.wording import suggestion
+from simulator.scenarios.format import Endpoints, File, NodeEntry, as_list
+from simulator.scenarios.names import Names, key_of
+from simulator.scenarios.places import at
+from simulator.scenarios.slices import slices_for
+
+_DEFAULT_NODES = {"node-1": NodeEntry(), "node-2": NodeEntry()}
+
+
+class World:
+    """Call `settle` after a change, for the cluster and the names that follow from it."""
+
+    def __init__(self, file: File, source: Sourced, included: Iterable[Sourced]) -> None:
+        self._families = list(dict.fromkeys(file.families))
+        self._addresses = {name: as_list(texts) for name, texts in file.addresses.items()}
+        self._objects: dict[tuple[str, Key], Sourced] = {}
+        self._endpoints: Endpoints = {}
+        self._built: Cluster | None = None
+        # The latest version of every Service that there has been, so that a step can still name it.
+        self._services: dict[Key, Service] = {}
+        self._store(included)
+        if file.objects:
+            self.apply(source.child("objects"))
+        self._add_nodes_and_pods(file, source.origin)
+        self.set_endpoints(file.endpoints)
+
+    def apply(self, objects: Sourced) -> None:
+        self._store(
+            replace(source, value=_dual_stack(source.value))
+            if kind == "Service" and len(self._families) > 1
+            else source
+            for kind, source in objects_in(objects)
+        )
+
+    def delete(self, name: str) -> None:
+        kind, _, rest = name.partition("/")
+        is_namespaced = kind in KINDS and KINDS[kind].is_namespaced
+        key = key_of(rest) if is_namespaced else rest
+        if self._objects.pop((kind, key), None) is None:
+            known = (f"{each}/{key.removeprefix('default/')}" for each, key in self._objects)
+            raise InputError(f"delete: there is no {name!r}{suggestion(name, known)}")
+        if kind == "Service":
+            self._endpoints.pop(key, None)
+
+    def set_endpoints(self, endpoints: Endpoints) -> None:
+        self._endpoints |= {key_of(name): entries for name, entries in endpoints.items()}
+
+    def settle(self) -> tuple[Cluster, Names]:
+        objects = self._objects.values()
+        self._built = build_cluster(objects, previous=self._built, families=self._families)
+        self._services |= self._built.services
+        cluster = self._with_slices(self._built)
+        return cluster, Names(replace(cluster, services=dict(self._services)), self._addresses)
+
+    def _store(self, documents: Iterable[Sourced]) -> None:
+        for document in documents:
+            for kind, source in objects_in(document):
+                self._objects[kind, read_object(kind, source).key] = source
+
+    def _add_nodes_and_pods(self, file: File, origin: str) -> None:
+        has_nodes = any(kind == "Node" for kind, _ in self._objects)
+        nodes = file.nodes or ({} if has_nodes else _DEFAULT_NODES)
+        self._store(Sourced(_node(name, entry), origin) for name, entry in nodes.items())
+        known = [key for kind, key in self._objects if kind == "Node"]
+        for name, node in file.pods.items():
+            if node not in known:
+                problem = f"there is no node {node!r}{suggestion(node, known)}"
+                raise InputError(f"{origin}: pods.{name}: {problem}")
+        self._store(Sourced(_pod(name, node), origin) for name, node in file.pods.items())
+
+    def _with_slices(self, cluster: Cluster) -> Cluster:
+        names = Names(cluster, self._addresses)
+        replaced = {k for k, each in cluster.slices.items() if each.service_key in self._endpoints}
+        slices = {key: each for key, each in cluster.slices.items() if key not in replaced}
+        documents = {
+            (kind, key): document
+            for (kind, key), document in cluster.documents.items()
+            if kind != "EndpointSlice" or key not in replaced
+        }
+        for key, entries in self._endpoints.items():
+            with at(f"endpoints.{key.removeprefix('default/')}"):
+                service = documents["Service", names.service(key).key]
+                for document in slices_for(service, entries, names):
+                    made = msgspec.convert(document, EndpointSlice)
+                    slices[made.key] = made
+                    documents["EndpointSlice", made.key] = document
+        return replace(cluster, slices=slices, documents=documents)
+
+
+def _dual_stack(service: Document) -> Document:
+    """Unless it names its families itself."""
+    spec = service.get("spec")
+    if not isinstance(spec, dict) or spec.get("type") == "ExternalName" or "ipFamilies" in spec:
+        return service
+    return {**service, "spec": {"ipFamilyPolicy": "PreferDualStack", **spec}}
+
+
+def _node(name: str, entry: NodeEntry) -> Document:
+    labels = {ZONE_LABEL: entry.zone} if entry.zone else {}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
+
+
+def _pod(name: str, node: str) -> Document:
+    namespace, _, bare = key_of(name).partition("/")
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": bare, "namespace": namespace},
+        "spec": {"nodeName": node, "containers": [{"name": "main", "image": "pause"}]},
+    }

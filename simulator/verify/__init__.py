@@ -1,0 +1,1 @@
+"""Compare where the rules send each connection with where the Service API says it should go."""

@@ -1,0 +1,205 @@
+"""The connections worth trying: each frontend and its surroundings, from each class of source."""
+
+from collections.abc import Collection, Iterable, Iterator
+from enum import StrEnum
+from itertools import chain, islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.cluster.objects import Key
+from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
+from simulator.cluster import Cluster, Pod
+from simulator.outcome import Probe, Sender
+from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.sites import NodeSite, Sites, nth_address, parsed
+
+_OUTSIDE_RANGES = tuple(map(Cidr.parse, ("203.0.113.0/24", "100.64.0.0/10", "2001:db8:ffff::/48")))
+_LOOPBACK = {Family.IPV4: parse_address("127.0.0.1"), Family.IPV6: parse_address("::1")}
+# Each endpoint that calls its own Service costs a walk to every other endpoint.
+_MOST_HAIRPINS_PER_NODE = 2
+
+
+class Source(StrEnum):
+    POD = "a pod"
+    ENDPOINT = "its own endpoint"
+    OTHER_POD = "another node's pod"
+    NODE = "the node"
+    OUTSIDE = "outside"
+    ALLOWED = "an allowed range"
+
+
+class Case(Struct, frozen=True, gc=False):
+    # The Service's key, or "" for an address that no Service has.
+    service: Key
+    # The Service port, the Service or the ServiceCIDR.
+    subject: str
+    # "ClusterIP", "NodePort on loopback", ...
+    target: str
+    source: Source
+    node: str
+    probe: Probe
+    # The timeout, if the client's affinity is to be checked too.
+    affinity_seconds: int = 0
+
+
+def client_key(node: str) -> Key:
+    # No real namespace has brackets.
+    return f"(client)/{node}"
+
+
+def with_clients(*clusters: Cluster) -> list[Cluster]:
+    """Give each node a pod that is no Service's endpoint, with the same address in all."""
+    all_sites = [Sites(cluster) for cluster in clusters]
+    taken = {address for sites in all_sites for address in sites.pod_by_address}
+    completed = []
+    for cluster, sites in zip(clusters, all_sites, strict=True):
+        clients = {}
+        for name in cluster.nodes:
+            ranges = (
+                sites.nodes[name, each].pod_range for each in Family if (name, each) in sites.nodes
+            )
+            free = (_last_free(cidr, taken) for cidr in ranges if cidr)
+            clients[client_key(name)] = Pod(client_key(name), name, tuple(filter(None, free)))
+        completed.append(replace(cluster, pods=cluster.pods | clients))
+    return completed
+
+
+class Cases:
+    """For a cluster that has been through `with_clients`."""
+
+    def __init__(
+        self, cluster: Cluster, catalog: Catalog, sites: Sites, nodes: Collection[str] = ()
+    ) -> None:
+        self._cluster = cluster
+        self._catalog = catalog
+        self._sites = sites
+        self._nodes = {
+            family: [
+                site
+                for (name, its_family), site in sites.nodes.items()
+                if its_family is family and (not nodes or name in nodes)
+            ]
+            for family in Family
+        }
+        backends = [backend for each in catalog.frontends for backend in each.offer.backends]
+        self._hosts = {*sites.node_by_address, *sites.pod_by_address}
+        self._hosts.update(backend.address for backend in backends)
+        self._taken = self._hosts | catalog.addresses
+        self._host_ports = {each.port for each in backends if each.address in sites.node_by_address}
+        used_ports = {each.port for each in catalog.frontends} | self._host_ports
+        self._unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
+        self._outsiders = {
+            family: self._outsider(cidr for cidr in _OUTSIDE_RANGES if cidr.family is family)
+            for family in Family
+        }
+
+    def __iter__(self) -> Iterator[Case]:
+        frontends = [
+            each for each in self._catalog.frontends if self._catalog.can_judge(each.offer)
+        ]
+        return chain(*map(self._of_frontend, frontends), self._beside_frontends())
+
+    def _of_frontend(self, frontend: Frontend) -> Iterator[Case]:
+        offer = frontend.offer
+        for node in self._nodes[offer.family]:
+            for target, address, senders in self._ways_in(frontend, node):
+                for source, sender in senders:
+                    probe = Probe(sender, address, frontend.port, offer.protocol)
+                    is_steady = source in (Source.POD, Source.OUTSIDE) and target == frontend.kind
+                    seconds = (offer.affinity_seconds or 0) if is_steady else 0
+                    key = offer.service.key
+                    yield Case(key, offer.name, target, source, node.name, probe, seconds)
+
+    def _ways_in(
+        self, frontend: Frontend, node: NodeSite
+    ) -> Iterator[tuple[str, Address, Iterable[tuple[Source, Sender]]]]:
+        senders = [*self._usual_senders(node), *self._special_senders(frontend, node)]
+        yield frontend.kind, frontend.address or node.primary, senders
+        if frontend.kind is Kind.NODE_PORT and frontend.port not in self._host_ports:
+            loopback = _LOOPBACK[frontend.offer.family]
+            yield "NodePort on loopback", loopback, [(Source.NODE, Sender(node=node.name))]
+            if node.gateway:
+                yield "NodePort on a secondary address", node.gateway, self._client(node)
+
+    def _usual_senders(self, node: NodeSite) -> Iterator[tuple[Source, Sender]]:
+        yield from self._client(node)
+        yield Source.NODE, Sender(node=node.name)
+        yield (
+            Source.OUTSIDE,
+            Sender(address=self._outsiders[family_of(node.primary)], via=node.name),
+        )
+
+    def _special_senders(
+        self, frontend: Frontend, node: NodeSite
+    ) -> Iterator[tuple[Source, Sender]]:
+        offer = frontend.offer
+        pods = (self._sites.pod_by_address.get(backend.address) for backend in offer.backends)
+        own = (pod.key for pod in pods if pod and pod.node == node.name)
+        # Under the Cluster policy, the other frontends masquerade everyone anyway.
+        if frontend.kind is Kind.CLUSTER_IP or frontend.is_local:
+            for key in islice(own, _MOST_HAIRPINS_PER_NODE):
+                yield Source.ENDPOINT, Sender(pod=key)
+        if frontend.kind is Kind.NODE_PORT and frontend.is_local:
+            others = (other for other in self._nodes[offer.family] if other is not node)
+            for other in islice(others, 1):
+                yield from self._client(other, Source.OTHER_POD)
+        if frontend.kind is Kind.LOAD_BALANCER:
+            for cidr in offer.source_ranges:
+                if address := self._outsider([cidr]):
+                    yield Source.ALLOWED, Sender(address=address, via=node.name)
+
+    def _client(self, node: NodeSite, source: Source = Source.POD) -> list[tuple[Source, Sender]]:
+        pod = self._cluster.pods[client_key(node.name)]
+        has_family = any(len(address) == len(node.primary) for address in pod.addresses)
+        return [(source, Sender(pod=pod.key))] if has_family else []
+
+    def _beside_frontends(self) -> Iterator[Case]:
+        for service, subject, target, address, protocol, port in self._non_frontends():
+            if address not in self._hosts and not self._catalog.at(address, protocol, port):
+                for node in self._nodes[family_of(address)]:
+                    for source, sender in self._usual_senders(node):
+                        probe = Probe(sender, address, port, protocol)
+                        yield Case(service, subject, target, source, node.name, probe)
+
+    def _non_frontends(self) -> Iterator[tuple[Key, str, str, Address, Transport, int]]:
+        port = self._unused_port
+        by_address = {each.address: each for each in reversed(self._catalog.frontends)}
+        for address, frontend in reversed(by_address.items()):
+            if address and port:
+                key, target = frontend.offer.service.key, f"unused port of the {frontend.kind}"
+                yield key, key, target, address, Transport.TCP, port
+        for key, service in self._cluster.services.items():
+            ingress = service.status.load_balancer.ingress
+            proxied = (entry.ip for entry in ingress if entry.ip_mode == "Proxy")
+            for address in parsed(parse_address, proxied):
+                for entry in service.spec.ports[:1]:
+                    protocol = Transport.__members__.get(entry.protocol, Transport.TCP)
+                    yield (
+                        key,
+                        key,
+                        "load balancer IP in ipMode Proxy",
+                        address,
+                        protocol,
+                        entry.port,
+                    )
+        for cidr in self._catalog.service_ranges:
+            if address := _last_free(cidr, self._taken):
+                yield "", f"ServiceCIDR {cidr}", "unallocated address", address, Transport.TCP, 80
+
+    def _outsider(self, ranges: Iterable[Cidr]) -> Address | None:
+        """An address that the router would answer to: nothing in the cluster has or routes it."""
+        inside = [site.pod_range for site in self._sites.nodes.values() if site.pod_range]
+        inside += self._catalog.service_ranges
+        for cidr in ranges:
+            for index in (cidr.size // 3 * 2, cidr.size // 3, cidr.size - 1):
+                address = nth_address(cidr, index)
+                is_inside = is_loopback(address) or any(address in each for each in inside)
+                if not is_inside and address not in self._taken:
+                    return address
+        return None
+
+
+def _last_free(cidr: Cidr, taken: Collection[Address]) -> Address | None:
+    addresses = (nth_address(cidr, index) for index in range(cidr.size - 2, 1, -1))
+    return next((address for address in addresses if address not in taken), None)

@@ -1,0 +1,151 @@
+"""Every frontend in the cluster, and the Service port that it belongs to."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from proxy.cluster.objects import EndpointSlice, Key, Service
+from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
+from simulator.cluster import Cluster
+from simulator.verify.oracle.backends import Backend, backends_of
+from simulator.verify.oracle.sites import parsed
+
+_DEFAULT_AFFINITY_SECONDS = 10800
+
+
+class Kind(StrEnum):
+    """In order of precedence, when two claim the same address, protocol and port."""
+
+    CLUSTER_IP = "ClusterIP"
+    LOAD_BALANCER = "load balancer IP"
+    EXTERNAL_IP = "externalIP"
+    NODE_PORT = "NodePort"
+
+
+class Offer(Struct, frozen=True, kw_only=True, eq=False):
+    """One port of a Service, in one family."""
+
+    service: Service
+    # "namespace/name:port"
+    name: str
+    family: Family
+    protocol: Transport
+    backends: tuple[Backend, ...]
+    source_ranges: tuple[Cidr, ...]
+    affinity_seconds: int | None
+
+
+class Frontend(Struct, frozen=True, eq=False):
+    offer: Offer
+    kind: Kind
+    # None for a NodePort.
+    address: Address | None
+    port: int
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the traffic policy that governs it is Local."""
+        spec = self.offer.service.spec
+        if self.kind is Kind.CLUSTER_IP:
+            return spec.internal_traffic_policy == "Local"
+        return spec.external_traffic_policy == "Local"
+
+
+class Catalog:
+    def __init__(self, cluster: Cluster) -> None:
+        slices: dict[Key | None, list[EndpointSlice]] = defaultdict(list)
+        for endpoint_slice in cluster.slices.values():
+            if not endpoint_slice.is_excluded:
+                slices[endpoint_slice.service_key].append(endpoint_slice)
+        claims = [
+            frontend
+            for key, service in cluster.services.items()
+            for frontend in _claims(service, slices[key])
+        ]
+        self._owners: dict[tuple[Address | Family, Transport, int], Frontend] = {}
+        for claim in sorted(claims, key=_precedence):
+            self._owners.setdefault(_spot(claim), claim)
+        self.frontends = [claim for claim in claims if self._owners[_spot(claim)] is claim]
+        # Each as the loser and the winner.
+        self.collisions = [
+            (claim, owner)
+            for claim in claims
+            if (owner := self._owners[_spot(claim)]).offer.service is not claim.offer.service
+        ]
+        self.addresses = {claim.address for claim in claims if claim.address}
+        self.cluster_ips = {claim.address for claim in claims if claim.kind is Kind.CLUSTER_IP}
+        self.service_ranges = parsed(
+            Cidr.parse,
+            (text for each in cluster.service_cidrs.values() for text in each.spec.cidrs),
+        )
+
+    def at(self, address: Address, protocol: Transport, port: int) -> Frontend | None:
+        return self._owners.get((address, protocol, port))
+
+    def node_port(self, family: Family, protocol: Transport, port: int) -> Frontend | None:
+        return self._owners.get((family, protocol, port))
+
+    def can_judge(self, offer: Offer) -> bool:
+        """Not if an endpoint is itself a Service's address: the API promises nothing there."""
+        return not any(
+            is_loopback(backend.address)
+            or any(backend.address in cidr for cidr in self.service_ranges)
+            or self.at(backend.address, offer.protocol, backend.port)
+            for backend in offer.backends
+        )
+
+
+def cluster_ips_of(service: Service) -> dict[Family, Address]:
+    """Empty for a Service that proxies leave alone."""
+    spec = service.spec
+    if service.is_excluded or spec.type == "ExternalName":
+        return {}
+    addresses = parsed(parse_address, spec.cluster_ips or (spec.cluster_ip,))
+    return {family_of(address): address for address in addresses}
+
+
+def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Frontend]:
+    spec = service.spec
+    ingress = service.status.load_balancer.ingress
+    balanced = parsed(parse_address, (entry.ip for entry in ingress if entry.ip_mode != "Proxy"))
+    external = parsed(parse_address, spec.external_ips)
+    ranges = parsed(Cidr.parse, spec.load_balancer_source_ranges)
+    for family, cluster_ip in cluster_ips_of(service).items():
+        addresses = [
+            (Kind.CLUSTER_IP, cluster_ip),
+            *((Kind.LOAD_BALANCER, ip) for ip in balanced if family_of(ip) is family),
+            *((Kind.EXTERNAL_IP, ip) for ip in external if family_of(ip) is family),
+        ]
+        for port in spec.ports:
+            if port.protocol not in Transport.__members__:
+                continue
+            offer = Offer(
+                service=service,
+                name=f"{service.key}:{port.name or port.port}",
+                family=family,
+                protocol=Transport[port.protocol],
+                backends=backends_of(port, family, slices),
+                source_ranges=tuple(cidr for cidr in ranges if cidr.family is family),
+                affinity_seconds=_affinity_seconds(service),
+            )
+            yield from (Frontend(offer, kind, ip, port.port) for kind, ip in addresses)
+            if port.node_port:
+                yield Frontend(offer, Kind.NODE_PORT, None, port.node_port)
+
+
+def _affinity_seconds(service: Service) -> int | None:
+    if service.spec.session_affinity != "ClientIP":
+        return None
+    timeout = service.spec.session_affinity_config.client_ip.timeout_seconds
+    return timeout or _DEFAULT_AFFINITY_SECONDS
+
+
+def _spot(frontend: Frontend) -> tuple[Address | Family, Transport, int]:
+    return frontend.address or frontend.offer.family, frontend.offer.protocol, frontend.port
+
+
+def _precedence(frontend: Frontend) -> tuple[int, str, Key]:
+    service = frontend.offer.service
+    return list(Kind).index(frontend.kind), service.metadata.creation_timestamp or "", service.key

@@ -1,0 +1,185 @@
+"""How a new connection must end."""
+
+from collections import defaultdict
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+
+from proxy.net import Address, family_of, format_address, is_loopback
+from proxy.settings import DetectLocal, Settings
+from simulator.cluster import Cluster
+from simulator.outcome import Probe, Verdict
+from simulator.verify.oracle.backends import Backend, any_usable, cluster_pool, local_pool
+from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.sites import NodeSite, Sites
+from simulator.verify.oracle.traits import TRAITS
+
+
+class Ending(NamedTuple):
+    verdict: Verdict
+    destination: str | None = None
+    # None, when delivered, for a node that reaches itself: any of its addresses will do.
+    source: str | None = None
+
+
+Endings: TypeAlias = dict[Ending, float]
+# Other IPVS schedulers choose by a hash or by load, so any endpoint of the pool is right.
+_EVEN_SCHEDULERS = ("rr", "wrr")
+
+
+class _Arrival(Struct, frozen=True, gc=False):
+    """A connection at the node that decides what becomes of it."""
+
+    node: NodeSite
+    source: Address
+    is_from_node: bool
+    is_from_own_pod: bool
+
+
+class Oracle:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self.catalog = Catalog(cluster)
+        self.sites = Sites(cluster)
+        self.traits = TRAITS[settings.mode]
+        self.spreads_evenly = settings.mode != "ipvs" or settings.ipvs.scheduler in _EVEN_SCHEDULERS
+        self._pods = cluster.pods
+        self._settings = settings
+
+    def predict(self, probe: Probe, pinned: str | None = None) -> Endings:
+        """Each ending with its probability. `pinned` is the endpoint that affinity remembers.
+
+        The destination is a Service's address, a node's, or nobody's; and if it is a node's, no
+        program of that node listens on the port.
+        """
+        arrival = self._arrival(probe)
+        frontend = self.catalog.at(probe.address, probe.protocol, probe.port)
+        frontend = frontend or self._node_port(probe, arrival.node)
+        if frontend is None:
+            return {Ending(self._unclaimed(probe.address)): 1.0}
+        if refusal := self._refusal(frontend, arrival):
+            return {Ending(refusal): 1.0}
+        pool, masquerades = self._route(frontend, arrival)
+        if not pool:
+            return {Ending(Verdict.DROPPED): 1.0}
+        pool = [backend for backend in pool if backend.text == pinned] or pool
+        endings: Endings = defaultdict(float)
+        for backend in pool:
+            endings[self._delivery(backend, arrival, masquerades)] += 1 / len(pool)
+        return endings
+
+    def _arrival(self, probe: Probe) -> _Arrival:
+        sender, family = probe.sender, family_of(probe.address)
+        pod = self._pods[sender.pod] if sender.pod else None
+        origin = pod.node if pod else sender.node
+        owner = self.sites.node_by_address.get(probe.address)
+        is_caught_at_origin = origin and self.catalog.at(probe.address, probe.protocol, probe.port)
+        name = origin if is_caught_at_origin else owner or origin or sender.via
+        node = self.sites.nodes[name or "", family]
+        if pod and not pod.host_network:
+            source = next(ip for ip in pod.addresses if family_of(ip) is family)
+            return _Arrival(node, source, False, origin == name)
+        source = sender.address or self._chosen_source(origin or "", probe.address)
+        return _Arrival(node, source, origin == name, False)
+
+    def _chosen_source(self, node: str, destination: Address) -> Address:
+        """Linux sends to an address of its own from that same address."""
+        owner = self.sites.node_by_address.get(destination)
+        if owner == node or is_loopback(destination) or self._is_bound(destination):
+            return destination
+        return self.sites.nodes[node, family_of(destination)].primary
+
+    def _is_bound(self, address: Address) -> bool:
+        return self.traits.binds_service_addresses and address in self.catalog.addresses
+
+    def _node_port(self, probe: Probe, node: NodeSite) -> Frontend | None:
+        if not self._serves_node_ports(probe.address, node):
+            return None
+        return self.catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
+
+    def _serves_node_ports(self, address: Address, node: NodeSite) -> bool:
+        settings, traits = self._settings, self.traits
+        if is_loopback(address):
+            is_allowed = traits.serves_loopback_node_ports and settings.localhost_node_ports
+            if not is_allowed or len(address) != 4:
+                return False
+        elif self.sites.node_by_address.get(address) != node.name:
+            return False
+        is_default = not settings.node_port_cidrs
+        if settings.node_ports_on_primary or (is_default and traits.node_ports_default_to_primary):
+            return address == node.primary
+        ranges = [cidr for cidr in settings.node_port_cidrs if cidr.family is family_of(address)]
+        return not ranges or any(address in cidr for cidr in ranges)
+
+    def _unclaimed(self, address: Address) -> Verdict:
+        if is_loopback(address) or address in self.sites.node_by_address or self._is_bound(address):
+            return Verdict.REJECTED
+        if address in self.catalog.cluster_ips:
+            is_rejected = self.traits.rejects_unused_cluster_ip_ports
+            return Verdict.REJECTED if is_rejected else Verdict.UNREACHABLE
+        is_unallocated = any(address in cidr for cidr in self.catalog.service_ranges)
+        is_dropped = is_unallocated and self.traits.drops_unallocated_cluster_ips
+        return Verdict.DROPPED if is_dropped else Verdict.UNREACHABLE
+
+    def _refusal(self, frontend: Frontend, arrival: _Arrival) -> Verdict | None:
+        has_endpoints = any_usable(frontend.offer.backends)
+        if (has_endpoints or self.traits.guards_empty_services) and _is_barred(frontend, arrival):
+            return Verdict.DROPPED
+        return None if has_endpoints else Verdict.REJECTED
+
+    def _route(self, frontend: Frontend, arrival: _Arrival) -> tuple[list[Backend], bool]:
+        """The pool, and whether to masquerade."""
+        backends = frontend.offer.backends
+        everywhere = cluster_pool(backends, arrival.node, self._settings.node_hints)
+        here = local_pool(backends, arrival.node.name)
+        is_pod = self._is_pod(arrival)
+        if frontend.kind is Kind.CLUSTER_IP:
+            # A source that every node has would never see the reply.
+            is_shared = arrival.is_from_node and self._is_bound(arrival.source)
+            masquerades = self._settings.masquerade_all or is_pod is False or is_shared
+            return here if frontend.is_local else everywhere, masquerades
+        if not frontend.is_local:
+            return everywhere, True
+        if not is_pod and not arrival.is_from_node:
+            return here, False
+        pool = everywhere if self.traits.chooses_pool_by_source else here or everywhere
+        return pool, not is_pod
+
+    def _is_pod(self, arrival: _Arrival) -> bool | None:
+        """None if the proxy has no way to tell."""
+        match self._settings.detect_local:
+            case DetectLocal.CLUSTER_CIDR:
+                family = family_of(arrival.source)
+                ranges = [cidr for cidr in self._settings.cluster_cidrs if cidr.family is family]
+                return arrival.source in ranges[0] if ranges else None
+            case DetectLocal.NODE_CIDR:
+                pod_range = arrival.node.pod_range
+                return arrival.source in pod_range if pod_range else None
+        return arrival.is_from_own_pod
+
+    def _delivery(self, backend: Backend, arrival: _Arrival, masquerades: bool) -> Ending:
+        node = arrival.node
+        if self.sites.node_by_address.get(backend.address) == node.name:
+            # It never leaves the node, so nothing masquerades it.
+            seen = None if arrival.is_from_node else format_address(arrival.source)
+            return Ending(Verdict.DELIVERED, backend.text, seen)
+        pod = self.sites.pod_by_address.get(backend.address)
+        is_behind_node = pod is not None and pod.node == node.name
+        if masquerades or backend.address == arrival.source:
+            source = node.gateway if is_behind_node and node.gateway else node.primary
+        elif is_behind_node or arrival.is_from_node or arrival.is_from_own_pod:
+            source = arrival.source
+        else:
+            # The reply goes straight to the client, past the node that would undo the NAT.
+            return Ending(Verdict.DROPPED)
+        return Ending(Verdict.DELIVERED, backend.text, format_address(source))
+
+
+def _is_barred(frontend: Frontend, arrival: _Arrival) -> bool:
+    ranges = frontend.offer.source_ranges
+    if frontend.kind is not Kind.LOAD_BALANCER or not ranges:
+        return False
+    # A node that holds the load balancer's address sends from it, and is judged as itself.
+    sources = [arrival.source]
+    if arrival.source == frontend.address:
+        sources.append(arrival.node.primary)
+    return not any(source in cidr for source in sources for cidr in ranges)

@@ -1,0 +1,36 @@
+"""Where the proxy modes differ in what a client can see."""
+
+from msgspec import Struct
+
+
+class Traits(Struct, frozen=True, kw_only=True):
+    node_ports_default_to_primary: bool = False
+    serves_loopback_node_ports: bool = False
+    rejects_unused_cluster_ip_ports: bool = True
+    drops_unallocated_cluster_ips: bool = False
+    # Whether source ranges drop before a Service with no endpoints rejects.
+    guards_empty_services: bool = True
+    # Whether Service addresses are the node's own. Then it rejects their unused ports, and its
+    # sockets send from them.
+    binds_service_addresses: bool = False
+    # Whether the Local policy can let pods and the node use every endpoint.
+    chooses_pool_by_source: bool = True
+    shares_affinity_between_frontends: bool = True
+    # How long affinity may outlast its timeout. IPVS keeps it while it tracks a connection.
+    affinity_slack_seconds: float = 1
+
+
+TRAITS = {
+    "nftables": Traits(node_ports_default_to_primary=True, drops_unallocated_cluster_ips=True),
+    "iptables": Traits(
+        serves_loopback_node_ports=True,
+        rejects_unused_cluster_ip_ports=False,
+        guards_empty_services=False,
+    ),
+    "ipvs": Traits(
+        binds_service_addresses=True,
+        chooses_pool_by_source=False,
+        shares_affinity_between_frontends=False,
+        affinity_slack_seconds=3600,
+    ),
+}

@@ -1,0 +1,45 @@
+"""What a run of `verify` found."""
+
+from msgspec import Struct
+
+from simulator.verify.warnings import Doubt
+
+
+class Failure(Struct, frozen=True):
+    """One connection that didn't do what it should."""
+
+    connection: str
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.connection}: {self.problem}"
+
+
+class Subject(Struct):
+    """The checks of one Service port, or of one step of a scenario."""
+
+    checks: int = 0
+    failures: list[Failure] = []
+
+
+class Suite(Struct, kw_only=True):
+    """A cluster or a scenario, in one mode."""
+
+    name: str
+    mode: str
+    subjects: dict[str, Subject] = {}
+    warnings: list[Doubt] = []
+
+    def record(self, subject: str, failure: Failure | None) -> None:
+        entry = self.subjects.get(subject) or self.subjects.setdefault(subject, Subject())
+        entry.checks += 1
+        if failure:
+            entry.failures.append(failure)
+
+    @property
+    def checks(self) -> int:
+        return sum(subject.checks for subject in self.subjects.values())
+
+    @property
+    def failures(self) -> list[tuple[str, Failure]]:
+        return [(name, each) for name, entry in self.subjects.items() for each in entry.failures]

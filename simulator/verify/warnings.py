@@ -1,0 +1,148 @@
+"""What is legal but probably not what its author meant."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from proxy.cluster.objects import Key, Service
+from proxy.net import Cidr, family_of, format_host_port, parse_address
+from simulator.cluster import Cluster, Document
+from simulator.inputs.inventory import SOURCE_RANGES_ANNOTATION
+from simulator.inputs.wording import some_of, suggestion
+from simulator.verify.oracle.backends import any_usable, local_pool
+from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, Offer, cluster_ips_of
+from simulator.verify.oracle.sites import parsed
+
+
+class Doubt(Struct, frozen=True):
+    """A warning."""
+
+    code: str
+    service: Key
+    message: str
+    # The file that the Service came from.
+    origin: str = ""
+
+
+def doubts_about(cluster: Cluster, catalog: Catalog) -> list[Doubt]:
+    pods = _PodIndex(cluster)
+    found = [(key, *each) for key in cluster.services for each in _of_service(cluster, key, pods)]
+    # These already say why there are no endpoints.
+    explained = {
+        key for key, code, _ in found if code in ("selector-matches-nothing", "named-port")
+    }
+    for frontend in catalog.frontends:
+        key = frontend.offer.service.key
+        if frontend.kind is Kind.CLUSTER_IP and key not in explained:
+            found += [(key, *each) for each in _of_offer(frontend.offer, catalog)]
+        found += [(key, *each) for each in _of_policy(frontend, list(cluster.nodes))]
+    found += [
+        (loser.offer.service.key, "frontend-collision", _collision(loser, winner))
+        for loser, winner in catalog.collisions
+    ]
+    return [
+        Doubt(code, key, message, cluster.origins.get(("Service", key), ""))
+        for key, code, message in sorted(set(found))
+    ]
+
+
+class _PodIndex:
+    def __init__(self, cluster: Cluster) -> None:
+        self._documents = cluster.documents
+        self._by_label: dict[tuple[str, str, str], set[Key]] = defaultdict(set)
+        for (kind, key), document in cluster.documents.items():
+            if kind == "Pod":
+                for label, value in (document["metadata"].get("labels") or {}).items():
+                    self._by_label[key.partition("/")[0], label, value].add(key)
+
+    def selected(self, namespace: str, selector: Mapping[str, str]) -> list[Document]:
+        matches = (self._by_label[namespace, label, value] for label, value in selector.items())
+        return [self._documents["Pod", key] for key in set.intersection(*sorted(matches, key=len))]
+
+
+def _of_service(cluster: Cluster, key: Key, pods: _PodIndex) -> Iterator[tuple[str, str]]:
+    service = cluster.services[key]
+    document = cluster.documents.get(("Service", key), {})
+    spec = document.get("spec", {})
+    if (selector := spec.get("selector")) and service.spec.type != "ExternalName":
+        namespace = service.metadata.namespace
+        if selected := pods.selected(namespace, selector):
+            yield from _of_named_ports(spec, selected)
+        else:
+            labels = ",".join(f"{label}={value}" for label, value in selector.items())
+            yield "selector-matches-nothing", f"no pod in {namespace} matches the selector {labels}"
+    annotations = document.get("metadata", {}).get("annotations") or {}
+    if SOURCE_RANGES_ANNOTATION in annotations and not service.spec.load_balancer_source_ranges:
+        yield (
+            "source-ranges",
+            f"the proxy doesn't enforce the annotation {SOURCE_RANGES_ANNOTATION}",
+        )
+    yield from _of_addresses(service)
+
+
+def _of_named_ports(spec: Document, pods: Sequence[Document]) -> Iterator[tuple[str, str]]:
+    offered = {
+        (port["name"], port.get("protocol", "TCP"))
+        for pod in pods
+        for field in ("containers", "initContainers")
+        for container in pod.get("spec", {}).get(field, ())
+        for port in container.get("ports", ())
+        if port.get("name")
+    }
+    for port in spec.get("ports", ()):
+        target, protocol = port.get("targetPort"), port.get("protocol", "TCP")
+        if isinstance(target, str) and (target, protocol) not in offered:
+            near = suggestion(target, (name for name, _ in offered if name != target))
+            yield "named-port", f"no selected pod has a {protocol} port named {target!r}{near}"
+
+
+def _of_addresses(service: Service) -> Iterator[tuple[str, str]]:
+    families = cluster_ips_of(service)
+    if not families:
+        return
+    ingress = [entry.ip for entry in service.status.load_balancer.ingress if entry.ip]
+    for text in (*service.spec.external_ips, *ingress):
+        if not any(family_of(address) in families for address in parsed(parse_address, [text])):
+            yield "skipped-address", f"{text} is skipped: it is not of the Service's IP families"
+    ranges = service.spec.load_balancer_source_ranges
+    guarded = {cidr.family for cidr in parsed(Cidr.parse, ranges)}
+    for family in {family_of(address) for address in parsed(parse_address, ingress)}:
+        if ranges and family in families and family not in guarded:
+            yield (
+                "source-ranges",
+                f"no source range is {family}, so any {family} client may connect",
+            )
+
+
+def _of_offer(offer: Offer, catalog: Catalog) -> Iterator[tuple[str, str]]:
+    if not any_usable(offer.backends):
+        port = offer.name.partition(":")[2]
+        yield (
+            "no-endpoints",
+            f"port {port} has no {offer.family} endpoint that serves, so it rejects",
+        )
+    elif not catalog.can_judge(offer):
+        yield "endpoint-is-a-service", "an endpoint is a Service's address, so it was not checked"
+
+
+def _of_policy(frontend: Frontend, nodes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    backends = frontend.offer.backends
+    if not frontend.is_local or not any_usable(backends):
+        return
+    if bare := [node for node in nodes if not local_pool(backends, node)]:
+        is_internal = frontend.kind is Kind.CLUSTER_IP
+        policy, traffic = ("internal", "ClusterIP") if is_internal else ("external", "outside")
+        yield (
+            f"{policy}-local-drops",
+            f"{policy}TrafficPolicy is Local, so {traffic} traffic is dropped where there is no "
+            f"ready endpoint: {some_of(bare, 5)}",
+        )
+
+
+def _collision(loser: Frontend, winner: Frontend) -> str:
+    spot = format_host_port(loser.address, loser.port) if loser.address else loser.port
+    return (
+        f"its {loser.kind} {spot}/{loser.offer.protocol.name} goes to {winner.offer.service.key}, "
+        f"whose {winner.kind} it also is"
+    )
