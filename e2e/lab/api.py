@@ -10,13 +10,21 @@ from e2e.lab.waiting import scaled
 from simulator.cluster import Document
 
 # Each kind's group and version, and its plural.
-RESOURCES = {
+_RESOURCES = {
     "Event": ("/apis/events.k8s.io/v1", "events"),
     "EndpointSlice": ("/apis/discovery.k8s.io/v1", "endpointslices"),
+    "IPAddress": ("/apis/networking.k8s.io/v1", "ipaddresses"),
     "Node": ("/api/v1", "nodes"),
     "ServiceCIDR": ("/apis/networking.k8s.io/v1", "servicecidrs"),
 }
-_CLUSTER_WIDE = {"Node", "Namespace", "ServiceCIDR", "ClusterRole", "ClusterRoleBinding"}
+_CLUSTER_WIDE = {
+    "Node",
+    "Namespace",
+    "IPAddress",
+    "ServiceCIDR",
+    "ClusterRole",
+    "ClusterRoleBinding",
+}
 _GROUPS = {
     "/apis/apps/v1": ("Deployment", "DaemonSet", "StatefulSet"),
     "/apis/rbac.authorization.k8s.io/v1": ("ClusterRole", "ClusterRoleBinding"),
@@ -108,7 +116,7 @@ def key_of(document: Document, kind: str = "") -> str:
 
 def _resource(kind: str) -> tuple[str, str]:
     group = next((group for group, kinds in _GROUPS.items() if kind in kinds), "/api/v1")
-    return RESOURCES.get(kind, (group, f"{kind.lower()}s"))
+    return _RESOURCES.get(kind, (group, f"{kind.lower()}s"))
 
 
 def _path(kind: str, key: str) -> str:

@@ -8,67 +8,87 @@ import base64
 import http.client
 import itertools
 import json
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 from e2e.lab.api import key_of
 from e2e.lab.control_plane import ETCD_PORT, ControlPlane
 from e2e.lab.waiting import scaled, wait_until
 from simulator.cluster import Document
 
-_FOLDERS = {"Service": "services/specs", "EndpointSlice": "endpointslices"}
+_FOLDERS = {
+    "Service": "services/specs",
+    "EndpointSlice": "endpointslices",
+    "IPAddress": "ipaddresses",
+}
+_MOST_WHILE_RUNNING = 200
 _MOST_PUTS = 500
 _MOST_BYTES = 1_000_000
 
 
 def load(control_plane: ControlPlane, documents: Iterable[Document]) -> None:
-    """Each Service must bring its own addresses and node ports. Undo it with `wipe`."""
-    last_of_kind: dict[str, Document] = {}
+    """Each Service must bring its own addresses and node ports. `wipe` undoes a large load.
 
-    def records() -> Iterator[tuple[str, Document]]:
-        for document in documents:
-            last_of_kind[document["kind"]] = document
-            yield from _records(document)
+    The API server restarts for a large load. Left running, it would see Services before their
+    IPAddresses, and spend minutes repairing them.
+    """
+    documents = list(documents)
+    is_large = len(documents) > _MOST_WHILE_RUNNING
+    if is_large:
+        control_plane.stop()
+    addresses = (address for document in documents for address in _ip_addresses(document))
+    _store(control_plane, itertools.chain(addresses, documents))
+    if is_large:
+        control_plane.start()
+    # Proxies list from the API server's cache, which trails etcd.
+    for kind, key in {each["kind"]: key_of(each) for each in documents}.items():
+        wait_until(partial(control_plane.api.is_cached, kind, key), f"{key} to be served", 300)
 
+
+def _store(control_plane: ControlPlane, documents: Iterable[Document]) -> None:
     etcd = http.client.HTTPConnection("127.0.0.1", ETCD_PORT, timeout=scaled(120))
     with control_plane.host.entered(), closing(etcd):
-        for batch in _batches(itertools.starmap(_put, records())):
+        for batch in _batches(map(_put, documents)):
             etcd.request("POST", "/v3/kv/txn", f'{{"success":[{",".join(batch)}]}}')
             reply = etcd.getresponse()
             if (body := reply.read()) and reply.status != http.HTTPStatus.OK:
                 raise RuntimeError(f"etcd refused a batch: {body.decode()}")
-    for document in last_of_kind.values():
-        _wait_until_cached(control_plane, document)
 
 
-def _records(document: Document) -> Iterator[tuple[str, Document]]:
+def _ip_addresses(document: Document) -> Iterator[Document]:
     namespace, name = key_of(document).split("/")
-    document = {**document, "metadata": {**document["metadata"], "namespace": namespace}}
-    # Without its IPAddress, the API server would spend minutes repairing each allocation.
+    owner = {"group": "", "resource": "services", "namespace": namespace, "name": name}
     for address in document.get("spec", {}).get("clusterIPs", ()):
-        owner = {"group": "", "resource": "services", "namespace": namespace, "name": name}
         labels = {
             "ipaddress.kubernetes.io/ip-family": "IPv6" if ":" in address else "IPv4",
             "ipaddress.kubernetes.io/managed-by": "ipallocator.k8s.io",
         }
-        yield (
-            f"ipaddresses/{address}",
-            {
-                "apiVersion": "networking.k8s.io/v1",
-                "kind": "IPAddress",
-                "metadata": {"name": address, "labels": labels},
-                "spec": {"parentRef": owner},
-            },
-        )
-    yield f"{_FOLDERS[document['kind']]}/{namespace}/{name}", document
+        yield {
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "IPAddress",
+            "metadata": {"name": address, "labels": labels},
+            "spec": {"parentRef": owner},
+        }
 
 
-def _put(path: str, document: Document) -> str:
-    stamp = {"uid": str(uuid.uuid4()), "creationTimestamp": "2025-01-01T00:00:00Z"}
-    value = json.dumps({**document, "metadata": stamp | document["metadata"]})
-    key, value = (base64.b64encode(text.encode()).decode() for text in (f"/registry/{path}", value))
-    return f'{{"requestPut":{{"key":"{key}","value":"{value}"}}}}'
+def _put(document: Document) -> str:
+    key = key_of(document)
+    metadata = {
+        "namespace": key.rpartition("/")[0],
+        "uid": str(uuid.uuid4()),
+        "creationTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        **document["metadata"],
+    }
+    path = _encoded(f"/registry/{_FOLDERS[document['kind']]}/{key}")
+    value = _encoded(json.dumps({**document, "metadata": metadata}))
+    return f'{{"requestPut":{{"key":"{path}","value":"{value}"}}}}'
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()
 
 
 def _batches(puts: Iterable[str]) -> Iterator[list[str]]:
@@ -82,9 +102,3 @@ def _batches(puts: Iterable[str]) -> Iterator[list[str]]:
         size += len(put)
     if batch:
         yield batch
-
-
-def _wait_until_cached(control_plane: ControlPlane, document: Document) -> None:
-    # Proxies list from the API server's cache, which trails etcd.
-    kind, key = document["kind"], key_of(document)
-    wait_until(lambda: control_plane.api.is_cached(kind, key), f"{kind} {key} to be served", 300)

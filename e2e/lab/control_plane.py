@@ -17,8 +17,8 @@ SERVICE_CIDRS = ("10.96.0.0/12", "fd00:10:96::/112")
 ADMIN_TOKEN = "admin"
 # Both are the user system:kube-proxy, whom the API server binds to system:node-proxier.
 PROXY_TOKENS = ("proxy-first", "proxy-second")
-
-_BUILT_IN = {("Service", "default/kubernetes"), ("ServiceCIDR", "kubernetes")}
+# What the API server makes for itself.
+BUILT_IN = {("Service", "default/kubernetes"), ("ServiceCIDR", "kubernetes")}
 _RESET_KINDS = ("Service", "EndpointSlice", "ServiceCIDR", "Node", "Event")
 
 
@@ -70,7 +70,7 @@ class ControlPlane:
             self.start()
         for kind in _RESET_KINDS:
             for item in self.api.list(kind):
-                if (kind, key := key_of(item, kind)) not in _BUILT_IN:
+                if (kind, key := key_of(item, kind)) not in BUILT_IN:
                     if item["metadata"].get("finalizers"):
                         self.api.patch(kind, key, {"metadata": {"finalizers": None}})
                     if not item["metadata"].get("deletionTimestamp"):
@@ -96,7 +96,7 @@ class ControlPlane:
     def _is_ready(self) -> bool:
         try:
             self.api.request("GET", "/readyz")
-            return all(self.api.get(kind, key) for kind, key in _BUILT_IN)
+            return all(self.api.get(kind, key) for kind, key in BUILT_IN)
         except (OSError, ApiError):
             return False
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from e2e.lab.control_plane import API_ADDRESS, ControlPlane
+from e2e.lab.control_plane import API_ADDRESS, BUILT_IN, ControlPlane
 from e2e.lab.marker import Marker
 from e2e.lab.network import Network
 from e2e.lab.probing import Flow, send_all
@@ -23,7 +23,7 @@ from simulator.outcome import Outcome, Probe
 
 PROGRAMS = {"ours": (sys.executable, "-m", "proxy"), "upstream": ("kube-proxy",)}
 # In the order in which they can be created. A proxy never reads Pods.
-API_KINDS = ("Node", "ServiceCIDR", "Service", "EndpointSlice")
+_API_KINDS = ("Node", "ServiceCIDR", "Service", "EndpointSlice")
 
 _links = itertools.cycle(range(256, 65000))
 
@@ -42,8 +42,16 @@ class Lab:
         self._links = {node: next(_links) for node in self.nodes}
         for node in self.nodes:
             self._link_to_control_plane(node)
-        for wanted in API_KINDS:
-            self.api.apply(*(doc for (kind, _), doc in cluster.documents.items() if kind == wanted))
+        self.api.apply(*_api_objects(cluster).values())
+
+    def update(self, cluster: Cluster) -> None:
+        """Make the pods and objects equal to those of another cluster, of the same nodes."""
+        old, new = _api_objects(self.cluster), _api_objects(cluster)
+        self.cluster = cluster
+        self.network.update(cluster)
+        for kind, key in old.keys() - new.keys() - BUILT_IN:
+            self.api.delete(kind, key)
+        self.api.apply(*(document for name, document in new.items() if old.get(name) != document))
 
     def apply(self, *documents: Document) -> None:
         """Apply objects, after starting a server at each endpoint that they name."""
@@ -156,3 +164,8 @@ class Lab:
                 f"route add {API_ADDRESS} dev api0 src {address}",
             ]
         )
+
+
+def _api_objects(cluster: Cluster) -> dict[tuple[str, str], Document]:
+    documents = cluster.documents.items()
+    return {name: each for kind in _API_KINDS for name, each in documents if name[0] == kind}

@@ -42,11 +42,8 @@ class Network:
         self.serve_slices(cluster.slices.values())
 
     def add_pod(self, pod: Pod) -> Namespace:
-        if pod.host_network:
-            host = self.nodes[pod.node]
-        elif not (host := self._owners.get(pod.addresses[0])):  # type: ignore[assignment]
-            host = self._add_to_node(pod.key, pod.node, pod.addresses)
-        self.pods[pod.key] = host
+        host = self.nodes[pod.node] if pod.host_network else self._owners.get(pod.addresses[0])
+        host = self.pods[pod.key] = host or self._add_to_node(pod.key, pod.node, pod.addresses)
         return host
 
     def add_range(self, node: str, cidr: Cidr) -> Namespace:
@@ -76,6 +73,9 @@ class Network:
         if not sender.address:
             raise ValueError("an outside client needs an address")
         return self.host_at(sender.address)
+
+    def is_node_address(self, address: Address) -> bool:
+        return any(address in node.host_addresses for node in self.facts.values())
 
     def serve(self, address: Address, port: int, protocol: Transport = Transport.TCP) -> None:
         """Run an echo server there."""
@@ -117,9 +117,11 @@ class Network:
             _wait_for_links(host, [hosts.ROUTER[family_of(ip)] for ip in node.ips])
 
     def _add_to_node(self, name: str, node: str, addresses: Sequence[Address]) -> Namespace:
+        cidrs = [c for c in self.facts[node].pod_cidrs if any(a in c for a in addresses)]
+        if len(cidrs) < len(addresses):
+            raise ValueError(f"the lab needs {name}'s addresses to lie in {node}'s podCIDRs")
         host = hosts.new_host(name)
         self.nodes[node].ip([hosts.plug(next(self._ports), "cni0", host)])
-        cidrs = [c for c in self.facts[node].pod_cidrs if any(a in c for a in addresses)]
         self._bring_up(host, addresses, [hosts.gateway_of(cidr) for cidr in cidrs])
         return host
 

@@ -106,7 +106,8 @@ class Flow:
 
     def _configure(self) -> None:
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-        if via := self._probe.sender.via:
+        via = self._probe.sender.via
+        if via and not self._network.is_node_address(self._probe.address):
             traffic_class = self._network.router.dscp[via] << 2
             if family_of(self._probe.address) is Family.IPV4:
                 self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, traffic_class)

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -77,6 +78,23 @@ class Process:
 
     def wait_for_log(self, text: str, timeout: float = 60) -> None:
         self.wait_until(lambda: text in self.log, f"{text!r} in the log", timeout)
+
+    def wait_until_idle(self) -> None:
+        """Wait until no thread has work to do, as seen several times in a row."""
+        busy = deque([True], maxlen=3)
+
+        def has_been_idle() -> bool:
+            busy.append(self._is_busy())
+            return not any(busy)
+
+        wait_until(has_been_idle, f"{self.name} to be idle")
+
+    def _is_busy(self) -> bool:
+        try:
+            stats = [path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/stat")]
+        except OSError:  # a thread has just ended
+            return True
+        return any(stat.rpartition(") ")[2][0] in "RD" for stat in stats)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         with self._log.open("ab") as log, self.host.entered():

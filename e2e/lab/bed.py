@@ -1,0 +1,87 @@
+"""The lab as a test bed for scenario files."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from e2e import sandbox
+from e2e.lab.lab import Lab
+from e2e.lab.probing import Flow
+from simulator.cluster import Cluster
+from simulator.outcome import Outcome, Probe
+from simulator.scenarios.script import ProxyOptions
+
+# Connections to each expected endpoint. One round shows up an unexpected endpoint nearly always,
+# and all the rounds together miss an expected one about once in e^30 times.
+_ROUND = 10
+_MOST_ROUNDS = 3
+
+
+class LabBed:
+    """Making one starts a proxy on each node of the lab."""
+
+    tells_drops_from_unreachable = True
+
+    def __init__(self, lab: Lab, program: str, mode: str, options: ProxyOptions) -> None:
+        self.lab = lab
+        self._program = program
+        self._mode = mode
+        self._flows: dict[Probe, Flow] = {}
+        self.restart_proxies(options)
+
+    def update(self, cluster: Cluster) -> None:
+        self.lab.update(cluster)
+        self._settle()
+
+    def restart_proxies(self, options: ProxyOptions) -> None:
+        for proxy in self.lab.proxies.values():
+            proxy.stop()
+        for node in self.lab.nodes:
+            if options.config is None:
+                self.lab.start_proxy(node, self._program, self._mode, options.arguments(self._mode))
+            else:
+                self._start_with_config(node, options)
+        self._settle()
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def send(self, probe: Probe) -> Outcome:
+        if probe.sender.port is None:
+            return self.lab.send(probe)
+        if probe not in self._flows:
+            self._flows[probe] = self.lab.flow(probe)
+        return self._flows[probe].ask()
+
+    def explore(self, probes: Sequence[tuple[Probe, int]]) -> list[list[Outcome]]:
+        seen: list[set[Outcome]] = [set() for _ in probes]
+        for _ in range(_MOST_ROUNDS):
+            turns = [
+                (probe, outcomes)
+                for (probe, endpoints), outcomes in zip(probes, seen, strict=True)
+                if len(outcomes) < endpoints
+                for _ in range(_ROUND * endpoints)
+            ]
+            endings = self.lab.send_all(probe for probe, _ in turns)
+            for (_, outcomes), ending in zip(turns, endings, strict=True):
+                outcomes.add(ending)
+        return [list(outcomes) for outcomes in seen]
+
+    def close(self) -> None:
+        for flow in self._flows.values():
+            flow.close()
+
+    def _settle(self) -> None:
+        self.lab.settle()
+        if self._flows:
+            # Stale flows are cleared after the rules are live, and nothing announces it.
+            for proxy in self.lab.proxies.values():
+                proxy.wait_until_idle()
+
+    def _start_with_config(self, node: str, options: ProxyOptions) -> None:
+        path = Path(tempfile.mkdtemp(dir=sandbox.SCRATCH), "config.json")
+        connection = {"kubeconfig": str(self.lab.control_plane.kubeconfig)}
+        own = {"clientConnection": connection, "conntrack": {"maxPerCore": 0}}
+        options.write_config(self._mode, path, own)
+        self.lab.start_proxy(node, self._program, self._mode, [f"--config={path}"])
