@@ -24,7 +24,8 @@ class Options(Struct, frozen=True, kw_only=True):
     config: KubeProxyConfiguration
     settings: Settings
     config_file: str = ""
-    # The file as it was read, to tell when it has changed.
+    # Where that path led and what it held, to tell when it has changed.
+    config_target: str = ""
     config_content: bytes = b""
     master: str = ""
     cleanup: bool = False
@@ -47,6 +48,7 @@ class Options(Struct, frozen=True, kw_only=True):
 def load_options(flags: Mapping[str, Any], default_mode: str = "iptables") -> Options:
     """`flags` holds the parsed value of each flag that was given."""
     path, content = flags.get("config", ""), b""
+    target = path and os.path.realpath(path)
     if path:
         # Imported late: without a file, nobody need wait for the YAML library.
         from proxy.config.document import read_bytes
@@ -70,6 +72,7 @@ def load_options(flags: Mapping[str, Any], default_mode: str = "iptables") -> Op
         config=config,
         settings=_settings(config),
         config_file=path,
+        config_target=target,
         config_content=content,
         master=flags.get("master", ""),
         cleanup=flags.get("cleanup", False),
