@@ -1,10 +1,11 @@
 """A small client for the API server. Every failure is an OSError."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
-from urllib.parse import urlencode
+from urllib.parse import SplitResult, urlencode
 
 import msgspec
 from msgspec import Struct
@@ -38,6 +39,8 @@ class ApiClient:
         """`patience` is the longest silence, in seconds. An idle watch speaks once a minute."""
         self._source = source
         self._patience = patience
+        # Hears each request's method, host, status (None if no reply came) and seconds.
+        self.on_request: Callable[[str, str, int | None, float], None] = lambda *_: None
 
     @classmethod
     def connect(
@@ -60,26 +63,21 @@ class ApiClient:
     def _request(self, method: str, target: str, body: bytes | None) -> Iterator[bytes]:
         credentials = self._source.current()
         url = server_url(credentials)
-        headers = {
-            "Host": url.netloc.rpartition("@")[2],
-            "Accept": "application/json",
-            "Content-Type": "application/json",
-            "User-Agent": f"kube-proxy-py/{__version__}",
-        }
-        # As in client-go, a token never travels in the clear.
-        if credentials.authorization and url.scheme == "https":
-            if not (
-                credentials.authorization.isascii() and credentials.authorization.isprintable()
-            ):
-                raise CredentialsError("the token holds characters that no header can carry")
-            headers["Authorization"] = credentials.authorization
+        headers = _headers(url, credentials.authorization)
+        started, reply = time.monotonic(), None
         try:
-            with closing(open_connection(credentials, self._patience)) as connection:
-                connection.request(method, url.path.rstrip("/") + target, body, headers)
-                with connection.getresponse() as reply:
-                    self._check(reply)
-                    while piece := reply.read1(_PIECE_BYTES):
-                        yield piece
+            with ExitStack() as stack:
+                try:
+                    connection = open_connection(credentials, self._patience)
+                    stack.callback(connection.close)
+                    connection.request(method, url.path.rstrip("/") + target, body, headers)
+                    reply = stack.enter_context(connection.getresponse())
+                finally:
+                    code = reply.status if reply else None
+                    self.on_request(method, headers["Host"], code, time.monotonic() - started)
+                self._check(reply)
+                while piece := reply.read1(_PIECE_BYTES):
+                    yield piece
         except (HTTPException, UnicodeError) as error:
             raise ConnectionError(f"a broken exchange with the API server: {error!r}") from error
 
@@ -92,3 +90,18 @@ class ApiClient:
         with suppress(ValueError):
             message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Status).message or message
         raise ApiError(reply.status, message)
+
+
+def _headers(url: SplitResult, authorization: str) -> dict[str, str]:
+    headers = {
+        "Host": url.netloc.rpartition("@")[2],
+        "Accept": "application/json",
+        "Content-Type": "application/json",
+        "User-Agent": f"kube-proxy-py/{__version__}",
+    }
+    # As in client-go, a token never travels in the clear.
+    if authorization and url.scheme == "https":
+        if not (authorization.isascii() and authorization.isprintable()):
+            raise CredentialsError("the token holds characters that no header can carry")
+        headers["Authorization"] = authorization
+    return headers

@@ -28,7 +28,7 @@ _INSTANCE_LENGTH = 128
 _NAME_PREFIX_LENGTH = 236
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class Event(Struct, frozen=True):
     kind: str
     key: Key
     reason: str

@@ -16,43 +16,37 @@ _AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 
 class NodeManager:
-    """Once `settle` has returned, a new zone goes to `on_zone`, and worse news to `on_outdated`."""
+    """Once `settle` has returned, `on_outdated` hears of a change that calls for a restart."""
 
     def __init__(
-        self,
-        name: str,
-        needs_pod_cidrs: bool,
-        on_zone: Callable[[str], None],
-        on_outdated: Callable[[str], None],
+        self, name: str, needs_pod_cidrs: bool, on_outdated: Callable[[str], None]
     ) -> None:
         self._name = name
         self._needs_pod_cidrs = needs_pod_cidrs
-        self._on_zone = on_zone
         self._on_outdated = on_outdated
+        self._on_zone: Callable[[str], None] | None = None
+        self._on_eligibility: Callable[[bool], None] = lambda _: None
         self._news = threading.Condition()
         self._is_listed = False
         self._node: Node | None = None
         self._settled: NodeFacts | None = None
-
-    @property
-    def is_eligible(self) -> bool:
-        """Whether load balancers should send traffic here."""
-        node = self._node
-        if node is None or node.metadata.deletion_timestamp:
-            return False
-        return all(taint.key != _AUTOSCALER_TAINT for taint in node.spec.taints)
 
     def deliver(self, changed: dict[Key, Node | None]) -> None:
         with self._news:
             before, self._node = self._node, changed.get(self._name, self._node)
             self._is_listed = True
             self._news.notify_all()
-            if self._settled is None:
-                return
-            if self._node is not None:
-                self._compare(self._settled, NodeFacts.of(self._node))
-            elif before is not None:
+            if self._settled and before and not self._node:
                 self._on_outdated("the Node was deleted")
+            self._review()
+
+    def subscribe(
+        self, on_zone: Callable[[str], None], on_eligibility: Callable[[bool], None]
+    ) -> None:
+        """Hear of any zone but the settled one, and whether balancers should use the node."""
+        with self._news:
+            self._on_zone, self._on_eligibility = on_zone, on_eligibility
+            self._review()
 
     def settle(self, ip_seconds: float = 30, pod_cidr_seconds: float = 300) -> NodeFacts:
         """Wait for what the rules need. Raises TimeoutError if they can't do without it."""
@@ -77,6 +71,11 @@ class NodeManager:
             log.info("Waiting for the Node", extra={"node": self._name, "needs": what})
         return self._news.wait_for(is_known, seconds)
 
+    def _review(self) -> None:
+        self._on_eligibility(self._node is not None and _is_eligible(self._node))
+        if self._settled and self._node:
+            self._compare(self._settled, NodeFacts.of(self._node))
+
     def _compare(self, settled: NodeFacts, now: NodeFacts) -> None:
         if now.ips != settled.ips:
             old, new = (", ".join(map(format_address, facts.ips)) for facts in (settled, now))
@@ -84,6 +83,11 @@ class NodeManager:
         elif self._needs_pod_cidrs and now.pod_cidrs != settled.pod_cidrs:
             old, new = (", ".join(map(str, facts.pod_cidrs)) for facts in (settled, now))
             self._on_outdated(f"the node's podCIDRs changed from [{old}] to [{new}]")
-        elif now.zone != settled.zone:
+        elif self._on_zone and now.zone != settled.zone:
             self._settled = replace(settled, zone=now.zone)
             self._on_zone(now.zone)
+
+
+def _is_eligible(node: Node) -> bool:
+    is_leaving = any(taint.key == _AUTOSCALER_TAINT for taint in node.spec.taints)
+    return not (is_leaving or node.metadata.deletion_timestamp)

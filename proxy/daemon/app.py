@@ -1,19 +1,26 @@
 """Starts the daemon's parts in order, and joins them."""
 
+import gc
 import logging
+import time
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from proxy import __version__
 from proxy.backends import load_mode
 from proxy.cluster import resources
 from proxy.cluster.client import ApiClient
-from proxy.cluster.events import EventRecorder
+from proxy.cluster.events import Event, EventRecorder
 from proxy.cluster.node_manager import NodeManager
+from proxy.cluster.objects import Key
 from proxy.cluster.reflector import Reflector
 from proxy.config.options import Options
+from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon import host
 from proxy.daemon.cleanup import clean_up
+from proxy.daemon.config_watch import ConfigWatch
 from proxy.daemon.families import check_families, primary_family, with_bind_address
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
@@ -21,13 +28,15 @@ from proxy.daemon.reporter import Reporter
 from proxy.daemon.supervisor import FatalError, Supervisor
 from proxy.daemon.writer_lock import WriterLock
 from proxy.kernel.linux import LinuxKernel
+from proxy.net import Family, format_address
 from proxy.plan.planner import Planner
 from proxy.settings import DetectLocal
+from proxy.status.status import Status
 
 log = logging.getLogger(__name__)
 
-_CONFIG_POLL_SECONDS = 1
 _CLEANUP_PATIENCE_SECONDS = 2
+_HANDOVER_SECONDS = 0.1
 
 
 def run(options: Options, supervisor: Supervisor) -> None:
@@ -36,11 +45,12 @@ def run(options: Options, supervisor: Supervisor) -> None:
     try:
         if options.cleanup:
             _clean_up_everything(options)
-        elif options.init_only:
-            _Daemon(options, supervisor).prepare()
-            log.info("Exiting: the node is set up, and --init-only was given")
-        else:
-            _Daemon(options, supervisor).serve()
+            return
+        daemon = Daemon(options, supervisor)
+        daemon.set_up_host()
+        if not options.init_only:
+            daemon.serve()
+        log.info("Exiting: the node is set up, and --init-only was given")
     except OSError as error:
         raise FatalError(str(error)) from error
 
@@ -53,64 +63,115 @@ def _clean_up_everything(options: Options) -> None:
             raise FatalError("the clean-up is incomplete")
 
 
-class _Daemon:
+class Daemon:
     def __init__(self, options: Options, supervisor: Supervisor) -> None:
+        """Waits for the Node, on which the families and the plan depend."""
+        config, settings = options.config, options.settings
         self._options = options
-        self._supervisor = supervisor
+        self._spawn = supervisor.spawn
+        if options.config_file:
+            watch = ConfigWatch(Path(options.config_file), options.config_content)
+            self._spawn("config", watch.run)
+        self._client = ApiClient.connect(config.client_connection.kubeconfig, options.master)
+        self._events = EventRecorder(self._client, options.node_name)
+        needs_pod_cidrs = settings.detect_local is DetectLocal.NODE_CIDR
+        self._nodes = NodeManager(options.node_name, needs_pod_cidrs, supervisor.fail)
+        node_resource = resources.node_named(options.node_name)
+        self._spawn("node", Reflector(self._client, node_resource, self._nodes.deliver).run)
         self._kernel = LinuxKernel()
-        self._client = ApiClient.connect(
-            options.config.client_connection.kubeconfig, options.master
+        self._mode = load_mode(settings.mode)
+        self._node = with_bind_address(self._nodes.settle(), config.bind_address)
+        self._families = host.supported_families(
+            self._kernel, self._mode, settings, primary_family(self._node), host.host_families()
         )
-        self._pending = Pending()
-        self._nodes = NodeManager(
-            options.node_name,
-            needs_pod_cidrs=options.settings.detect_local is DetectLocal.NODE_CIDR,
-            on_zone=self._pending.set_zone,
-            on_outdated=supervisor.fail,
-        )
+        check_families(settings, self._node, self._families)
+        self._planner = Planner(self._families, settings, self._mode.capabilities, self._node)
 
-    def prepare(self) -> None:
-        options, settings = self._options, self._options.settings
-        reflector = Reflector(
-            self._client, resources.node_named(options.node_name), self._nodes.deliver
-        )
-        self._supervisor.spawn("Node", reflector.run)
-        self._mode = mode = load_mode(settings.mode)
-        self._node = node = with_bind_address(self._nodes.settle(), options.config.bind_address)
-        families = host.supported_families(
-            self._kernel, mode, settings, primary_family(node), host.host_families()
-        )
-        check_families(settings, node, families)
-        self._planner = Planner(families, settings, mode.capabilities, node)
+    def set_up_host(self) -> None:
+        wanted: dict[str, int] = {}
+        for plan in self._planner.plans.values():
+            wanted |= self._mode.sysctls(self._kernel, plan, self._options.settings)
+        host.set_sysctls(self._kernel, self._options.config.conntrack, wanted)
+        host.set_oom_score(self._options.config.oom_score_adj)
 
     def serve(self) -> NoReturn:
-        options, spawn, pending = self._options, self._supervisor.spawn, self._pending
-        log.info("Starting", extra={"version": __version__, "mode": options.settings.mode})
-        for name, reflector in {
-            "slices": Reflector(self._client, resources.SLICES, pending.add_slices),
-            "services": Reflector(self._client, resources.SERVICES, pending.add_services),
-            "cidrs": Reflector(self._client, resources.SERVICE_CIDRS, pending.add_service_cidrs),
-        }.items():
-            spawn(name, reflector.run)
-        self.prepare()
-        lock = WriterLock()
-        lock.acquire()
-        events = EventRecorder(self._client, options.node_name)
-        spawn("events", events.run)
-        loop = SyncLoop(
+        status = Status(
+            self._options,
+            self._families,
+            post_event=self._post_health_check_event,
+            problems=self._planner.problems,
+        )
+        pending = self._follow_cluster(status)
+        with closing(WriterLock()) as lock:
+            _wait_for_turn(lock)
+            status.bind()
+            self._spawn("status", status.serve)
+            self._announce()
+            self._sync_for_ever(self._make_loop(pending, status))
+
+    def _follow_cluster(self, status: Status) -> Pending:
+        client, pending = self._client, Pending(status)
+        client.on_request = status.api_request
+        self._nodes.subscribe(on_zone=pending.set_zone, on_eligibility=status.set_node_eligible)
+        self._spawn("slices", Reflector(client, resources.SLICES, pending.add_slices).run)
+        self._spawn("services", Reflector(client, resources.SERVICES, pending.add_services).run)
+        cidrs = Reflector(client, resources.SERVICE_CIDRS, pending.add_service_cidrs)
+        self._spawn("service CIDRs", cidrs.run)
+        return pending
+
+    def _announce(self) -> None:
+        name = self._node.name
+        fields = {
+            "version": __version__,
+            "mode": self._options.settings.mode,
+            "node": name,
+            "IPs": list(map(format_address, self._node.ips)),
+            "ipFamilies": self._families,
+        }
+        log.info("Starting", extra=fields)
+        self._events.record(Event("Node", name, "Starting", "StartKubeProxy", is_warning=False))
+        self._spawn("events", self._events.run)
+
+    def _post_health_check_event(self, service: Key, reason: str, note: str) -> None:
+        self._events.record(Event("Service", service, reason, "Listen", note))
+
+    def _make_loop(self, pending: Pending, status: Status) -> SyncLoop:
+        flows = {family: self._start_flow_reconciler(family, status) for family in self._families}
+        return SyncLoop(
             kernel=self._kernel,
             mode=self._mode,
-            settings=options.settings,
+            settings=self._options.settings,
             node=self._node,
             planner=self._planner,
             pending=pending,
-            observer=Reporter(events),
-            periods=Periods(options.sync_period, options.min_sync_period),
+            observer=Reporter(status, self._events, flows),
+            periods=Periods(self._options.sync_period, self._options.min_sync_period),
         )
+
+    def _start_flow_reconciler(self, family: Family, status: Status) -> FlowReconciler:
+        # A kernel of its own, since a netlink socket can't be shared between threads.
+        flows = FlowReconciler(LinuxKernel(), family, partial(status.conntrack_pass, family))
+        self._spawn(f"{family} flows", flows.run)
+        return flows
+
+    def _sync_for_ever(self, loop: SyncLoop) -> NoReturn:
         while not loop.has_synced:
             loop.wait()
             loop.step()
-        clean_up(self._kernel, list(self._planner.plans), options.settings, options.settings.mode)
+        log.info("The rules are in place")
+        # Only now, so that no connection finds the node without rules.
+        settings = self._options.settings
+        clean_up(self._kernel, self._families, settings, heir=settings.mode)
+        # What exists now mostly stays, and a collection that walked it would delay a sync.
+        gc.freeze()
         while True:
             loop.wait()
             loop.step()
+
+
+def _wait_for_turn(lock: WriterLock) -> None:
+    if not lock.try_acquire():
+        log.info("Another instance is running on this node; standing by to take over")
+        lock.acquire()
+        # A process that is ending may free the lock a moment before its health ports.
+        time.sleep(_HANDOVER_SECONDS)

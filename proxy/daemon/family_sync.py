@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 
@@ -25,16 +25,19 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     plan: Plan
     is_full: bool
     error: OSError | None = None
-    # The Services whose rules may differ from those of the last successful sync.
+    # The Services whose plan changed since the last successful sync.
     changed: Collection[Key] = ()
-    # Another program had altered the rules.
+    # A full sync found other rules in the kernel than the plan's.
+    differed: bool = False
+    # It found them after a sign that another program had been at work.
     is_repair: bool = False
+    statistics: Mapping[tuple[str, str], int] = {}
 
 
 class FamilySync:
     def __init__(self, backend: Backend, plan: Plan, clock: Callable[[], float]) -> None:
-        self.backend = backend
-        self.plan = plan
+        self._backend = backend
+        self._plan = plan
         self.has_synced = False
         self._clock = clock
         self._owed: set[Key] = set()
@@ -62,26 +65,31 @@ class FamilySync:
         is_full = self._suspects_drift or not self._knows_kernel or self._is_full_sync_due()
         try:
             differed = self._write(is_full)
+            statistics = self._backend.statistics()
         except OSError as error:
             # Changes are most often refused because the rules were altered, and reading them
             # again mends that. When that fails too, the cause needs time.
             self._lose_track(retry_in=RETRY_SECONDS if is_full else 0)
-            return SyncResult(plan=self.plan, is_full=is_full, error=error)
+            return SyncResult(plan=self._plan, is_full=is_full, error=error)
         is_repair = differed and self._suspects_drift
         if is_repair:
             self._delay_next_repair()
-        if differed:
-            # Flows that began while a rule was missing went astray, whichever Service it was.
-            self._owed.update(self.plan.services)
         owed, self._owed = self._owed, set()
         if is_full:
             self._regain_track()
-        return SyncResult(plan=self.plan, is_full=is_full, changed=owed, is_repair=is_repair)
+        return SyncResult(
+            plan=self._plan,
+            is_full=is_full,
+            changed=owed,
+            differed=differed,
+            is_repair=is_repair,
+            statistics=statistics,
+        )
 
     def tidy(self) -> None:
         if self._knows_kernel:
             try:
-                self.backend.tidy()
+                self._backend.tidy()
             except OSError as error:
                 self._stumble("Failed to tidy up", error)
 
@@ -90,13 +98,13 @@ class FamilySync:
 
     def _write(self, is_full: bool) -> bool:
         if is_full:
-            return self.backend.reconcile(self.plan)
-        self.backend.apply(self.plan, self._owed)
+            return self._backend.reconcile(self._plan)
+        self._backend.apply(self._plan, self._owed)
         return False
 
     def _check_for_drift(self) -> None:
         try:
-            self._suspects_drift = self.backend.has_drifted()
+            self._suspects_drift = self._backend.has_drifted()
         except OSError as error:
             self._stumble("Failed to check the rules", error)
             return
@@ -113,7 +121,7 @@ class FamilySync:
         self._next_repair_at = now + self._repair_backoff.next_delay()
 
     def _stumble(self, message: str, error: OSError) -> None:
-        log.error(message, extra={"ipFamily": self.plan.node.family, "err": str(error)})
+        log.error(message, extra={"ipFamily": self._plan.node.family, "err": str(error)})
         self._lose_track(retry_in=RETRY_SECONDS)
 
     def _lose_track(self, retry_in: float) -> None:

@@ -3,9 +3,12 @@
 import logging
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from proxy.backends.api import Mode, UnsupportedError
+from proxy.config.schema import Conntrack
+from proxy.conntrack.sysctls import apply_conntrack_sysctls, apply_sysctls
 from proxy.daemon.supervisor import FatalError
 from proxy.kernel.api import Kernel
 from proxy.net import Family
@@ -36,6 +39,20 @@ def set_oom_score(adjustment: int) -> None:
     except OSError as error:
         # Lowering it takes SYS_RESOURCE, and the kubelet sets it for a critical pod anyway.
         log.log(logging.INFO - 2, "Failed to set the OOM score", extra={"err": error})
+
+
+def set_sysctls(kernel: Kernel, conntrack: Conntrack, of_mode: Mapping[str, int]) -> None:
+    apply_conntrack_sysctls(
+        kernel.sysctls,
+        conntrack.max_per_core,
+        conntrack.min,
+        tcp_established=int(conntrack.tcp_established_timeout),
+        tcp_close_wait=int(conntrack.tcp_close_wait_timeout),
+        tcp_be_liberal=conntrack.tcp_be_liberal,
+        udp=int(conntrack.udp_timeout),
+        udp_stream=int(conntrack.udp_stream_timeout),
+    )
+    apply_sysctls(kernel.sysctls, of_mode)
 
 
 def host_families() -> list[Family]:

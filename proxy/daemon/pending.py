@@ -1,13 +1,21 @@
 """What the watches have brought and the sync loop has not yet taken."""
 
 import threading
-from typing import TypeVar
+from typing import Protocol
 
 from msgspec import Struct
 
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, ServiceCidr
 
-T = TypeVar("T")
+
+class QueueObserver(Protocol):
+    """Called under the queue's lock, so that it sees arrivals and takings in their true order."""
+
+    def count_changes(self, *, services: int = 0, slices: int = 0) -> None: ...
+
+    def change_queued(self) -> None: ...
+
+    def changes_taken(self) -> None: ...
 
 
 class News(Struct):
@@ -18,7 +26,8 @@ class News(Struct):
 class Pending:
     """Keeps only the latest version of each object, so a backlog can't outgrow the cluster."""
 
-    def __init__(self) -> None:
+    def __init__(self, observer: QueueObserver) -> None:
+        self._observer = observer
         self._arrival = threading.Condition()
         self._news = News(Changes())
         self._unlisted = {"services", "slices", "service_cidrs"}
@@ -27,11 +36,13 @@ class Pending:
     def add_services(self, changed: dict[Key, Service | None]) -> None:
         with self._arrival:
             self._news.changes.services.update(changed)
+            self._observer.count_changes(services=len(changed))
             self._announce("services")
 
     def add_slices(self, changed: dict[Key, EndpointSlice | None]) -> None:
         with self._arrival:
             self._news.changes.slices.update(changed)
+            self._observer.count_changes(slices=len(changed))
             self._announce("slices")
 
     def add_service_cidrs(self, changed: dict[Key, ServiceCidr | None]) -> None:
@@ -58,10 +69,12 @@ class Pending:
         with self._arrival:
             news, self._news = self._news, News(Changes())
             self._is_ready = False
+            self._observer.changes_taken()
             return news
 
     def _announce(self, kind: str) -> None:
         self._unlisted.discard(kind)
         if not self._unlisted:
             self._is_ready = True
+            self._observer.change_queued()
             self._arrival.notify()

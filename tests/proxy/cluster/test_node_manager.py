@@ -19,7 +19,8 @@ def node(ips=("192.0.2.1",), cidrs=("10.244.1.0/24",), zone="a", taint="other", 
 
 def manager_of(first_list, needs_pod_cidrs=False):
     heard = []
-    manager = NodeManager("n", needs_pod_cidrs, on_zone=heard.append, on_outdated=heard.append)
+    manager = NodeManager("n", needs_pod_cidrs, heard.append)
+    manager.subscribe(heard.append, on_eligibility=lambda _: None)
     manager.deliver(first_list)
     return manager, heard
 
@@ -84,10 +85,13 @@ def test_pod_cidrs_that_never_come_are_fatal_when_needed():
     ("listed", "is_eligible"),
     [
         (node(), True),
-        ({}, False),
+        ({"n": None}, False),
         (node(taint="ToBeDeletedByClusterAutoscaler"), False),
         (node(deletionTimestamp="2025-01-01T00:00:00Z"), False),
     ],
 )
 def test_eligibility(listed, is_eligible):
-    assert manager_of(listed)[0].is_eligible == is_eligible
+    (manager, _), verdicts = manager_of(node()), []
+    manager.subscribe(lambda _: None, verdicts.append)
+    manager.deliver(listed)
+    assert verdicts == [True, is_eligible]
