@@ -1,0 +1,36 @@
+"""The simulator's scenario files, with the same expectations, on real sockets."""
+
+from contextlib import closing
+
+import pytest
+
+from e2e.lab.bed import LabBed
+from e2e.lab.lab import PROGRAMS
+from proxy.net import Transport
+from simulator.scenarios.loader import builtin_scenarios, load_scenario
+from simulator.scenarios.runner import run_scenario
+
+
+def cases():
+    for path in builtin_scenarios():
+        scenario = load_scenario(path)
+        uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
+        for mode in scenario.modes:
+            for program in PROGRAMS:
+                marks = []
+                if mode == "ipvs" or uses_sctp:
+                    marks.append(pytest.mark.full_kernel)
+                if program == "upstream" and path.stem != "decision-table":
+                    marks.append(pytest.mark.slow)
+                name = f"{path.stem}-{mode}-{program}"
+                yield pytest.param(scenario, mode, program, marks=marks, id=name)
+
+
+@pytest.mark.parametrize(("scenario", "mode", "program"), list(cases()))
+def test_scenario(make_lab, scenario, mode, program):
+    with closing(LabBed(make_lab(scenario.cluster), program, mode, scenario.options)) as bed:
+        results = run_scenario(scenario, mode, bed)
+    judged = [each for each in results if program == "ours" or not each.upstream_differs]
+    assert judged
+    failures = [str(result) for result in judged if result.faults]
+    assert not failures, "\n".join(failures)
