@@ -174,7 +174,7 @@ def _check_no_overlap(name: str, example: Operand, keys: Iterable[ElementKey]) -
             if all(
                 span.first[f] <= other.last[f] and other.first[f] <= span.last[f] for f in fields
             ):
-                raise refusal(errno.ENOTEMPTY, f"overlapping elements of {name}")
+                raise refusal(errno.EEXIST, f"overlapping elements of {name}")
         still_open.append(span)
 
 

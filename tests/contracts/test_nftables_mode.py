@@ -1,0 +1,126 @@
+"""The nftables backend on the fake and the real kernel, and the host's `nft` on its table."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from e2e.newer_nft import newer_nft
+from proxy.backends.nftables import MODE
+from proxy.backends.nftables.sets import TABLE_NAME
+from proxy.kernel.nftables.api import TableId
+from proxy.kernel.nftables.text import format_table
+from proxy.net import Family
+from proxy.settings import DetectLocal, Settings
+from tests.support.planning import changes, every_feature, planner
+
+
+def reconcile(kernel, plans):
+    return [MODE.create(kernel, f, Settings()).reconcile(plan) for f, plan in plans.items()]
+
+
+def tables(kernel):
+    ids = [TableId(family, TABLE_NAME) for family in Family]
+    return {each: kernel.nftables.read(each) for each in ids}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"masquerade_all": True, "masquerade_bit": 31, "node_ports_on_primary": True},
+        {"detect_local": DetectLocal.BRIDGE_INTERFACE, "pod_interface": "cni0"},
+        {"detect_local": DetectLocal.INTERFACE_NAME_PREFIX, "pod_interface": "veth"},
+    ],
+)
+def test_a_restart_finds_nothing_to_change(kernel, settings):
+    plans = planner(*every_feature(), **settings).plans
+    assert reconcile(kernel, plans) == [True, True]
+    assert reconcile(kernel, plans) == [False, False]
+
+
+def test_objects_coming_and_going_one_by_one_leave_nothing_behind(kernel):
+    plan = planner()
+    backends = {family: MODE.create(kernel, family, Settings()) for family in Family}
+    for family, backend in backends.items():
+        backend.reconcile(plan.plans[family])
+    empty = tables(kernel)
+    arrivals = [changes(each) for each in every_feature()]
+    for change in arrivals + [changes(deleted=[each]) for each in reversed(every_feature())]:
+        for family, changed in plan.update(change).changed.items():
+            backends[family].apply(plan.plans[family], changed)
+            assert not backends[family].reconcile(plan.plans[family])
+    assert tables(kernel) == empty
+
+
+def test_clean_up_removes_the_table_and_is_quiet_without_one(kernel):
+    reconcile(kernel, planner().plans)
+    for family in [*Family, *Family]:
+        assert MODE.clean_up(kernel, family, Settings(), None) == []
+    assert set(tables(kernel).values()) == {None}
+
+
+@pytest.fixture(params=["the host's", "newer"])
+def nft(request):
+    program = shutil.which("nft") if request.param == "the host's" else newer_nft()
+    if program is None:
+        pytest.skip("needs nft, and `python -m e2e.newer_nft` to have fetched a newer one")
+
+    def run(*arguments, text=None):
+        done = subprocess.run([program, *arguments], input=text, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def words(listing):
+    """Elements are listed in no fixed order."""
+    return sorted(listing.replace(",", " ").split())
+
+
+@pytest.mark.root
+def test_nft_lists_and_reloads_the_table_and_reads_our_text_the_same(linux, nft):
+    reconcile(linux, planner(*every_feature()).plans)
+    written = tables(linux)
+    listing = nft("list", "ruleset")
+    assert "10.96.0.1 . tcp . 80 . 1 : 10.244.1.12 . 8080" in listing
+    assert nft("--json", "list", "ruleset")
+    for text in (listing, "".join(format_table(*each) for each in written.items())):
+        nft("-f", "-", text="flush ruleset\n" + text)
+        assert words(nft("list", "ruleset")) == words(listing)
+        for table_id, table in tables(linux).items():
+            assert table.elements == written[table_id].elements
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "flush ruleset",
+        "flush table ip kube-proxy",
+        "flush map ip kube-proxy frontends",
+        "add table ip kube-proxy { flags dormant; }",
+        "add chain ip kube-proxy filter-forward { policy drop; }",
+        "insert rule ip kube-proxy dispatch tcp dport { 80, 443 } counter drop",
+        "add rule ip kube-proxy dispatch jump { counter; }",
+        "add element ip kube-proxy frontends { * : drop }",
+        "add element ip kube-proxy frontends { 10.9.9.9 . tcp . 1 : goto refuse }",
+        "add set ip kube-proxy foreign { type ether_addr; }",
+        "add chain ip kube-proxy foreign { type filter hook input priority 7; policy drop; }",
+        "delete chain ip kube-proxy nat-output; add chain ip kube-proxy nat-output",
+        "flush chain ip kube-proxy nat-postrouting; delete set ip kube-proxy hairpins;"
+        " add set ip kube-proxy hairpins { type mark; }",
+    ],
+)
+def test_a_foreign_edit_is_noticed_and_undone(linux, edit):
+    plan = planner(*every_feature()).plans[Family.IPV4]
+    backend = MODE.create(linux, Family.IPV4, Settings())
+    backend.reconcile(plan)
+    before = tables(linux)
+    assert not backend.has_drifted()
+    subprocess.run(["nft", edit], check=True)
+    assert backend.has_drifted()
+    assert backend.reconcile(plan)
+    assert tables(linux) == before
+    assert not backend.has_drifted()

@@ -1,0 +1,146 @@
+import errno
+import zlib
+
+import pytest
+
+from fakes.kernel import FakeKernel
+from proxy.backends.api import UnsupportedError
+from proxy.backends.nftables import MODE, sets
+from proxy.kernel.nftables.api import AddElements, DeleteElements, FlushChain, TableId
+from proxy.net import Family
+from proxy.settings import Settings
+from tests.support.errors import refused
+from tests.support.planning import changes, endpoints, planner, service, service_cidr
+
+TABLE = TableId(Family.IPV4, sets.TABLE_NAME)
+
+
+class Node:
+    def __init__(self, *objects):
+        self.kernel = FakeKernel()
+        self.planner = planner(*objects)
+        self.plan = self.planner.plans[Family.IPV4]
+        self.restart()
+
+    def restart(self):
+        self.backend = MODE.create(self.kernel, Family.IPV4, Settings())
+        return self.backend.reconcile(self.plan)
+
+    def update(self, *objects, deleted=()):
+        update = self.planner.update(changes(*objects, deleted=deleted))
+        self.backend.apply(self.plan, update.changed[Family.IPV4])
+
+    @property
+    def table(self):
+        return self.kernel.nftables.tables[TABLE]
+
+    def work(self):
+        """How many elements and other objects the last transaction named."""
+        return sum(
+            len(op.elements if isinstance(op, AddElements) else op.keys)
+            if isinstance(op, AddElements | DeleteElements)
+            else 1
+            for op in self.kernel.nftables.last_commit
+        )
+
+
+def pods(service_number, count):
+    return [f"10.{100 + (n >> 8)}.{service_number % 250}.{n & 255}" for n in range(count)]
+
+
+def cluster(size, **spec):
+    for n in range(size):
+        yield service(f"s{n}", f"10.96.{n >> 8}.{n & 255}", **spec)
+        yield endpoints(f"s{n}", *pods(n, 5))
+
+
+@pytest.mark.parametrize("spec", [{}, {"sessionAffinity": "ClientIP"}])
+def test_chains_and_sets_do_not_multiply_with_services(spec):
+    small, large = (Node(*cluster(size, **spec)).table for size in (1, 300))
+    assert (small.chains, small.sets) == (large.chains, large.sets)
+
+
+@pytest.mark.parametrize(("services", "pool"), [(2, 5), (250, 5), (2, 1000)])
+def test_replacing_an_endpoint_is_the_same_work_at_any_size(services, pool):
+    node = Node(*cluster(services), endpoints("s1", *pods(1, pool)))
+    node.update(endpoints("s1", *pods(1, pool)[1:], "10.200.0.1"))
+    # Its slot and its hairpin element, each out and in.
+    assert node.work() == 4
+
+
+def test_shrinking_a_large_pool_moves_one_endpoint():
+    node = Node(*cluster(1), endpoints("s0", *pods(0, 1000)))
+    node.update(endpoints("s0", *pods(0, 1000)[1:]))
+    assert node.work() < 20
+    assert not node.backend.reconcile(node.plan)
+
+
+def test_a_shared_endpoint_keeps_its_hairpin_until_its_last_service_goes():
+    slices = [endpoints(name, "10.244.1.1") for name in "ab"]
+    node = Node(service("a", "10.96.0.1"), service("b", "10.96.0.2"), *slices)
+    for each, left in zip(slices, (1, 0), strict=True):
+        node.update(deleted=[each])
+        assert len(node.table.elements[sets.HAIRPINS]) == left
+
+
+def test_an_address_can_pass_between_services_in_one_sync():
+    old = service("a", "10.96.0.1")
+    node = Node(old, endpoints("a", "10.244.1.1"))
+    node.update(service("b", "10.96.0.1"), endpoints("b", "10.244.1.2"), deleted=[old])
+    assert [each.comment for each in node.table.elements["frontends"].values()] == ["ns/b"]
+    assert not node.restart()
+
+
+def test_a_new_service_range_is_programmed_at_once():
+    node = Node()
+    node.update(service_cidr("10.96.0.0/12"))
+    assert node.table == Node(service_cidr("10.96.0.0/12")).table != Node().table
+
+
+def test_a_failed_sync_is_made_good_by_the_next_reconcile():
+    node = Node(*cluster(3))
+    node.kernel.faults.fail_next()
+    with refused(errno.ENOMEM):
+        node.update(endpoints("s1", "10.244.9.9"))
+    assert node.backend.reconcile(node.plan)
+    assert node.table == Node(*cluster(3), endpoints("s1", "10.244.9.9")).table
+
+
+def test_pins_outlast_a_restart_and_a_repair():
+    node = Node(*cluster(2, sessionAffinity="ClientIP"))
+    ids = node.table.elements[sets.STICKY_IDS]
+    node.kernel.nftables.dynamic[TABLE, sets.STICKY_PINS][b"client"] = b"pod", 100.0
+    node.kernel.nftables.commit_as_another_program(TABLE, [FlushChain("dispatch")])
+    assert node.backend.has_drifted()
+    assert node.restart()
+    assert b"client" in node.kernel.nftables.dynamic[TABLE, sets.STICKY_PINS]
+    assert node.table.elements[sets.STICKY_IDS] == ids
+
+
+def test_services_whose_names_hash_alike_get_ids_of_their_own(monkeypatch):
+    monkeypatch.setattr(zlib, "crc32", lambda _: 7)
+    node = Node(*cluster(3, sessionAffinity="ClientIP"))
+    assert len(node.table.elements[sets.STICKY_IDS]) == 3
+
+
+def test_affinity_keeps_both_ports_of_one_address():
+    second = endpoints("a", "10.244.1.1", name="second", ports=[{"name": "", "port": 9090}])
+    node = Node(
+        service("a", "10.96.0.1", sessionAffinity="ClientIP"), endpoints("a", "10.244.1.1"), second
+    )
+    targets = node.table.elements[sets.STICKY_TARGETS].values()
+    assert sorted(int.from_bytes(each[4:6]) for each in targets) == [8080, 9090]
+
+
+def test_a_name_stays_text_in_its_comment():
+    node = Node(service('x" } flush ruleset\n' + "y" * 300, "10.96.0.1"))
+    (verdict,) = node.table.elements["frontends"].values()
+    assert verdict.comment == ("ns/x? } flush ruleset?" + "y" * 300)[:127]
+
+
+def test_an_old_kernel_is_refused_unless_the_check_is_off():
+    kernel = FakeKernel()
+    kernel.sysctls.release = (5, 10)
+    MODE.check_support(kernel, Family.IPV4, Settings(check_kernel_version=False))
+    with pytest.raises(UnsupportedError, match=r"5\.13"):
+        MODE.check_support(kernel, Family.IPV4, Settings())

@@ -1,0 +1,130 @@
+import errno
+
+import pytest
+
+from fakes.kernel import FakeKernel
+from proxy.conntrack.reconciler import FlowReconciler
+from proxy.kernel.conntrack.api import Direction, Flow
+from proxy.net import Family, Transport, parse_address
+from tests.support.errors import refused
+from tests.support.planning import changes, endpoint, endpoints, planner, service
+
+PORT = {"name": "", "protocol": "UDP"}
+DNS = service("dns", "10.96.0.10", ports=[PORT | {"port": 53, "nodePort": 30053}])
+OLD, NEW, CLIENT = "10.244.1.1", "10.244.1.2", parse_address("10.244.1.9")
+CLUSTER_IP, NODE_PORT = ("10.96.0.10", 53), ("192.0.2.1", 30053)
+
+
+def backed_by(*entries, port=5353):
+    return endpoints("dns", *entries, ports=[PORT | {"port": port}])
+
+
+class Node:
+    def __init__(self, *objects):
+        self.kernel = FakeKernel()
+        self.kernel.links.add_interface("eth0", [parse_address(NODE_PORT[0])])
+        self.planner = planner()
+        self.plan = self.planner.plans[Family.IPV4]
+        self.reconciler = FlowReconciler(self.kernel, Family.IPV4)
+        self.ports = iter(range(40000, 50000))
+        self.sync(*objects)
+
+    def sync(self, *objects, deleted=()):
+        update = self.planner.update(changes(*objects, deleted=deleted))
+        self.reconciler.note(self.plan, update.changed[Family.IPV4])
+        return self.reconciler.run_pass()
+
+    def flow(self, to, reached=None, protocol=Transport.UDP):
+        port, (host, target) = next(self.ports), reached or to
+        original = Direction(CLIENT, port, parse_address(to[0]), to[1])
+        flow = Flow(protocol, original, Direction(parse_address(host), target, CLIENT, port))
+        self.kernel.conntrack.track(flow, seconds=60)
+        return flow
+
+    def has(self, flow):
+        return self.kernel.conntrack.find(flow.protocol, flow.original) is not None
+
+
+@pytest.mark.parametrize("frontend", [CLUSTER_IP, NODE_PORT])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"objects": [backed_by(NEW)]},
+        {"objects": [backed_by()]},
+        {"objects": [backed_by(OLD, port=1053)]},
+        {"deleted": [DNS]},
+    ],
+    ids=["replaced", "scaled to zero", "port changed", "deleted"],
+)
+def test_a_flow_to_an_endpoint_that_went_is_deleted(frontend, change):
+    node = Node(DNS, backed_by(OLD))
+    flow = node.flow(frontend, (OLD, 5353))
+    assert node.sync(*change.get("objects", ()), deleted=change.get("deleted", ())) == 1
+    assert not node.has(flow)
+
+
+@pytest.mark.parametrize("frontend", [CLUSTER_IP, NODE_PORT])
+def test_a_client_that_came_before_the_first_endpoint_gets_a_new_flow(frontend):
+    node = Node(DNS)
+    flow = node.flow(frontend)
+    node.sync(backed_by(NEW))
+    assert not node.has(flow)
+
+
+@pytest.mark.parametrize("other_services", [0, 20], ids=["filtered dumps", "one dump"])
+def test_only_flows_to_the_address_and_port_go(other_services):
+    node = Node(DNS, backed_by(OLD, NEW))
+    spared = [
+        node.flow(CLUSTER_IP, (NEW, 5353)),
+        node.flow(CLUSTER_IP, (OLD, 5353), Transport.TCP),
+        node.flow(("10.96.0.11", 53), (OLD, 5353)),
+        node.flow(("10.96.0.10", 54), (OLD, 5353)),
+        node.flow(("198.51.100.1", 30053)),
+        node.flow((OLD, 5353)),
+    ]
+    node.flow(CLUSTER_IP, (OLD, 5353))
+    others = [
+        service(f"s{n}", f"10.96.1.{n}", ports=[PORT | {"port": 53}]) for n in range(other_services)
+    ]
+    assert node.sync(backed_by(NEW), *others) == 1
+    assert all(map(node.has, spared))
+
+
+def test_a_draining_endpoint_keeps_its_flows():
+    node = Node(DNS, backed_by(OLD))
+    flow = node.flow(CLUSTER_IP, (OLD, 5353))
+    node.sync(backed_by(endpoint(OLD, ready=False, terminating=True), NEW))
+    assert node.has(flow)
+
+
+def test_an_address_frontend_owns_its_flows_even_on_a_node_port_number():
+    ports = [PORT | {"port": 30053}]
+    squatter = service("b", "10.96.0.2", ports=ports, externalIPs=[NODE_PORT[0]])
+    node = Node(DNS, backed_by(OLD), squatter, endpoints("b", "10.244.2.2", ports=ports))
+    flow = node.flow(NODE_PORT, ("10.244.2.2", 30053))
+    node.sync(backed_by(NEW))
+    assert node.has(flow)
+
+
+def test_a_restart_clears_only_what_went_stale_meanwhile():
+    node = Node()
+    healthy, stale = (node.flow(CLUSTER_IP, (pod, 5353)) for pod in (NEW, OLD))
+    node.sync(DNS, backed_by(NEW))
+    assert (node.has(healthy), node.has(stale)) == (True, False)
+
+
+def test_a_pass_that_fails_is_made_again():
+    node = Node(DNS, backed_by(OLD))
+    node.flow(CLUSTER_IP, (OLD, 5353))
+    node.kernel.faults.fail_next()
+    with refused(errno.ENOMEM):
+        node.sync(backed_by(NEW))
+    assert node.reconciler.run_pass() == 1
+
+
+def test_flows_that_began_while_the_rules_were_missing_are_cleared_on_request():
+    node = Node(DNS, backed_by(OLD))
+    node.flow(CLUSTER_IP)
+    assert node.sync(backed_by(OLD, NEW)) == 0
+    node.reconciler.note(node.plan, [], recheck_all=True)
+    assert node.reconciler.run_pass() == 1
