@@ -96,7 +96,7 @@ class ReplyDecoder(Generic[T]):
         start, end = unread.find(_ITEMS) + len(_ITEMS), unread.rfind(_BETWEEN_ITEMS) + 1
         if not len(_ITEMS) <= start < end:
             return []
-        array = b"[%b]" % unread[start:end]
+        array = b"[" + unread[start:end] + b"]"
         try:
             objects = self._many.decode(array)
         except ValueError:

@@ -5,7 +5,6 @@ import logging
 import time
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 from proxy import __version__
@@ -17,10 +16,10 @@ from proxy.cluster.node_manager import NodeManager
 from proxy.cluster.objects import Key
 from proxy.cluster.reflector import Reflector
 from proxy.config.options import Options
+from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon import host
 from proxy.daemon.cleanup import clean_up
-from proxy.daemon.config_watch import ConfigWatch
 from proxy.daemon.families import check_families, primary_family, with_bind_address
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
@@ -36,6 +35,7 @@ from proxy.status.status import Status
 log = logging.getLogger(__name__)
 
 _CLEANUP_PATIENCE_SECONDS = 2
+_CONFIG_POLL_SECONDS = 1
 _HANDOVER_SECONDS = 0.1
 
 
@@ -70,8 +70,7 @@ class Daemon:
         self._options = options
         self._spawn = supervisor.spawn
         if options.config_file:
-            watch = ConfigWatch(Path(options.config_file), options.config_content)
-            self._spawn("config", watch.run)
+            self._spawn("config", partial(_watch_config, options))
         self._client = ApiClient.connect(config.client_connection.kubeconfig, options.master)
         self._events = EventRecorder(self._client, options.node_name)
         needs_pod_cidrs = settings.detect_local is DetectLocal.NODE_CIDR
@@ -167,6 +166,12 @@ class Daemon:
         while True:
             loop.wait()
             loop.step()
+
+
+def _watch_config(options: Options) -> NoReturn:
+    while not config_file_changed(options):
+        time.sleep(_CONFIG_POLL_SECONDS)
+    raise FatalError(f"the configuration file {options.config_file} was updated")
 
 
 def _wait_for_turn(lock: WriterLock) -> None:

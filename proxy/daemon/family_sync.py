@@ -14,7 +14,6 @@ from proxy.plan.model import Plan
 log = logging.getLogger(__name__)
 
 FULL_SYNC_SECONDS = 3600
-RETRY_SECONDS = 5
 DRIFT_CHECK_SECONDS = 0.5
 # Repairs this close together suggest a fight with another program, which haste won't win.
 _RECURRING_SECONDS = 60
@@ -35,10 +34,13 @@ class SyncResult(Struct, frozen=True, kw_only=True):
 
 
 class FamilySync:
-    def __init__(self, backend: Backend, plan: Plan, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, backend: Backend, plan: Plan, retry_seconds: float, clock: Callable[[], float]
+    ) -> None:
         self._backend = backend
         self._plan = plan
         self.has_synced = False
+        self._retry_seconds = retry_seconds
         self._clock = clock
         self._owed: set[Key] = set()
         # Until a `reconcile` succeeds, the backend may be asked for nothing else.
@@ -69,7 +71,7 @@ class FamilySync:
         except OSError as error:
             # Changes are most often refused because the rules were altered, and reading them
             # again mends that. When that fails too, the cause needs time.
-            self._lose_track(retry_in=RETRY_SECONDS if is_full else 0)
+            self._lose_track(retry_in=self._retry_seconds if is_full else 0)
             return SyncResult(plan=self._plan, is_full=is_full, error=error)
         is_repair = differed and self._suspects_drift
         if is_repair:
@@ -122,7 +124,7 @@ class FamilySync:
 
     def _stumble(self, message: str, error: OSError) -> None:
         log.error(message, extra={"ipFamily": self._plan.node.family, "err": str(error)})
-        self._lose_track(retry_in=RETRY_SECONDS)
+        self._lose_track(retry_in=self._retry_seconds)
 
     def _lose_track(self, retry_in: float) -> None:
         self._knows_kernel = False

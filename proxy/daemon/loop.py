@@ -23,10 +23,16 @@ from proxy.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_RETRY_SECONDS = 5
+
 
 class Periods(Struct, frozen=True):
     sync: float = 30
     min_sync: float = 1
+
+    @property
+    def retry(self) -> float:
+        return min(self.sync, max(self.min_sync, _RETRY_SECONDS))
 
 
 class Observer(Protocol):
@@ -63,7 +69,7 @@ class SyncLoop:
         self._periods = periods
         self._clock = clock
         self._families = {
-            family: FamilySync(mode.create(kernel, family, settings), plan, clock)
+            family: FamilySync(mode.create(kernel, family, settings), plan, periods.retry, clock)
             for family, plan in planner.plans.items()
         }
         self._has_started = False
