@@ -10,10 +10,7 @@ from e2e.vm.image import VmError
 from e2e.vm.machine import guest_environment, run_in_vm
 
 _PACKAGES = ("proxy", "fakes", "simulator", "e2e")
-_PYTEST = [
-    *(sys.executable, "-m", "pytest", "-p", "no:cacheprovider"),
-    *("-o", "testpaths=tests/contracts e2e/tests", "-m", "full_kernel and not slow"),
-]
+_PYTEST = [sys.executable, "-m", "e2e", "-m", "full_kernel and not slow"]
 _EMULATED_TEST_SECONDS = 3000
 _PROBE = 'ip link add probe type dummy && ipvsadm --list --numeric && "$0" -c "$1"'
 _OPEN_SCTP = "from socket import *; socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP)"
@@ -26,7 +23,13 @@ def main() -> int:
         parser.error("--run takes a command, and leaves no room for pytest's arguments")
     if not options.always and _host_kernel_suffices():
         return subprocess.run(options.run or [*_PYTEST, *pytest_arguments]).returncode
-    tests = [*_PYTEST, f"--timeout={_EMULATED_TEST_SECONDS}", *pytest_arguments]
+    tests = [
+        *_PYTEST,
+        "-p",
+        "no:cacheprovider",
+        f"--timeout={_EMULATED_TEST_SECONDS}",
+        *pytest_arguments,
+    ]
     _cache_bytecode(None if options.run else tests)
     try:
         return run_in_vm(options.run or tests, options.results, options.seconds, options.memory)

@@ -15,7 +15,7 @@ _QEMU = "qemu-system-x86_64"
 _KERNEL_OPTIONS = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nokaslr tsc=reliable"
 _MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
 _BYTECODE = CACHE / "bytecode"
-_PASSED_ON = re.compile(r"PATH|HOME|LANG|CI|TERM|VIRTUAL_ENV|(PYTHON|PYTEST|KUBE_PROXY)\w*")
+_PASSED_ON = re.compile(r"PATH|HOME|LANG|CI|TERM|XDG_CACHE_HOME|(PYTHON|PYTEST|KUBE|LAB)\w*")
 
 
 def run_in_vm(
@@ -46,6 +46,8 @@ def guest_environment() -> dict[str, str]:
     variables = {name: text for name, text in os.environ.items() if _PASSED_ON.fullmatch(name)}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     variables["PYTHONPYCACHEPREFIX"] = str(_BYTECODE)
+    if not _has_kvm():
+        variables.setdefault("LAB_TIME_SCALE", "10")
     if not sys.stdout.isatty():
         variables["TERM"] = "dumb"
     return variables

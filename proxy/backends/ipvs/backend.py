@@ -1,0 +1,114 @@
+"""Keeps one family's virtual servers, addresses, ipsets and chains equal to the plan.
+
+None of these has transactions, so order does the work: a frontend is in its sets before it has a
+virtual server, and has that before its address is bound. It leaves its sets last.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+
+from proxy.backends.chain_keeper import ChainKeeper
+from proxy.backends.ipvs.chains import layout
+from proxy.backends.ipvs.clean_up import destroy_sets
+from proxy.backends.ipvs.device import Device
+from proxy.backends.ipvs.members import Members
+from proxy.backends.ipvs.offers import Moves, Offers
+from proxy.backends.ipvs.servers import Servers
+from proxy.backends.ipvs.sets import upstream_set_names
+from proxy.cluster.objects import Key
+from proxy.kernel.api import Kernel
+from proxy.kernel.ipvs.api import Listener, Timeouts
+from proxy.net import Address, Family
+from proxy.plan.model import NodePlan, Plan
+from proxy.settings import IpvsSettings
+
+log = logging.getLogger(__name__)
+
+_SAMPLE_SIZE = 4
+
+
+class IpvsBackend:
+    def __init__(self, kernel: Kernel, family: Family, settings: IpvsSettings) -> None:
+        self._kernel = kernel
+        self._family = family
+        self._timeouts = Timeouts(
+            settings.tcp_timeout, settings.tcp_fin_timeout, settings.udp_timeout
+        )
+        self._chains = ChainKeeper(kernel.iptables, family)
+        self._servers = Servers(kernel.ipvs, family, settings)
+        self._unchecked: list[Listener] = []
+        self._start_afresh(None)
+
+    def reconcile(self, plan: Plan) -> bool:
+        self._start_afresh(plan.node)
+        self._set_timeouts()
+        differed = self._device.create() | self._members.create_sets()
+        moves = self._offers.update(plan, plan.services)
+        to_bind, to_unbind = self._device.start(moves)
+        self._members.count(moves, self._device.bound, ())
+        missing, stale = self._members.compare()
+
+        self._members.add(missing)
+        differed |= self._servers.reconcile(self._offers.current)
+        self._device.write(to_bind, to_unbind)
+        self._members.remove(stale)
+        # Last, so that another proxy's rules serve until all that ours lead to is in place.
+        differed |= self._chains.reconcile(layout(plan.node))
+        for warning in destroy_sets(self._kernel.ipsets, upstream_set_names(self._family)):
+            log.warning("Left part of another proxy's state", extra={"reason": warning})
+        return differed or bool(to_bind or to_unbind or missing or stale)
+
+    def apply(self, plan: Plan, changed: Collection[Key]) -> None:
+        if plan.node != self._node:
+            self.reconcile(plan)
+        else:
+            moves = self._offers.update(plan, changed)
+            self._write(moves, *self._device.follow(moves))
+
+    def has_drifted(self) -> bool:
+        """IPVS announces no change, so each call looks at a few more frontends, in rotation."""
+        self._unchecked = self._unchecked or list(self._offers.current)
+        sample = self._unchecked[-_SAMPLE_SIZE:]
+        del self._unchecked[-_SAMPLE_SIZE:]
+        return (
+            not all(map(self._is_intact, sample))
+            or not self._members.have_right_sizes()
+            or self._chains.has_drifted()
+        )
+
+    def tidy(self) -> None:
+        self._servers.end_drains()
+        self._write({}, *self._device.follow_host())
+        self._chains.look_again()
+
+    def statistics(self) -> Mapping[tuple[str, str], int]:
+        return {}
+
+    def _start_afresh(self, node: NodePlan | None) -> None:
+        self._node = node
+        self._offers = Offers(node.node_port_addresses or () if node else ())
+        self._device = Device(self._kernel.links, self._family)
+        self._members = Members(self._kernel.ipsets, self._family)
+
+    def _write(self, moves: Moves, to_bind: list[Address], to_unbind: list[Address]) -> None:
+        added, removed = self._members.count(moves, to_bind, to_unbind)
+        self._members.add(added)
+        self._servers.update(moves)
+        self._device.write(to_bind, to_unbind)
+        self._members.remove(removed)
+
+    def _is_intact(self, listener: Listener) -> bool:
+        offer = self._offers.current.get(listener)
+        if offer is None:
+            return True
+        address = listener.address
+        is_unbound = address in self._device.bound and not self._kernel.links.is_local(address)
+        return not is_unbound and self._servers.is_intact(listener, offer)
+
+    def _set_timeouts(self) -> None:
+        if any(self._timeouts):
+            try:
+                self._kernel.ipvs.set_timeouts(self._timeouts)
+            except OSError as error:
+                # Services are better served with the kernel's timeouts than not at all.
+                log.warning("Could not set the IPVS timeouts", extra={"err": error})
