@@ -128,7 +128,7 @@ def _carry_out(operations: Sequence[Operation], table: Table) -> set[str]:
         match operation:
             case SetChain(name, rules):
                 table.chains[name] = tuple(map(_as_listed, rules))
-            case DeleteChain(name) if name not in table.policies:
+            case DeleteChain(name):
                 table.chains.pop(name, None)
             case PrependRule(name, rule) if name in table.chains:
                 table.chains[name] = (_as_listed(rule), *table.chains[name])

@@ -21,6 +21,7 @@ from proxy.kernel.iptables.rules import Comment, ConntrackState, Rule
 from proxy.net import Family
 
 MARK_MASQ = "KUBE-MARK-MASQ"
+_CANARY = "KUBE-PROXY-CANARY"
 
 # Every chain of iptables or IPVS mode, ours or upstream's, has one of these names or prefixes.
 _TOP_LEVEL = frozenset(
@@ -34,7 +35,7 @@ _TOP_LEVEL = frozenset(
         "KUBE-NODE-PORT",
         "KUBE-NODEPORTS",
         "KUBE-POSTROUTING",
-        "KUBE-PROXY-CANARY",
+        _CANARY,
         "KUBE-PROXY-FIREWALL",
         "KUBE-SERVICES",
         "KUBE-SOURCE-RANGES-FIREWALL",
@@ -70,8 +71,11 @@ class ChainKeeper:
         """Write what differs, and remove what else a proxy left. True if anything differed."""
         self.pinned = []
         self._watches = {}
-        differed = False
-        for name in (NAT, FILTER, MANGLE):
+        # Only upstream writes to mangle, which may be large, and only this.
+        differed = self._iptables.read_chain(self._family, MANGLE, _CANARY) is not None
+        if differed:
+            self._iptables.commit(self._family, MANGLE, [DeleteChain(_CANARY)])
+        for name in (NAT, FILTER):
             table = self._iptables.read(self._family, name)
             chains = layout.chains.get(name, {})
             jumps = {

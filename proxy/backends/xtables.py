@@ -80,7 +80,9 @@ def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list
         try:
             warnings += _remove_from(iptables, family, successor)
         except OSError as error:
-            if error.errno not in _UNAVAILABLE:
+            # Rules that iptables can't read are no trouble on a node where no proxy used it.
+            is_foreign = error.errno == errno.EPROTO and not _has_rules(iptables, family)
+            if error.errno not in _UNAVAILABLE and not is_foreign:
                 raise
     return warnings
 
@@ -100,6 +102,10 @@ def _remove_from(iptables: Iptables, family: Family, successor: str | None) -> l
         f"emptied the {family} iptables chain {chain}, but another program's rule still leads to it"
         for chain in keeper.pinned
     ]
+
+
+def _has_rules(iptables: Iptables, family: Family) -> bool:
+    return any(iptables.read_chain(family, *each) for each in ((NAT, SERVICES), (FILTER, FORWARD)))
 
 
 def _needs_forward_chain(iptables: Iptables, family: Family) -> bool:

@@ -1,7 +1,7 @@
 """Keeps one family's chains equal to the plan."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 from proxy.backends.chain_keeper import ChainKeeper, Layout
 from proxy.backends.iptables import skeleton
@@ -20,8 +20,6 @@ COUNTER_METRICS = {
 }
 _TOTAL = "sync_proxy_rules_iptables_total"
 _LAST = "sync_proxy_rules_iptables_last"
-_FAILURES = "sync_proxy_rules_iptables_restore_failures_total", ""
-_PARTIAL_FAILURES = "sync_proxy_rules_iptables_partial_restore_failures_total", ""
 _BE_LIBERAL = "net.netfilter.nf_conntrack_tcp_be_liberal"
 
 
@@ -33,7 +31,6 @@ class IptablesBackend:
         # The number of rules in each chain, by table.
         self._sizes: dict[str, dict[str, int]] = {NAT: {}, FILTER: {}}
         self._figures = {(name, table): 0 for name in (_TOTAL, _LAST) for table in self._sizes}
-        self._figures |= {_FAILURES: 0, _PARTIAL_FAILURES: 0}
 
     def reconcile(self, plan: Plan) -> bool:
         abilities = self._abilities()
@@ -41,8 +38,7 @@ class IptablesBackend:
         chains = skeleton.fixed_chains(plan.node, abilities)
         for table, edits in self._contents.change(plan, plan.services).items():
             chains[table] |= {name: rules for name, rules in edits.items() if rules is not None}
-        with self._counting_failure(_FAILURES):
-            differed = self._keeper.reconcile(Layout(chains, skeleton.jumps(plan.node)))
+        differed = self._keeper.reconcile(Layout(chains, skeleton.jumps(plan.node)))
         for table, written in chains.items():
             self._sizes[table].clear()
             self._figures[_TOTAL, table] = 0
@@ -56,8 +52,7 @@ class IptablesBackend:
         # nat goes first: filter's refusals don't touch a translated packet, so one that is out
         # of date for a moment does no harm.
         for table, edits in self._contents.change(plan, changed).items():
-            with self._counting_failure(_FAILURES, _PARTIAL_FAILURES):
-                self._keeper.update(table, edits)
+            self._keeper.update(table, edits)
             self._count_rules(table, edits)
 
     def has_drifted(self) -> bool:
@@ -90,12 +85,3 @@ class IptablesBackend:
         sizes |= new_sizes
         self._figures[_LAST, table] = after = sum(new_sizes.values())
         self._figures[_TOTAL, table] += after - before
-
-    @contextmanager
-    def _counting_failure(self, *figures: tuple[str, str]) -> Iterator[None]:
-        try:
-            yield
-        except OSError:
-            for figure in figures:
-                self._figures[figure] += 1
-            raise

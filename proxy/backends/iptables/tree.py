@@ -6,7 +6,6 @@ rewrite, and a change rewrites only chains on the way to its own key.
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping
-from os.path import commonprefix
 
 from msgspec import Struct
 
@@ -116,7 +115,8 @@ class Tree:
             start = stop
 
     def _shared_prefix(self, span: range) -> str:
-        return commonprefix([self._keys[span[0]], self._keys[span[-1]]])
+        first, last = self._keys[span[0]], self._keys[span[-1]]
+        return first[: next(index for index, digit in enumerate(first) if digit != last[index])]
 
     def _take_nodes(self, prefix: str, kept: set[str]) -> Iterator[tuple[str, _Node]]:
         node = self._nodes.pop(prefix)

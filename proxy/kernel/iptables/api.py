@@ -5,7 +5,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
-from proxy.kernel.iptables.rules import Rule, Verdict
+from proxy.kernel.iptables.rules import OpaqueMatch, Rule, Verdict
 from proxy.net import Family
 
 NAT = "nat"
@@ -22,6 +22,8 @@ BUILT_IN_CHAINS = {
 MAX_CHAIN_NAME = 28
 
 Rules: TypeAlias = tuple[Rule, ...]
+# Stands for the rules of a chain that is known only by its name.
+UNREADABLE: Rules = (Rule((OpaqueMatch(("unreadable",)),)),)
 
 
 class Table(Struct):

@@ -2,15 +2,13 @@
 
 import errno
 import logging
-import socket
 from collections.abc import Hashable, Sequence
-from contextlib import closing
 from functools import cached_property
 
-from proxy.kernel import netlink
-from proxy.kernel.iptables import counters
+from proxy.kernel.iptables import counters, nft
 from proxy.kernel.iptables.api import (
     BUILT_IN_CHAINS,
+    UNREADABLE,
     DeleteChain,
     Operation,
     Rules,
@@ -19,7 +17,7 @@ from proxy.kernel.iptables.api import (
 )
 from proxy.kernel.iptables.detection import choose_variant
 from proxy.kernel.iptables.legacy import built_in_chain_sizes
-from proxy.kernel.iptables.parser import parse_rule, parse_save
+from proxy.kernel.iptables.parser import parse_save
 from proxy.kernel.iptables.programs import Programs, Variant, installed_programs
 from proxy.kernel.iptables.writer import format_operations
 from proxy.net import Family
@@ -27,7 +25,6 @@ from proxy.net import Family
 _log = logging.getLogger(__name__)
 
 _WAIT_FOR_LOCK = ("--wait", "5")
-_GET_GENERATION, _GENERATION_ID = 0xA10, 1
 # Lines times chains, past which listing the whole table is the cheaper way; see `commit`.
 _LARGE_TRANSACTION = 20_000_000
 
@@ -68,20 +65,14 @@ class LinuxIptables:
             return Table.empty(table)
         text = self._programs.run(family, "-save", "-t", table)
         if f"# Table `{table}' is incompatible" in text:
-            raise OSError(errno.EPROTO, f"table {table} holds rules that this iptables can't read")
-        try:
-            return parse_save(text).tables.get(table) or Table.empty(table)
-        except ValueError as error:
-            raise OSError(errno.EPROTO, f"iptables-save -t {table}: {error}") from None
+            return self._read_around_native_rules(family, table)
+        return _parse(table, text)
 
     def read_chain(self, family: Family, table: str, chain: str) -> Rules | None:
         if not self._programs.has_table(family, table):
             return Table.empty(table).chains.get(chain)
         try:
-            text = self._programs.run(family, "", *_WAIT_FOR_LOCK, "-t", table, "-S", chain)
-            return tuple([parse_rule(line)[1] for line in text.split("\n") if line[:2] == "-A"])
-        except ValueError as error:
-            raise OSError(errno.EPROTO, f"iptables -t {table} -S {chain}: {error}") from None
+            return self._list(family, table, chain).chains[chain]
         except OSError as error:
             # Version 1.8.9 calls a missing chain incompatible.
             if "No chain" in str(error) or "is incompatible" in str(error):
@@ -89,14 +80,27 @@ class LinuxIptables:
             raise
 
     def stamp(self, family: Family, table: str) -> Hashable:
-        if self.variant is Variant.LEGACY:
-            return self._programs.has_table(family, table) and built_in_chain_sizes(family, table)
-        with closing(netlink.NetlinkSocket(netlink.NETLINK_NETFILTER)) as link:
-            reply = link.request(_GET_GENERATION, netlink.netfilter_header(socket.AF_UNSPEC))
-        return netlink.attribute_map(reply[0], offset=4)[_GENERATION_ID]
+        if self.variant is Variant.NFT:
+            return nft.generation()
+        return self._programs.has_table(family, table) and built_in_chain_sizes(family, table)
 
     def variants(self) -> list["LinuxIptables"]:
         return [LinuxIptables(each.variant) for each in installed_programs()]
+
+    def _list(self, family: Family, table: str, chain: str) -> Table:
+        text = self._programs.run(family, "", *_WAIT_FOR_LOCK, "-t", table, "-S", chain)
+        heading, _, rules = text.partition("\n")
+        policy = heading.split()[-1] if heading.startswith("-P") else "-"
+        return _parse(table, f"*{table}\n:{chain} {policy}\n{rules}COMMIT")
+
+    def _read_around_native_rules(self, family: Family, name: str) -> Table:
+        """One rule that `nft` wrote makes iptables-save refuse the table, but not each chain."""
+        table = Table(dict.fromkeys(nft.chain_names(family, name), UNREADABLE), {})
+        for chain in BUILT_IN_CHAINS[name]:
+            listed = self._list(family, name, chain)
+            table.chains[chain] = listed.chains[chain]
+            table.policies[chain] = listed.policies[chain]
+        return table
 
     @cached_property
     def _programs(self) -> Programs:
@@ -105,8 +109,15 @@ class LinuxIptables:
             raise FileNotFoundError(errno.ENOENT, "iptables is not installed")
         programs, reason = choose_variant(installed)
         if self._wanted is None:
-            _log.info("Using the %s variant of iptables: %s", programs.variant, reason)
+            _log.info("Using iptables", extra={"variant": programs.variant, "reason": reason})
         return programs
+
+
+def _parse(table: str, text: str) -> Table:
+    try:
+        return parse_save(text).tables.get(table) or Table.empty(table)
+    except ValueError as error:
+        raise OSError(errno.EPROTO, f"iptables' listing of table {table}: {error}") from None
 
 
 def _spares_built_ins(table: str, operations: Sequence[Operation]) -> bool:

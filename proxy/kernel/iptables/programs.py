@@ -19,7 +19,9 @@ _ERRORS = {
     "Operation not permitted": errno.EPERM,
     "holding the xtables lock": errno.EAGAIN,
     "Table does not exist": errno.EOPNOTSUPP,
-    "not supported": errno.EOPNOTSUPP,
+    "family not supported": errno.EOPNOTSUPP,
+    "Protocol not supported": errno.EOPNOTSUPP,
+    "is incompatible": errno.EPROTO,
 }
 
 

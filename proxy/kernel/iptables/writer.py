@@ -57,25 +57,27 @@ def format_operations(table: str, operations: Sequence[Operation]) -> list[str]:
                 declarations.append(f"-F {name}" if is_built_in else _declare(name))
                 changes += _appends(name, rules)
             case DeleteChain(name):
+                if name in BUILT_IN_CHAINS[table]:
+                    raise ValueError(f"{name} is built in, and can't be deleted")
                 declarations.append(_declare(name))
                 deletions.append(f"-X {name}")
             case PrependRule(chain, rule):
-                changes.append(f"-I {check_chain_name(chain)} {format_rule(rule)}")
+                changes.append(f"-I {_chain_name(chain)} {format_rule(rule)}")
             case DeleteRule(chain, rule):
-                changes.append(f"-D {check_chain_name(chain)} {format_rule(rule)}")
+                changes.append(f"-D {_chain_name(chain)} {format_rule(rule)}")
             case SetPolicy(chain, policy):
-                changes.append(f"-P {check_chain_name(chain)} {policy}")
+                changes.append(f"-P {_chain_name(chain)} {policy}")
     return declarations + changes + deletions
 
 
-def check_chain_name(name: str) -> str:
+def _chain_name(name: str) -> str:
     if not _IS_CHAIN_NAME(name):
         raise ValueError(f"{name!r} can't be the name of a chain")
     return name
 
 
 def _declare(chain: str) -> str:
-    return f":{check_chain_name(chain)} - [0:0]"
+    return f":{_chain_name(chain)} - [0:0]"
 
 
 def _appends(chain: str, rules: Iterable[r.Rule]) -> Iterator[str]:

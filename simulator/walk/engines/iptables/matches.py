@@ -14,7 +14,7 @@ _STATES = {bit: r.State(name.upper()) for name, bit in CT_STATES.items()}
 
 
 def fits(match: r.Match, packet: Packet) -> bool | None:
-    """None if the packet alone doesn't tell: the match is opaque, random or has a memory."""
+    """None if looking is not enough: the match is opaque, random or has an effect."""
     test = _TESTS.get(type(match))
     result = test(match, packet) if test else None
     return None if result is None else result != getattr(match, "negated", False)
@@ -24,8 +24,10 @@ def act(match: r.Match, packet: Packet) -> bool | None:
     """As `fits`, but it draws, remembers and counts. None if the match isn't modelled."""
     if isinstance(match, r.Chance):
         return packet.branch.chance(match.probability) != match.negated
-    if isinstance(match, r.Recent):
-        return _recent(match, packet) != match.negated
+    if isinstance(match, r.Recent) and fits(match, packet) is None:
+        kernel, address = packet.host.kernel, _address(packet.header, match.side)
+        packet.branch.write(kernel.iptables.recent, (match.name, address), kernel.clock())
+        return not match.negated
     if isinstance(match, r.Count):
         counters = packet.host.kernel.iptables.counters
         count = packet.branch.read(counters, match.name) or 0
@@ -34,15 +36,15 @@ def act(match: r.Match, packet: Packet) -> bool | None:
     return fits(match, packet)
 
 
-def _recent(match: r.Recent, packet: Packet) -> bool:
-    kernel = packet.host.kernel
-    key, now = (match.name, _address(packet.header, match.side)), kernel.clock()
-    seen = packet.branch.read(kernel.iptables.recent, key)
-    is_recent = seen is not None and (not match.seconds or now - seen <= match.seconds)
-    is_hit = is_recent or match.action is r.RecentAction.SET
-    if is_hit and match.action is not r.RecentAction.CHECK:
-        packet.branch.write(kernel.iptables.recent, key, now)
-    return is_hit
+def _recent(match: r.Recent, packet: Packet) -> bool | None:
+    """None if it matches and notes the address."""
+    if match.action is r.RecentAction.SET:
+        return None
+    kernel, address = packet.host.kernel, _address(packet.header, match.side)
+    seen = packet.branch.read(kernel.iptables.recent, (match.name, address))
+    if seen is None or (match.seconds and kernel.clock() - seen > match.seconds):
+        return False
+    return True if match.action is r.RecentAction.CHECK else None
 
 
 def _address(header: Header, side: r.Side) -> Address:
@@ -129,6 +131,7 @@ _TESTS: dict[type, Callable[[Any, Packet], bool | None]] = {
     r.OriginalAddress: _original,
     r.OriginalPort: _original,
     r.AddressType: _address_type,
+    r.Recent: _recent,
     r.InSet: _in_set,
     r.IsIpvs: lambda m, packet: packet.is_balanced,
 }

@@ -38,30 +38,46 @@ class Traversal:
             self._packet.drop()
 
     def _run_chain(self, chain: str) -> Fate:
-        rules, index = self._table.chains[chain], -1
-        once = self._packet.branch.once
-        while (index := once(partial(self._next_candidate, rules, index + 1))) < len(rules):
-            fate = self._run_rule(chain, rules, index)
+        rules, branch = self._table.chains[chain], self._packet.branch
+        index = -1
+        while True:
+            places, odds = branch.once(partial(self._candidates, rules, index + 1))
+            index, settled = places[branch.choose_weighted(odds) if len(odds) > 1 else 0]
+            if index == len(rules):
+                return Fate.RETURN
+            fate = self._run_rule(chain, rules, index, settled)
             if fate is not Fate.CONTINUE:
                 return fate
-        return Fate.RETURN
 
-    def _next_candidate(self, rules: Rules, start: int) -> int:
-        """Skip the rules that fail before they could draw, remember or count."""
+    def _candidates(self, rules: Rules, start: int) -> tuple[list[tuple[int, int]], list[float]]:
+        """Which rule may be the next to do anything, and how likely each is.
+
+        A place is a rule's index and how many of its matches are then settled. A whole run of
+        random draws becomes one choice, or a pool's cost would be the square of its size.
+        """
+        places, odds, left = [], [], 1.0
         for index in range(start, len(rules)):
-            for match in rules[index].matches:
-                result = fits(match, self._packet)
-                if result is None:
-                    return index
-                if not result:
-                    break
-            else:
-                return index
-        return len(rules)
+            matches = rules[index].matches
+            if (settled := self._fitting(matches)) is None:
+                continue
+            draw = matches[settled] if settled < len(matches) else None
+            if not isinstance(draw, r.Chance) or draw.negated or not 0 < draw.probability < 1:
+                return [*places, (index, settled)], [*odds, left]
+            places.append((index, settled + 1))
+            odds.append(left * draw.probability)
+            left *= 1 - draw.probability
+        return [*places, (len(rules), 0)], [*odds, left]
 
-    def _run_rule(self, chain: str, rules: Rules, index: int) -> Fate:
+    def _fitting(self, matches: tuple[r.Match, ...]) -> int | None:
+        """How many fit before one that needs more than a look. None if one fails first."""
+        for count, match in enumerate(matches):
+            if not (result := fits(match, self._packet)):
+                return count if result is None else None
+        return len(matches)
+
+    def _run_rule(self, chain: str, rules: Rules, index: int, settled: int) -> Fate:
         rule, unmodelled = rules[index], None
-        for match in rule.matches:
+        for match in rule.matches[settled:]:
             result = act(match, self._packet)
             if result is None:
                 unmodelled = unmodelled or match
