@@ -1,7 +1,6 @@
 """Reads the names that people give to a connection's two ends."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import TypeVar
 
 from proxy.cluster.objects import Service, ServicePort
@@ -9,7 +8,7 @@ from proxy.net import Address, Transport, parse_address
 from simulator.cluster import Cluster, InputError
 from simulator.inputs.wording import some_of, suggestion
 from simulator.outcome import Probe, Sender
-from simulator.topology import uplink_addresses
+from simulator.topology import parsed, uplink_addresses
 from simulator.walk.network import Network
 
 T = TypeVar("T")
@@ -68,11 +67,7 @@ def resolve_sender(
 
 
 def cluster_ips(service: Service) -> list[Address]:
-    addresses = []
-    for text in service.spec.cluster_ips or (service.spec.cluster_ip,):
-        with suppress(ValueError):
-            addresses.append(parse_address(text))
-    return addresses
+    return list(parsed(service.spec.cluster_ips or (service.spec.cluster_ip,)))
 
 
 def _destination(

@@ -1,14 +1,16 @@
 """The proxy on one simulated node: the daemon's own planner and backend, over a fake kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from fakes.kernel import FakeKernel
 from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key
+from proxy.conntrack.reconciler import FlowReconciler
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family, family_of
+from proxy.plan.model import Plan
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 from simulator.cluster import Cluster
@@ -28,19 +30,27 @@ class NodeProxy:
         self._planner = Planner(families, settings, mode.capabilities, facts)
         self._planner.update(changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
+        self._reconcilers = {family: FlowReconciler(kernel, family) for family in families}
         for family, plan in self._planner.plans.items():
             for sysctl, value in mode.sysctls(kernel, plan, settings).items():
                 kernel.sysctls.write(sysctl, value)
             self._backends[family].reconcile(plan)
+            self._clear_stale_flows(plan, plan.services)
 
     def sync(self, cluster: Cluster, changes: Changes) -> None:
         update = self._planner.update(changes, self._facts(cluster))
         for family, plan in self._planner.plans.items():
             self._backends[family].apply(plan, update.changed[family])
+            self._clear_stale_flows(plan, update.changed[family])
 
     def tidy(self) -> None:
         for backend in self._backends.values():
             backend.tidy()
+
+    def _clear_stale_flows(self, plan: Plan, changed: Collection[Key]) -> None:
+        reconciler = self._reconcilers[plan.node.family]
+        reconciler.note(plan, changed)
+        reconciler.run_pass()
 
     def _facts(self, cluster: Cluster) -> NodeFacts:
         held = self._kernel.links.addresses(without=IPVS_DEVICE)

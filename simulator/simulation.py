@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from fakes.clock import FakeClock
 from fakes.kernel import FakeKernel
-from proxy.net import Address, family_of, format_address
+from proxy.net import Address, Transport, family_of, format_address
 from proxy.settings import Settings
 from simulator.cluster import Cluster, InputError
-from simulator.names import find, resolve_probe
+from simulator.names import find, resolve_probe, resolve_sender
 from simulator.node_proxy import NodeProxy, changes_between
 from simulator.outcome import Header, Outcome, Probe, Sender, Verdict
 from simulator.topology import lay_out, set_up_interfaces, uplink_addresses
-from simulator.walk.host import UPLINK, Host
+from simulator.walk.host import Host
 from simulator.walk.journey import Journey
-from simulator.walk.network import OUTSIDE, Station
+from simulator.walk.network import OUTSIDE, UPLINK, Station
 
 _EPHEMERAL_PORTS = range(40000, 61000)
 
@@ -40,6 +40,17 @@ class Simulation:
     ) -> Probe:
         """Read `--from`, `--to`, `--via` and `--protocol`, or raise InputError."""
         return resolve_probe(self.cluster, self.network, source, destination, via, protocol)
+
+    def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
+        """The probe that starts with a given packet."""
+        source = format_address(header.source)
+        sender = resolve_sender(self.cluster, self.network, source, header.destination, via)
+        return Probe(
+            replace(sender, port=header.source_port),
+            header.destination,
+            header.destination_port,
+            protocol,
+        )
 
     def trace(self, probe: Probe) -> list[Outcome]:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
@@ -84,7 +95,7 @@ class Simulation:
         return host.kernel
 
     def blank_kernel(self, node: str) -> FakeKernel:
-        """Give a node a kernel with interfaces, no rules and no proxy, to load others' rules into."""
+        """Give a node a kernel with no rules and no proxy, to load others' rules into."""
         kernel = FakeKernel(self.clock)
         set_up_interfaces(
             kernel, find("node", node, self.cluster.nodes), self.network.pod_interface
@@ -98,6 +109,17 @@ class Simulation:
         self._proxies.pop(node, None)
         return kernel
 
+    def header(self, probe: Probe) -> Header:
+        """The addresses and ports of the first packet that a probe sends."""
+        sender = probe.sender
+        source = sender.address or self._source(self._station(sender), probe.address)
+        if source is None or len(source) != len(probe.address):
+            who = sender.pod or sender.node or "the client"
+            family, target = family_of(probe.address), format_address(probe.address)
+            raise InputError(f"{who} has no {family} address to reach {target} from")
+        port = sender.port or _EPHEMERAL_PORTS[self._sends % len(_EPHEMERAL_PORTS)]
+        return Header(source, port, probe.address, probe.port)
+
     def _host(self, node: str) -> Host:
         if node not in self._hosts:
             kernel = self.blank_kernel(node)
@@ -105,16 +127,8 @@ class Simulation:
         return self._hosts[node]
 
     def _journey(self, probe: Probe) -> Journey:
-        sender = probe.sender
-        client = self._station(sender)
-        source = sender.address or self._source(client, probe.address)
-        if source is None or len(source) != len(probe.address):
-            who = sender.pod or sender.node or "the client"
-            family, target = family_of(probe.address), format_address(probe.address)
-            raise InputError(f"{who} has no {family} address to reach {target} from")
-        port = sender.port or _EPHEMERAL_PORTS[self._sends % len(_EPHEMERAL_PORTS)]
-        header = Header(source, port, probe.address, probe.port)
-        return Journey(self.network, self._host, client, probe.protocol, header, sender.via)
+        client, header = self._station(probe.sender), self.header(probe)
+        return Journey(self.network, self._host, client, probe.protocol, header, probe.sender.via)
 
     def _station(self, sender: Sender) -> Station:
         if sender.pod:

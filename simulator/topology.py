@@ -1,16 +1,16 @@
 """Lays a cluster out as a network, and gives each node's kernel its interfaces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from fakes.kernel import FakeKernel
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
-from proxy.net import Address, Transport, parse_address
+from proxy.net import Address, Cidr, Transport, parse_address
 from proxy.settings import DetectLocal, Settings
 from simulator.cluster import Cluster
-from simulator.walk.host import FORWARDING, LOOPBACK, UPLINK
-from simulator.walk.network import Network, Station
+from simulator.walk.host import FORWARDING
+from simulator.walk.network import LOOPBACK, UPLINK, Network, Station
 
 
 def lay_out(cluster: Cluster, settings: Settings) -> Network:
@@ -35,25 +35,26 @@ def set_up_interfaces(kernel: FakeKernel, node: Node, pod_interface: str) -> Non
     links = kernel.links
     links.add_interface(LOOPBACK, map(parse_address, ("127.0.0.1", "::1")))
     links.add_interface(UPLINK, uplink_addresses(node))
-    ranges = [cidr.first for cidr in NodeFacts.of(node).pod_cidrs]
-    links.add_interface(pod_interface, [first[:-1] + bytes([first[-1] | 1]) for first in ranges])
+    links.add_interface(pod_interface, map(gateway_of, NodeFacts.of(node).pod_cidrs))
     for name in FORWARDING.values():
         kernel.sysctls.write(name, 1)
 
 
+def gateway_of(pod_range: Cidr) -> Address:
+    """The node's own address among its pods."""
+    return pod_range.first[:-1] + bytes([pod_range.first[-1] | 1])
+
+
 def uplink_addresses(node: Node) -> list[Address]:
-    addresses = list(NodeFacts.of(node).ips)
-    for entry in node.status.addresses:
-        if entry.type == "InternalIP":
-            with suppress(ValueError):
-                addresses.append(parse_address(entry.address))
-    return list(dict.fromkeys(addresses))
+    internal = (entry.address for entry in node.status.addresses if entry.type == "InternalIP")
+    return list(dict.fromkeys([*NodeFacts.of(node).ips, *parsed(internal)]))
 
 
-def endpoint_addresses(endpoint_slice: EndpointSlice) -> Iterator[Address]:
-    for endpoint in endpoint_slice.endpoints or ():
-        with suppress(ValueError, IndexError):
-            yield parse_address(endpoint.addresses[0])
+def parsed(texts: Iterable[str]) -> Iterator[Address]:
+    """The addresses that are well formed, as the proxy skips the others."""
+    for text in texts:
+        with suppress(ValueError):
+            yield parse_address(text)
 
 
 def _pod_interface(settings: Settings) -> str:
@@ -65,7 +66,8 @@ def _pod_interface(settings: Settings) -> str:
 
 
 def _add_endpoints(network: Network, endpoint_slice: EndpointSlice) -> None:
-    for address in endpoint_addresses(endpoint_slice):
+    endpoints = endpoint_slice.endpoints or ()
+    for address in parsed(each.addresses[0] for each in endpoints if each.addresses):
         if address in network.pods:
             continue
         if node := network.nodes.get(address):

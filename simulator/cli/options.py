@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.settings import DetectLocal, Settings
 from simulator.cluster import Cluster, InputError
+from simulator.inputs import Sourced, build_cluster, read_sources
 from simulator.inputs.wording import printable
 
 
@@ -30,9 +31,14 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         help="manifests or kubectl dumps, as YAML or JSON; may be repeated",
     )
     group.add_argument(
-        "--kubeconfig", metavar="FILE", help="read a live cluster; -f is applied on top of it"
+        "--kubeconfig",
+        default="",
+        metavar="FILE",
+        help="read a live cluster; -f is applied on top of it",
     )
-    group.add_argument("--context", default="", metavar="NAME", help="the kubeconfig's context")
+    group.add_argument(
+        "--context", default="", metavar="NAME", help="read that context's live cluster"
+    )
     group.add_argument(
         "--nodes", type=int, metavar="N", help="how many nodes to make up, if the input has none"
     )
@@ -40,7 +46,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 
 def has_input(arguments: argparse.Namespace) -> bool:
-    return bool(arguments.files or arguments.kubeconfig)
+    return bool(arguments.files or arguments.kubeconfig or arguments.context)
 
 
 def load(arguments: argparse.Namespace) -> tuple[Cluster, Settings]:
@@ -53,11 +59,10 @@ def load(arguments: argparse.Namespace) -> tuple[Cluster, Settings]:
 def read_cluster(
     arguments: argparse.Namespace, settings: Settings, previous: Cluster | None = None
 ) -> Cluster:
-    from simulator.inputs import load_cluster
-
     if not has_input(arguments):
         raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
-    cluster = load_cluster(arguments.files, arguments.nodes, previous, settings.cluster_cidrs)
+    documents = _live_documents(arguments) + read_sources(arguments.files)
+    cluster = build_cluster(documents, arguments.nodes, previous, settings.cluster_cidrs)
     _say(arguments, cluster.assumptions)
     return cluster
 
@@ -66,13 +71,23 @@ def with_cluster_cidr(
     arguments: argparse.Namespace, settings: Settings, cluster: Cluster
 ) -> Settings:
     """Default the cluster CIDR to the pods' ranges, unless the user has said that there is none."""
-    is_stated = any(name == "cluster-cidr" for name, _ in getattr(arguments, "rule_flags", ()))
+    # A config file is the whole truth about a proxy: one that names no range runs without.
+    flags = {name for name, _ in getattr(arguments, "rule_flags", ())}
+    is_stated = not flags.isdisjoint({"cluster-cidr", "config"})
     is_used = settings.detect_local is DetectLocal.CLUSTER_CIDR
     if is_stated or settings.cluster_cidrs or not is_used or not cluster.pod_cidrs:
         return settings
     ranges = ",".join(map(str, cluster.pod_cidrs))
     _say(arguments, [f"The proxy runs with --cluster-cidr={ranges} (an empty value means none)."])
     return replace(settings, cluster_cidrs=cluster.pod_cidrs)
+
+
+def _live_documents(arguments: argparse.Namespace) -> list[Sourced]:
+    if not arguments.kubeconfig and not arguments.context:
+        return []
+    from simulator.inputs.live import read_live
+
+    return read_live(arguments.kubeconfig, arguments.context)
 
 
 def _say(arguments: argparse.Namespace, assumptions: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from proxy.kernel.nftables.api import Hook
 from simulator.outcome import Action, Header
 from simulator.walk.engines import Handler
 from simulator.walk.flows import Flows
+from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet
 
 Step: TypeAlias = Callable[[Packet], bool | None]
@@ -53,13 +54,16 @@ def _translate_destination(chains: list[Step], packet: Packet) -> None:
         if connection.has_snat:
             _rewrite(packet, packet.header[:2] + connection.original[:2], Action.RESTORE)
         return
-    for chain in chains:
-        if connection.is_destination_bound:
-            break
-        chain(packet)
-    connection.is_destination_bound = True
-    if connection.has_dnat:
-        _rewrite(packet, packet.header[:2] + connection.reply[:2], Action.DNAT)
+    if not connection.is_destination_bound:
+        for chain in chains:
+            chain(packet)
+            if connection.is_destination_bound:
+                break
+        connection.is_destination_bound = True
+    if connection.has_dnat and packet.in_interface != LOOPBACK:
+        # Noted even if a rule has already written the same address into the packet.
+        packet.header = Header(*packet.header[:2], *connection.reply[:2])
+        packet.note(Action.DNAT)
 
 
 def _translate_source(chains: list[Step], packet: Packet) -> None:

@@ -9,10 +9,9 @@ from simulator.outcome import Action, Cause, Verdict
 from simulator.walk.engines import engines_of
 from simulator.walk.flows import Flows
 from simulator.walk.hooks import Step, arrange
+from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet
 
-LOOPBACK = "lo"
-UPLINK = "eth0"
 FORWARDING = {Family.IPV4: "net.ipv4.ip_forward", Family.IPV6: "net.ipv6.conf.all.forwarding"}
 _ROUTE_LOCALNET = "net.ipv4.conf.all.route_localnet"
 

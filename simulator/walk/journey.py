@@ -7,8 +7,8 @@ from msgspec import Struct
 from proxy.net import Transport, format_address, format_host_port, is_loopback
 from simulator.outcome import Action, Cause, Header, Hop, Outcome, Verdict
 from simulator.walk.branch import Branch
-from simulator.walk.host import LOOPBACK, UPLINK, Host
-from simulator.walk.network import OUTSIDE, Network, Station
+from simulator.walk.host import Host
+from simulator.walk.network import LOOPBACK, OUTSIDE, UPLINK, Network, Station
 from simulator.walk.packet import Ended, Packet
 
 _MAX_LINKS = 64
@@ -38,6 +38,9 @@ class Journey(Struct, frozen=True):
             is_datagram = self.protocol is Transport.UDP
             packet = Packet(branch, self.protocol, seen.reversed(), True, is_datagram)
             self._expect(packet, self._carry(packet, server), self.client, self.header.reversed())
+            if self.via and not is_datagram and self._bypassed_via(branch):
+                packet = Packet(branch, self.protocol, self.header, is_opening=False)
+                self._expect(packet, self._carry(packet, self.client), server, seen)
         except Ended as ending:
             return _failure(packet, *ending.args)
         return Outcome(
@@ -48,6 +51,11 @@ class Journey(Struct, frozen=True):
             masqueraded=seen.source != self.header.source,
             hops=tuple(branch.hops),
         )
+
+    def _bypassed_via(self, branch: Branch) -> bool:
+        """A node that missed the reply takes the rest of the handshake to be invalid."""
+        entry = branch.hops[1].node
+        return bool(entry) and not any(hop.is_reply and hop.node == entry for hop in branch.hops)
 
     def _carry(self, packet: Packet, start: Station) -> Station:
         """Take a packet from a socket to where it is received."""
@@ -87,7 +95,8 @@ class Journey(Struct, frozen=True):
                 interface = self.host(node).receive(packet, UPLINK)
             else:
                 return self._outside(packet)
-        packet.end(Verdict.DROPPED, Cause.NO_ROUTE, "it goes round in circles")
+        packet.note(Action.END)
+        raise Ended(Verdict.DROPPED, Cause.NO_ROUTE, "it goes round in circles")
 
     def _pod(self, packet: Packet) -> Station:
         source, _, destination, _ = packet.header
@@ -120,7 +129,7 @@ class Journey(Struct, frozen=True):
     def _expect(self, packet: Packet, end: Station, wanted: Station, header: Header) -> None:
         if end != wanted or packet.header != header:
             _note(packet, Action.END, end)
-            reason = f"it arrives as {packet.header}, where the client awaits {header}"
+            reason = f"it arrives as {packet.header}, where {header} is awaited"
             raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, reason)
 
 
@@ -135,6 +144,8 @@ def _failure(packet: Packet, verdict: Verdict, cause: Cause, reason: str) -> Out
     if packet.is_reply and verdict is not Verdict.UNKNOWN:
         # Whatever becomes of a reply, the client only waits in vain.
         verdict, reason = Verdict.DROPPED, f"the reply is lost: {reason}"
+    elif not packet.is_reply and not packet.is_opening:
+        reason = f"the reply took another way back, so the next packet is invalid: {reason}"
     branch = packet.branch
     return Outcome(
         verdict=verdict,

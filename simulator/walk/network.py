@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from proxy.net import Address, Cidr, Transport
 
+LOOPBACK = "lo"
+UPLINK = "eth0"
+
 
 class Station(Struct, frozen=True, gc=False):
     """Where packets start and end: a pod on a node, a node itself, or (with neither) outside."""

@@ -1,0 +1,32 @@
+"""`rules`: what the proxy writes on one node."""
+
+import argparse
+import sys
+
+from simulator.cli.options import add_shared_options, load
+from simulator.names import find
+from simulator.simulation import Simulation
+from simulator.walk.engines import engines_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--node", required=True, metavar="NODE")
+    parser.add_argument(
+        "--tool",
+        metavar="PROGRAM",
+        help="where a mode needs several programs, the one to print for, such as ip6tables-restore",
+    )
+    add_shared_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    simulation = Simulation(*load(arguments))
+    kernel = simulation.kernel(arguments.node)
+    engines = engines_of(kernel)
+    own_first = sorted(engines, key=lambda name: name != simulation.settings.mode)
+    texts = {each.tool: each.text for name in own_first for each in engines[name].listings(kernel)}
+    tool = arguments.tool or next(iter(texts))
+    sys.stdout.write(find("listing for the tool", tool, texts))
+    if others := [] if arguments.tool else [name for name in texts if name != tool]:
+        print(f"This is for {tool}. The rest: --tool {', --tool '.join(others)}", file=sys.stderr)
+    return 0

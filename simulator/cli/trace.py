@@ -1,0 +1,96 @@
+"""`trace`: where one connection goes, and why."""
+
+import argparse
+import json
+from pathlib import Path
+
+from proxy.net import Transport
+from simulator.cli.options import add_shared_options, load
+from simulator.cluster import InputError
+from simulator.outcome import Probe
+from simulator.simulation import Simulation
+from simulator.views.story import Story, tell
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the connection")
+    group.add_argument(
+        "--from", dest="source", metavar="SOURCE", help="pod/NS/NAME, node/NAME or an IP address"
+    )
+    group.add_argument(
+        "--to",
+        dest="destination",
+        metavar="DESTINATION",
+        help="IP:PORT, [IPv6]:PORT, svc/NS/NAME:PORT, pod/NS/NAME:PORT or node/NAME:PORT",
+    )
+    group.add_argument(
+        "--via",
+        metavar="NODE",
+        help="where a packet from outside enters; implied if it is sent to a node's address",
+    )
+    group.add_argument(
+        "--protocol",
+        type=str.lower,
+        choices=[protocol.label for protocol in Transport],
+        help="default: that of the Service's port, or else tcp",
+    )
+    group.add_argument(
+        "--pcap",
+        type=Path,
+        metavar="FILE",
+        help="in place of --from and --to, trace each connection that starts in a capture",
+    )
+    group = parser.add_argument_group("output")
+    group.add_argument("-o", "--output", choices=["text", "json", "html"], default="text")
+    group.add_argument("-v", "--verbose", action="store_true", help="show every rule that matched")
+    group.add_argument(
+        "--write-pcap",
+        type=Path,
+        metavar="FILE",
+        help="save the packet at each hop, for Wireshark; a .pcapng file also names the hops",
+    )
+    add_shared_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check(arguments)
+    simulation = Simulation(*load(arguments))
+    stories = [tell(simulation, probe) for probe in _probes(simulation, arguments)]
+    if arguments.write_pcap:
+        from simulator.packets import write_capture
+
+        write_capture(arguments.write_pcap, stories)
+    _print(stories, simulation, arguments)
+    return 0
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if arguments.pcap and (arguments.source or arguments.destination or arguments.protocol):
+        raise InputError("--pcap takes the place of --from, --to and --protocol")
+    if not arguments.pcap and not (arguments.source and arguments.destination):
+        raise InputError("trace needs both --from and --to, or else --pcap")
+
+
+def _probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:
+    if not arguments.pcap:
+        ends = arguments.source, arguments.destination
+        return [simulation.probe(*ends, arguments.via, arguments.protocol)]
+    from simulator.packets import read_capture
+
+    return [simulation.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]
+
+
+def _print(stories: list[Story], simulation: Simulation, arguments: argparse.Namespace) -> None:
+    if arguments.output == "json":
+        from simulator.views.data import as_data
+
+        for story in stories:
+            print(json.dumps(as_data(story), indent=None if arguments.pcap else 2))
+    elif arguments.output == "html":
+        from simulator.views.page import as_html
+
+        print(as_html(stories, simulation.cluster.assumptions))
+    else:
+        from simulator.views.text import show
+
+        show(stories, arguments.verbose)

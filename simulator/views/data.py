@@ -1,0 +1,40 @@
+"""A trace as JSON. Scripts rely on these fields."""
+
+from typing import Any
+
+from proxy.net import format_host_port
+from simulator.outcome import Hop
+from simulator.views.story import Ending, Story, objects_behind
+
+
+def as_data(story: Story) -> dict[str, Any]:
+    return {"outcomes": [_outcome(ending) for ending in story.endings]}
+
+
+def _outcome(ending: Ending) -> dict[str, Any]:
+    outcome = ending.outcome
+    return {
+        "verdict": outcome.verdict.value,
+        "probability": outcome.probability,
+        "destination": outcome.destination,
+        "source": outcome.source,
+        "masqueraded": outcome.masqueraded,
+        "reason": ending.reason or None,
+        "hops": list(map(_hop, outcome.hops, objects_behind(outcome.hops))),
+    }
+
+
+def _hop(hop: Hop, behind: str) -> dict[str, Any]:
+    site = hop.site
+    return {
+        "node": hop.node or None,
+        "hook": hop.hook or None,
+        "table": site and site.table,
+        "chain": site and site.chain,
+        "rule": site and site.rule,
+        "object": behind or None,
+        "action": hop.action.value,
+        "reply": hop.is_reply,
+        "from": format_host_port(*hop.header[:2]),
+        "to": format_host_port(*hop.header[2:]),
+    }

@@ -1,0 +1,72 @@
+"""Puts Kubernetes names to addresses."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from proxy.cluster.objects import Service, ServicePort
+from proxy.net import Address, is_loopback
+from proxy.plan.model import FrontendKind
+from simulator.names import cluster_ips
+from simulator.outcome import Probe
+from simulator.simulation import Simulation
+from simulator.topology import gateway_of, parsed
+
+
+class Frontend(Struct, frozen=True):
+    service: Service
+    kind: FrontendKind
+    # None if the Service has the probe's address, but not its port.
+    port: ServicePort | None
+
+    @property
+    def label(self) -> str:
+        name = self.port.name if self.port else ""
+        return f"{self.service.key}:{name}" if name else self.service.key
+
+
+def frontend_of(simulation: Simulation, probe: Probe) -> Frontend | None:
+    """What the probe is aimed at, by the objects rather than by the rules."""
+    order = list(FrontendKind)
+    return min(
+        _candidates(simulation, probe),
+        key=lambda frontend: (frontend.port is None, order.index(frontend.kind)),
+        default=None,
+    )
+
+
+def host_network_pod(simulation: Simulation, address: Address, port: int) -> str | None:
+    """The pod that the EndpointSlices name for a port on a node's address."""
+    for key, endpoint_slice in simulation.cluster.slices.items():
+        if any(each.port == port for each in endpoint_slice.ports or ()):
+            document = simulation.cluster.documents.get(("EndpointSlice", key), {})
+            for endpoint in document.get("endpoints") or ():
+                name = (endpoint.get("targetRef") or {}).get("name")
+                if name and address in parsed(endpoint.get("addresses") or ()):
+                    return f"{endpoint_slice.metadata.namespace}/{name}"
+    return None
+
+
+def _candidates(simulation: Simulation, probe: Probe) -> Iterator[Frontend]:
+    network = simulation.network
+    is_node = (
+        probe.address in network.nodes
+        or is_loopback(probe.address)
+        or any(probe.address == gateway_of(cidr) for cidr in network.pod_ranges)
+    )
+    for service in simulation.cluster.services.values():
+        ports = [port for port in service.spec.ports if port.protocol == probe.protocol.name]
+        addresses = {
+            FrontendKind.CLUSTER_IP: cluster_ips(service),
+            FrontendKind.LOAD_BALANCER: parsed(
+                ingress.ip for ingress in service.status.load_balancer.ingress
+            ),
+            FrontendKind.EXTERNAL_IP: parsed(service.spec.external_ips),
+        }
+        for kind, held in addresses.items():
+            if probe.address in held:
+                port = next((port for port in ports if port.port == probe.port), None)
+                yield Frontend(service, kind, port)
+        for port in ports:
+            if is_node and port.node_port == probe.port:
+                yield Frontend(service, FrontendKind.NODE_PORT, port)

@@ -1,0 +1,156 @@
+"""A trace in Kubernetes names: what every view tells, each in its own way."""
+
+from itertools import groupby
+
+from msgspec import Struct
+
+from proxy.net import format_address, format_host_port
+from simulator.outcome import Action, Header, Hop, Outcome, Probe, Verdict
+from simulator.simulation import Simulation
+from simulator.views.directory import frontend_of, host_network_pod
+from simulator.views.explain import explain
+
+_DEEDS = {Action.DNAT: "DNAT", Action.SNAT: "masquerade", Action.RESTORE: "un-NAT"}
+
+
+class Party(Struct, frozen=True):
+    kind: str
+    name: str
+    # Empty outside the cluster.
+    node: str = ""
+
+    def __str__(self) -> str:
+        where = f" on {self.node}" if self.kind == "pod" else ""
+        return f"{self.kind} {self.name}{where}"
+
+
+class Visit(Struct, frozen=True):
+    """A packet's passage through one node."""
+
+    node: str
+    deeds: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.node} ({', '.join(self.deeds)})" if self.deeds else self.node
+
+
+class Ending(Struct, frozen=True):
+    outcome: Outcome
+    request: list[Visit]
+    # Whoever received the request, even if the reply was then lost.
+    server: Party | None
+    reply: list[Visit]
+    reason: str
+
+    @property
+    def share(self) -> str:
+        return f"{100 * self.outcome.probability:.3g}%"
+
+    @property
+    def summary(self) -> str:
+        outcome = self.outcome
+        if outcome.verdict is not Verdict.DELIVERED:
+            return self.reason
+        seen = "the masqueraded source" if outcome.masqueraded else "the client's own address"
+        return f"{outcome.destination} sees {seen}, {outcome.source}"
+
+
+class Story(Struct, frozen=True):
+    probe: Probe
+    client: Party
+    header: Header
+    # The kind of frontend and its Service, if the destination is one.
+    frontend: str
+    mode: str
+    endings: list[Ending]
+
+    @property
+    def target(self) -> str:
+        address = format_host_port(self.probe.address, self.probe.port)
+        return f"{address}/{self.probe.protocol.name}"
+
+    def worth_showing(self, limit: int) -> list[Ending]:
+        """If some must be left out, failures are the last to go."""
+        if len(self.endings) <= limit:
+            return self.endings
+        return sorted(self.endings, key=lambda each: not each.reason)[:limit]
+
+
+def tell(simulation: Simulation, probe: Probe) -> Story:
+    """Trace a probe, and put names to what happens."""
+    outcomes = simulation.trace(probe)
+    frontend = frontend_of(simulation, probe)
+    sent = outcomes[0].hops[0]
+    client = _party(simulation, sent, probe.sender.pod)
+    return Story(
+        probe,
+        client or Party("client", format_address(sent.header.source)),
+        sent.header,
+        f"{frontend.kind} of Service {frontend.label}" if frontend else "",
+        simulation.settings.mode,
+        [_ending(simulation, probe, outcome) for outcome in outcomes],
+    )
+
+
+def objects_behind(hops: tuple[Hop, ...]) -> list[str]:
+    """For each hop, the object that it is there for, as "Kind name".
+
+    Shared chains name no Service, so they take that of the rule that led to them.
+    """
+    names = []
+    for _, stretch in groupby(hops, lambda hop: (hop.node, hop.hook)):
+        service = ""
+        for hop in stretch:
+            if hop.site and hop.site.subject:
+                service = f"Service {hop.site.subject}"
+            names.append(service or _holder(hop))
+    return names
+
+
+def describe(hop: Hop) -> str:
+    if hop.site:
+        return hop.site.rule
+    phrases = {
+        Action.SEND: "sends",
+        Action.RECEIVE: "receives",
+        Action.ENTER: f"in by {hop.place}:",
+        Action.LEAVE: f"out by {hop.place}:",
+        Action.END: "goes no further:",
+    }
+    return f"{phrases.get(hop.action) or _DEEDS[hop.action] + ':'} {hop.header}"
+
+
+def place_of(hop: Hop) -> str:
+    return hop.node or (f"pod {hop.place}" if hop.place else "outside")
+
+
+def _holder(hop: Hop) -> str:
+    if hop.site:
+        return ""
+    return f"Node {hop.node}" if hop.node else (hop.place and f"Pod {hop.place}")
+
+
+def _ending(simulation: Simulation, probe: Probe, outcome: Outcome) -> Ending:
+    legs = [list(leg) for _, leg in groupby(outcome.hops, lambda hop: hop.is_reply)]
+    server = None
+    if len(legs) > 1:
+        arrival = legs[0][-1]
+        pod = host_network_pod(simulation, *arrival.header[2:]) if arrival.node else None
+        address = format_address(arrival.header.destination)
+        server = _party(simulation, arrival, pod) or Party("outside host", address)
+    reply = _visits(legs[1]) if server else []
+    return Ending(outcome, _visits(legs[0]), server, reply, explain(simulation, probe, outcome))
+
+
+def _party(simulation: Simulation, hop: Hop, pod: str | None) -> Party | None:
+    if pod := hop.place or pod:
+        return Party("pod", pod, hop.node or simulation.cluster.pods[pod].node)
+    return Party("node", hop.node, hop.node) if hop.node else None
+
+
+def _visits(hops: list[Hop]) -> list[Visit]:
+    return [
+        Visit(node, tuple(dict.fromkeys(_DEEDS[h.action] for h in there if h.action in _DEEDS)))
+        for node, there in groupby(hops, lambda hop: hop.node)
+        if node
+    ]
