@@ -2,10 +2,11 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from proxy.config import document
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.settings import DetectLocal, Settings
 from simulator.cluster import Cluster, InputError
@@ -49,19 +50,27 @@ def has_input(arguments: argparse.Namespace) -> bool:
     return bool(arguments.files or arguments.kubeconfig or arguments.context)
 
 
-def load(arguments: argparse.Namespace) -> tuple[Cluster, Settings]:
+def load(
+    arguments: argparse.Namespace, documents: Sequence[Sourced] | None = None
+) -> tuple[Cluster, Settings]:
     """What the shared options describe. What had to be assumed is said on standard error."""
     settings = settings_from_arguments(arguments)
-    cluster = read_cluster(arguments, settings)
+    cluster = read_cluster(arguments, settings, None, documents)
     return cluster, with_cluster_cidr(arguments, settings, cluster)
 
 
 def read_cluster(
-    arguments: argparse.Namespace, settings: Settings, previous: Cluster | None = None
+    arguments: argparse.Namespace,
+    settings: Settings,
+    previous: Cluster | None = None,
+    documents: Sequence[Sourced] | None = None,
 ) -> Cluster:
+    """`documents` stand in for the files, if the caller has read those already."""
     if not has_input(arguments):
         raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
-    documents = _live_documents(arguments) + read_sources(arguments.files)
+    if documents is None:
+        documents = read_sources(arguments.files)
+    documents = [*_live_documents(arguments), *documents]
     cluster = build_cluster(documents, arguments.nodes, previous, settings.cluster_cidrs)
     _say(arguments, cluster.assumptions)
     return cluster
@@ -71,15 +80,20 @@ def with_cluster_cidr(
     arguments: argparse.Namespace, settings: Settings, cluster: Cluster
 ) -> Settings:
     """Default the cluster CIDR to the pods' ranges, unless the user has said that there is none."""
-    # A config file is the whole truth about a proxy: one that names no range runs without.
-    flags = {name for name, _ in getattr(arguments, "rule_flags", ())}
-    is_stated = not flags.isdisjoint({"cluster-cidr", "config"})
     is_used = settings.detect_local is DetectLocal.CLUSTER_CIDR
-    if is_stated or settings.cluster_cidrs or not is_used or not cluster.pod_cidrs:
+    if settings.cluster_cidrs or not is_used or not cluster.pod_cidrs or _states_cidr(arguments):
         return settings
     ranges = ",".join(map(str, cluster.pod_cidrs))
     _say(arguments, [f"The proxy runs with --cluster-cidr={ranges} (an empty value means none)."])
     return replace(settings, cluster_cidrs=cluster.pod_cidrs)
+
+
+def _states_cidr(arguments: argparse.Namespace) -> bool:
+    flags = dict(getattr(arguments, "rule_flags", ()))
+    if "cluster-cidr" in flags or not (path := flags.get("config")):
+        return "cluster-cidr" in flags
+    config = document.documents(path, document.read_bytes(path))
+    return any(key.value == "clusterCIDR" for node in config[:1] for key, _ in node.value)
 
 
 def _live_documents(arguments: argparse.Namespace) -> list[Sourced]:

@@ -130,7 +130,8 @@ def _box(x: int, y: int, width: int, style: str, title: str, note: str, badge: s
         f'<g class="{style}" transform="translate({x} {y})">'
         f"<title>{escape(title)}&#10;{escape(note)}</title>"
         f'<rect y="{-_BOX_HEIGHT // 2}" width="{width}" height="{_BOX_HEIGHT}" rx="8"/>'
-        f'<text class="title" x="12" y="{-4 if note else 5}">{_fit(title, room - len(badge))}</text>'
+        f'<text class="title" x="12" y="{-4 if note else 5}">'
+        f"{_fit(title, room - len(badge))}</text>"
         f'<text class="note" x="12" y="14">{_fit(note, room * 1.2)}</text>'
         f'<text class="share" x="{width - 12}" y="-4">{badge}</text></g>'
     )
