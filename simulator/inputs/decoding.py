@@ -1,17 +1,13 @@
 """Turns a document into a typed object, or into an error that names the field."""
 
 import re
-from collections.abc import Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 
 from simulator.cluster import InputError
-from simulator.inputs import schema
-from simulator.inputs.sourced import Sourced, field_name
-from simulator.inputs.wording import Assumptions, nearest, quoted
-from simulator.inputs.yaml_values import FieldPath
+from simulator.inputs.sourced import Sourced
+from simulator.inputs.wording import quoted
 
 T = TypeVar("T")
 
@@ -24,12 +20,6 @@ _TYPE_NAMES = {
     "array": "a list",
     "object": "a mapping",
 }
-# Real fields that the schema has no use for.
-_UNREAD = {
-    "apiVersion", "blockOwnerDeletion", "conditions", "controller", "deletionGracePeriodSeconds",
-    "deprecatedTopology", "fieldPath", "finalizers", "generation", "managedFields",
-    "resourceVersion", "selfLink", "uid",
-}  # fmt: skip
 
 
 def decode(source: Sourced, shape: type[T]) -> T:
@@ -68,62 +58,6 @@ def _explain(source: Sourced, value: Any, complaint: str) -> InputError:
         reason += "; put it in quotes"
     elif expected == ["int"] and isinstance(value, str) and value.isdigit():
         reason += "; remove the quotes"
+    elif path[-2:] == ["selector", "matchLabels"]:
+        reason = "a Service's selector lists its labels directly"
     return source.error(reason, *path)
-
-
-def check_spelling(source: Sourced, shape: type[schema.Object], assumptions: Assumptions) -> None:
-    """Refuse a field that is misspelt or misplaced. Any other may be from a newer Kubernetes."""
-    for path, siblings in _unknown_fields(source.value, shape, ()):
-        name = str(path[-1])
-        if near := nearest(name, siblings):
-            raise source.error(f"unknown field; did you mean {near!r}?", *path)
-        if home := next((each for each in _all_fields(shape) if each[-1] == name), None):
-            raise source.error(f"unknown field here; did you mean {field_name(home)}?", *path)
-        if path[-2:] == ("selector", "matchLabels"):
-            raise source.error("a Service's selector lists its labels directly", *path)
-        assumptions.add("Ignored unknown fields", f"{field_name(path)} of {source.subject}")
-
-
-@cache
-def _fields(shape: type[schema.Part]) -> dict[str, type[schema.Part] | None]:
-    """Each field's name, and the part that it holds, alone or in a list."""
-    return {
-        field.encode_name: next(
-            (
-                inner
-                for inner in _types_within(field.type)
-                if isinstance(inner, type) and issubclass(inner, schema.Part)
-            ),
-            None,
-        )
-        for field in msgspec.structs.fields(shape)
-    }
-
-
-def _types_within(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for argument in getattr(annotation, "__args__", ()):
-        yield from _types_within(argument)
-
-
-def _all_fields(shape: type[schema.Part]) -> Iterator[FieldPath]:
-    for name, part in _fields(shape).items():
-        yield (name,)
-        yield from ((name, *rest) for rest in (_all_fields(part) if part else ()))
-
-
-def _unknown_fields(
-    value: Any, shape: type[schema.Part], path: FieldPath
-) -> Iterator[tuple[FieldPath, list[str]]]:
-    if isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _unknown_fields(item, shape, (*path, index))
-    elif isinstance(value, dict):
-        fields = _fields(shape)
-        for name, inner in value.items():
-            if part := fields.get(name):
-                yield from _unknown_fields(inner, part, (*path, name))
-            elif name not in fields and name not in _UNREAD:
-                yield (*path, name), list(fields)
-            elif name == "selector" and isinstance(inner, dict) and "matchLabels" in inner:
-                yield (*path, name, "matchLabels"), []

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Key
 from simulator.cluster import InputError
 from simulator.inputs import schema
-from simulator.inputs.decoding import check_spelling, decode
+from simulator.inputs.decoding import decode
 from simulator.inputs.sourced import Sourced
+from simulator.inputs.spelling import check_spelling
 from simulator.inputs.wording import Assumptions, nearest, quoted
 
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
@@ -46,7 +47,6 @@ KINDS = {
     "Job": Kind("batch/v1", schema.Workload),
 }
 _BUILT_IN_GROUPS = {kind.api_version.rpartition("/")[0] for kind in KINDS.values()} | {"extensions"}
-_FULLY_KNOWN = ("Service", "EndpointSlice", "Endpoints")
 
 
 class Inventory:
@@ -75,6 +75,8 @@ class Inventory:
         for document in documents:
             for kind, source in objects_in(document):
                 self._read(kind, source)
+        if not self.services:
+            self.assumptions.add("Found nothing of this kind in the input", "Service")
         self.has_given_nodes = bool(self.nodes)
 
     def services_with_slices(self) -> set[Key]:
@@ -97,7 +99,7 @@ class Inventory:
 
     def _read(self, kind: str, source: Sourced) -> None:
         source = replace(source, subject=_subject(kind, source.value))
-        if kind in _FULLY_KNOWN and not _was_applied(source.value):
+        if not _was_applied(source.value):
             check_spelling(source, KINDS[kind].shape, self.assumptions)
         new = read_object(kind, source)
         if not new.metadata.name:
@@ -158,13 +160,27 @@ def _built_in_kind(source: Sourced, implied_kind: str) -> str:
     value = source.value
     if not isinstance(value, dict):
         raise source.error(f"expected a Kubernetes object, not {quoted(value)}")
-    if not value or str(value.get("apiVersion")).rpartition("/")[0] not in _BUILT_IN_GROUPS:
+    if not value or not _is_of_built_in_group(source):
         return ""
     kind = value.get("kind") or implied_kind
     if not kind or not isinstance(kind, str):
         near = nearest("kind", map(str, value.keys() - {"kind"}))
         raise source.error(f"the object has no kind{f'; is {near!r} misspelt?' if near else ''}")
+    if not kind.isascii():
+        raise source.error(f"{kind[:80]!a} holds characters other than ASCII", "kind")
     return kind
+
+
+def _is_of_built_in_group(source: Sourced) -> bool:
+    api_version, kind = (str(source.value.get(name, "")) for name in ("apiVersion", "kind"))
+    group = api_version.rpartition("/")[0]
+    if group not in _BUILT_IN_GROUPS and kind in KINDS:
+        expected = KINDS[kind].api_version
+        # The group of a custom resource always has a dot.
+        if "." not in group or nearest(api_version, [expected], cutoff=0.85):
+            reason = f"{quoted(api_version)} has no {kind}; did you mean {expected!r}?"
+            raise source.error(reason, "apiVersion")
+    return group in _BUILT_IN_GROUPS
 
 
 @lru_cache

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from proxy.net import Address, Cidr, Family, parse_address
+from proxy.net import Address, Cidr, Family, format_address, parse_address
 
 
 def _by_family(*texts: str) -> dict[Family, tuple[Cidr, ...]]:
@@ -36,6 +36,10 @@ def hosts(cidr: Cidr, skip: int) -> range:
     # Short IPv6 addresses are easier to read.
     size = cidr.size if cidr.family is Family.IPV4 else min(cidr.size, 1 << 16)
     return range(first + skip, first + size - 1)
+
+
+def as_text(number: int, family: Family) -> str:
+    return format_address(number.to_bytes(family.address_size))
 
 
 def address_or_none(text: str) -> Address | None:
@@ -77,9 +81,6 @@ class Pool:
         self._bands = bands
         # From each taken number to a later one to try. Shortened in use, so a search stays short.
         self._onward = {number: number + 1 for number in taken}
-
-    def __contains__(self, number: int) -> bool:
-        return any(number in band for band in self._bands)
 
     def claim(self, number: int) -> bool:
         """Take one number, if it is free."""

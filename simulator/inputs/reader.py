@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 from simulator.cluster import InputError
 from simulator.inputs.limits import MAX_BYTES, MAX_DEPTH, MAX_FILES
 from simulator.inputs.sourced import Sourced
-from simulator.inputs.wording import printable, quoted, suggestion
-from simulator.inputs.yaml_values import YamlError, load_all
+from simulator.inputs.wording import printable, quoted, some_of, suggestion
+from simulator.inputs.yaml_values import YamlError, load_all, read_float
 
 STDIN = "<stdin>"
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -26,6 +26,13 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_ADVICE = (
+    (r"\{\{", "if this is a template, render it first (helm template)"),
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^```", "remove the Markdown fence"),
+    (r"^\s*//", "comments begin with #, not //"),
+    ("\xa0", "replace the no-break spaces with plain ones"),
+)
 _SPACE = re.compile(r"\s*")
 
 
@@ -39,6 +46,10 @@ def read_sources(sources: Sequence[str | Path]) -> list[Sourced]:
             documents += _read_folder(Path(source))
         else:
             documents += read_file(source)
+    # What a failed export or an earlier command in a pipe leaves must not pass as a sound cluster.
+    if sources and not documents:
+        names = [STDIN if str(each) == "-" else str(each) for each in sources]
+        raise _error(some_of(names), "holds no objects")
     return documents
 
 
@@ -130,12 +141,8 @@ def _load_yaml(text: str, origin: str) -> list[Any]:
 
 
 def _advice(text: str, line: int) -> str:
-    nearby = text.split("\n", line)[max(line - 2, 0) : line]
-    if any("{{" in each for each in nearby):
-        return "; if this is a template, render it first (helm template)"
-    if any(each.lstrip(" ").startswith("\t") for each in nearby):
-        return "; indent with spaces, not tabs"
-    return ""
+    nearby = "\n".join(text.split("\n", line)[max(line - 3, 0) : line])
+    return next((f"; {advice}" for sign, advice in _ADVICE if re.search(sign, nearby, re.M)), "")
 
 
 def _load_json(text: str, origin: str) -> list[Any]:
@@ -158,7 +165,7 @@ def _load_json(text: str, origin: str) -> list[Any]:
 
 def _json_values(text: str) -> Iterator[Any]:
     """One value, or several in a row, as jq writes them."""
-    decoder = json.JSONDecoder(object_pairs_hook=_unambiguous)
+    decoder = json.JSONDecoder(object_pairs_hook=_unambiguous, parse_float=read_float)
     end = 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         value, end = decoder.raw_decode(text, space.end())

@@ -99,12 +99,12 @@ class ServiceSpec(Part):
         return self.cluster_ip == "None"
 
     @property
-    def may_have_node_ports(self) -> bool:
-        return self.type in ("NodePort", "LoadBalancer")
+    def names_two_families(self) -> bool:
+        return max(len(self.ip_families), len(self.cluster_ips)) > 1
 
     @property
     def is_reachable_from_outside(self) -> bool:
-        return self.may_have_node_ports or (self.type == "ClusterIP" and bool(self.external_ips))
+        return bool(self.external_ips) if self.type == "ClusterIP" else self.type != "ExternalName"
 
     @property
     def needs_health_check(self) -> bool:

@@ -103,11 +103,9 @@ def _validate_cluster_ips(spec: schema.ServiceSpec) -> None:
     for index, family in enumerate(spec.ip_families):
         checks.one_of(family or "''", tuple(Family), "spec", "ipFamilies", index)
     checks.distinct(spec.ip_families, "family", "spec", "ipFamilies")
-    if max(len(spec.ip_families), len(spec.cluster_ips)) > 1:
+    if spec.names_two_families:
         reason = "must be PreferDualStack or RequireDualStack for two families"
-        is_headless_default = spec.is_headless and not spec.selector and not spec.ip_family_policy
-        is_dual = spec.ip_family_policy.endswith("DualStack") or is_headless_default
-        require(is_dual, reason, "spec", "ipFamilyPolicy")
+        require(spec.ip_family_policy != "SingleStack", reason, "spec", "ipFamilyPolicy")
     if spec.is_headless:
         require(spec.type == "ClusterIP", f"can't be None for a {spec.type}", "spec", "clusterIP")
         require(spec.cluster_ips == ["None"], "must hold None alone", "spec", "clusterIPs")

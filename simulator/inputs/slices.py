@@ -105,10 +105,9 @@ def _selected(inventory: Inventory, service: schema.Service, pods: list[schema.P
 
 def _resolved_ports(service: schema.Service, pod: schema.Pod) -> Iterator[_Port]:
     for port in service.spec.ports:
-        target = port.target_port
-        number = (
-            target if isinstance(target, int) else pod.spec.named_ports.get((target, port.protocol))
-        )
+        number = port.target_port
+        if isinstance(number, str):
+            number = pod.spec.named_ports.get((number, port.protocol), 0)
         if number:
             yield port.name, port.protocol, number, port.app_protocol
 

@@ -59,8 +59,11 @@ def _plain_value(text: str) -> Any:
         return text
     if integer := _INTEGER.fullmatch(text):
         return int(text, 8 if integer[1] else 0)
-    if not _FLOAT.fullmatch(text):
-        return text
+    return read_float(text) if _FLOAT.fullmatch(text) else text
+
+
+def read_float(text: str) -> int | float:
+    """kubectl sends 80.0 as 80."""
     number = float(text)
     return int(number) if number.is_integer() else number
 

@@ -1,0 +1,72 @@
+"""Gives Services the addresses and ports that the API server and a load balancer would.
+
+What the input chose is claimed first, then what an earlier version had, and the rest goes by the
+hash of the Service's name.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from proxy.cluster.objects import Key
+from proxy.net import Address, Family, family_of
+from simulator.inputs import schema
+from simulator.inputs.allocation.cluster_ips import ClusterIps
+from simulator.inputs.allocation.load_balancers import LoadBalancerIps
+from simulator.inputs.allocation.node_ports import NodePorts
+from simulator.inputs.inventory import Inventory
+from simulator.inputs.ranges import addresses_in
+
+
+def allocate(
+    inventory: Inventory,
+    families: Sequence[Family],
+    earlier: Mapping[Key, schema.Service],
+    in_other_use: set[Address],
+) -> None:
+    """`families` are the cluster's, the primary first."""
+    services = [
+        service
+        for _, service in sorted(inventory.services.items())
+        if service.spec.type != "ExternalName"
+    ]
+    for service in services:
+        _choose_policy(inventory, service)
+        _choose_families(service.spec, families, earlier.get(service.key))
+    for allocator in (
+        ClusterIps(inventory, families, in_other_use),
+        NodePorts(inventory),
+        LoadBalancerIps(inventory, in_other_use),
+    ):
+        for service in services:
+            allocator.claim(service)
+        for service in services:
+            if old := earlier.get(service.key):
+                allocator.keep(service, old)
+        for service in services:
+            allocator.fill(service)
+
+
+def _choose_policy(inventory: Inventory, service: schema.Service) -> None:
+    spec = service.spec
+    if spec.ip_family_policy:
+        return
+    is_bare = spec.is_headless and not spec.selector
+    spec.ip_family_policy = (
+        "RequireDualStack" if is_bare or spec.names_two_families else "SingleStack"
+    )
+    if spec.names_two_families and not is_bare:
+        statement = "Set ipFamilyPolicy, without which an API server refuses two families, for"
+        inventory.assumptions.add(statement, service.key)
+
+
+def _choose_families(
+    spec: schema.ServiceSpec, available: Sequence[Family], old: schema.Service | None
+) -> None:
+    chosen = [family_of(address).value for address in addresses_in(spec.cluster_ips)]
+    chosen += [name for name in spec.ip_families if name in tuple(Family) and name not in chosen]
+    chosen = chosen or (old.spec.ip_families[:1] if old else []) or [available[0].value]
+    policy = spec.ip_family_policy
+    is_settled = bool(spec.cluster_ips and spec.ip_families)
+    prefers_both = policy == "PreferDualStack" and len(available) > 1 and not is_settled
+    if policy == "RequireDualStack" or prefers_both:
+        chosen += [family.value for family in Family if family not in chosen]
+    spec.ip_families = chosen
