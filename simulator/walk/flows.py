@@ -45,13 +45,12 @@ class Connection(Struct, gc=False):
     @property
     def status(self) -> int:
         """As the bits of CT_STATUSES."""
-        flags = {
-            "seen-reply": self.has_seen_reply,
-            "confirmed": self.is_confirmed,
-            "snat": self.has_snat,
-            "dnat": self.has_dnat,
-        }
-        return sum(CT_STATUSES[name] for name, is_set in flags.items() if is_set)
+        return (
+            CT_STATUSES["seen-reply"] * self.has_seen_reply
+            | CT_STATUSES["confirmed"] * self.is_confirmed
+            | CT_STATUSES["snat"] * self.has_snat
+            | CT_STATUSES["dnat"] * self.has_dnat
+        )
 
     def expect_replies_from(self, address: Address, port: int) -> None:
         if not self.is_confirmed:

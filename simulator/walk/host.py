@@ -118,9 +118,11 @@ class Host:
 
     def _refuse_martian(self, packet: Packet) -> None:
         source, _, destination, _ = packet.header
-        self._refuse_loopback(packet, source)
-        self._refuse_loopback(packet, destination)
-        if len(source) == 4 and self.is_local(source) and not is_loopback(source):
+        if is_loopback(source):
+            self._refuse_loopback(packet, source)
+        elif is_loopback(destination):
+            self._refuse_loopback(packet, destination)
+        elif len(source) == 4 and self.route(source) == LOOPBACK:
             reason = f"{self.name} drops a packet that comes from {format_address(source)}"
             packet.end(Verdict.DROPPED, Cause.MARTIAN, f"{reason}, one of its own addresses")
 

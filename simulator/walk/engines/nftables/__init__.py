@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fakes.kernel import FakeKernel
+from proxy.kernel.nftables.rules import VerdictKind
 from proxy.kernel.nftables.text import format_table
 from proxy.net import Family
 from simulator.walk.engines import Handler, Listing
@@ -17,7 +18,9 @@ def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
         chains = Chains(table_id, table, Sets(kernel, table_id, table))
         for name, chain in table.chains.items():
             if base := chain.attachment:
-                yield Handler(base.hook, base.priority, chains.base(name), base.type == "nat")
+                is_nat = base.type == "nat"
+                if is_nat or base.policy is VerdictKind.DROP or not chains.is_idle(name):
+                    yield Handler(base.hook, base.priority, chains.base(name, base.policy), is_nat)
 
 
 def listings(kernel: FakeKernel) -> Iterator[Listing]:

@@ -38,9 +38,12 @@ class Chains:
         self._sets = sets
         self._compiled: dict[str, list[_Compiled]] = {}
 
-    def base(self, name: str) -> Callable[[Packet], None]:
-        attachment = self._table.chains[name].attachment
-        drops = attachment is not None and attachment.policy is _DROP
+    def is_idle(self, name: str) -> bool:
+        """Whether no packet can match any of a chain's rules."""
+        return not any(map(self._can_match, self._table.chains[name].rules))
+
+    def base(self, name: str, policy: VerdictKind) -> Callable[[Packet], None]:
+        drops = policy is _DROP
 
         def run(packet: Packet) -> None:
             if not self._run(name, packet, 0) and drops:

@@ -105,6 +105,10 @@ def _masked(operand: Masked, sets: Sets) -> Reader:
 
 def _concatenated(readers: list[Reader], sizes: list[int]) -> Reader:
     pack = struct.Struct("".join(f"{padded(size)}s" for size in sizes)).pack
+    if len(readers) == 3:
+        # The shape of every lookup by frontend, and quicker without the list.
+        first, second, third = readers
+        return lambda packet: pack(first(packet), second(packet), third(packet))
     return lambda packet: pack(*[read(packet) for read in readers])
 
 

@@ -11,6 +11,7 @@ from proxy.kernel.nftables.rules import (
     Dnat,
     Field,
     InSet,
+    Masked,
     Masquerade,
     Reject,
     Statement,
@@ -40,9 +41,8 @@ _HEADER_FIELDS = {
 def compile_statement(statement: Statement, sets: Sets) -> Step:
     """Raises Unmodelled."""
     match statement:
-        case Compare(operand, value, negated):
-            read = reader(operand, sets)
-            return lambda packet: read(packet).startswith(value) is not negated
+        case Compare():
+            return _comparison(statement, sets)
         case InSet(key, name, negated) if sets.is_known(name):
             read, lookup = reader(key, sets), sets.lookup(name)
             return lambda packet: (lookup(packet, read(packet)) is MISSING) is negated
@@ -54,6 +54,19 @@ def compile_statement(statement: Statement, sets: Sets) -> Step:
         case UpdateSet() | DeleteFromSet() if sets.is_dynamic(statement.set):
             return _set_change(statement, sets)
     return _ending(statement, sets)
+
+
+def _comparison(compare: Compare, sets: Sets) -> Step:
+    operand, value, negated = compare.operand, compare.value, compare.negated
+    match operand:
+        # Every packet meets these tests of flags, so they skip the detour through bytes.
+        case Masked(Field.CT_STATE | Field.MARK as field, mask, xor) if len(value) == len(mask):
+            bits, flip, wanted = map(field.data_type.unpack, (mask, xor, value))
+            if field is Field.MARK:
+                return lambda packet: (packet.mark & bits ^ flip == wanted) is not negated
+            return lambda packet: (packet.ct_state & bits ^ flip == wanted) is not negated
+    read = reader(operand, sets)
+    return lambda packet: read(packet).startswith(value) is not negated
 
 
 def _ending(statement: Statement, sets: Sets) -> Step:
