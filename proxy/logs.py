@@ -139,11 +139,20 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _fields(record: logging.LogRecord, formatter: logging.Formatter) -> dict[str, Any]:
-    fields = {key: value for key, value in vars(record).items() if key not in _STANDARD_FIELDS}
+    extra = (key for key in vars(record) if key not in _STANDARD_FIELDS)
+    fields = {key: _encodable(getattr(record, key)) for key in extra}
     if record.exc_info:
         fields.setdefault("err", record.exc_info[1])
         fields["stack"] = formatter.formatException(record.exc_info)
     return fields
+
+
+def _encodable(value: object) -> object:
+    try:
+        json.dumps(value, default=str, allow_nan=False)
+    except (TypeError, ValueError):
+        return str(value)
+    return value
 
 
 def _encode(value: object) -> str:

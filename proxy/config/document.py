@@ -1,6 +1,8 @@
-"""Turns a config file's bytes into YAML nodes, within limits."""
+"""Turns a config file's bytes into YAML nodes, within limits, and writes one."""
 
 import codecs
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import yaml
@@ -10,9 +12,21 @@ from proxy.config.errors import ConfigError
 # kubeadm's file is 1.3 KB and 4 levels deep.
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 32
+MAX_VALUES = 20_000
 
 # Like Go's parser and unlike the pure Python one, libyaml takes JSON that is indented with tabs.
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes text that only Go's parser would take for a boolean or a number."""
+
+
+_Dumper.add_implicit_resolver("!go", re.compile(r"^([yn]|[-+.0-9][0-9a-fox_]*)$", re.I), None)
+
+
+def to_yaml(document: Mapping[str, object]) -> str:
+    return yaml.dump(document, Dumper=_Dumper)
 
 
 def read_bytes(path: str) -> bytes:
@@ -30,18 +44,24 @@ def documents(path: str, content: bytes) -> list[yaml.Node]:
     """The YAML documents of a file, without the empty ones."""
     text = _decode(path, content)
     try:
-        _check_depth(path, text)
+        _check_limits(path, text)
         nodes = list(yaml.compose_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f"{path}:{mark.line + 1}" if mark else path
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        if mark and text[mark.index : mark.index + 1] == "\t":
-            cause = "a tab is used for indentation, where YAML needs spaces"
-        raise ConfigError(f"{where}: not valid YAML or JSON: {cause}") from None
+        raise ConfigError(_describe(error, path, text)) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
     return [node for node in nodes if not is_null(node)]
+
+
+def _describe(error: yaml.MarkedYAMLError, path: str, text: str) -> str:
+    lines = text.splitlines()
+    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    # The parser often notices a line late. Quoting shows up tabs and no-break spaces.
+    near = "\n".join(line[:80] for line in lines[max(index - 1, 0) : index + 1])
+    cause = ", ".join(filter(None, (error.context, error.problem)))
+    if lines[index].lstrip(" ").startswith("\t") and not text.lstrip().startswith("{"):
+        cause = "a tab is used for indentation, where YAML needs spaces"
+    return f"{path}:{index + 1}: not valid YAML or JSON: {cause}, near {near!r}"
 
 
 def is_null(node: yaml.Node) -> bool:
@@ -57,10 +77,14 @@ def _decode(path: str, content: bytes) -> str:
         raise ConfigError(f"{path}:{line}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def _check_depth(path: str, text: str) -> None:
+def _check_limits(path: str, text: str) -> None:
     # The composer recurses, in C, so it must never see a deep document.
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for count, event in enumerate(yaml.parse(text, _Loader)):
+        if count > MAX_VALUES:
+            raise ConfigError(
+                f"{path}: a config file may hold at most {MAX_VALUES} keys and values"
+            )
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:

@@ -73,6 +73,7 @@ def effective(given: Given, default_mode: str) -> KubeProxyConfiguration:
     mode = given.get("mode") or default_mode
     settled: Given = {
         "mode": mode,
+        "portRange": "",
         "detectLocalMode": given.get("detectLocalMode") or "ClusterCIDR",
         "iptables.masqueradeAll" if mode == "nftables" else "nftables.masqueradeAll": False,
     }

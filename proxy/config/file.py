@@ -13,6 +13,8 @@ from proxy.config.document import MAX_DEPTH, documents, is_null
 from proxy.config.errors import ConfigError
 from proxy.config.schema import API_VERSION, KIND, Given, KubeProxyConfiguration, Section, updated
 
+_MAX_WARNINGS = 1000
+
 _YAML_BOOLS = {
     "y": "true",
     "yes": "true",
@@ -110,6 +112,8 @@ class ConfigFile:
             if _is_section(kind):
                 return self._section(node, kind, f"{field}.")
             return {field: self._value(node, kind, field)}
+        except ConfigError:
+            raise
         except ValueError as error:
             self.faults.append(f"{self.locate(field)}: {error}")
             return {}
@@ -127,10 +131,12 @@ class ConfigFile:
         if not isinstance(node, ScalarNode):
             raise ValueError("expected a single value, not a list or a mapping")
         # Alone among durations, this one may be a number of nanoseconds.
-        is_nanoseconds = field == "logging.flushFrequency" and node.value.isdigit()
+        is_nanoseconds = field == "logging.flushFrequency" and node.value[-1:].isdigit()
         return _SCALARS[kind](node.value + "ns" * is_nanoseconds)
 
     def _warn(self, key: Node, message: str) -> None:
+        if len(self.warnings) >= _MAX_WARNINGS:
+            raise ConfigError(f"{self._path}: over {_MAX_WARNINGS} unknown or repeated fields")
         self.warnings.append(f"{self._path}:{key.start_mark.line + 1}: {message}")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from proxy.config.errors import ConfigError
 from proxy.config.schema import Given, ModuleVerbosity
 from proxy.config.values import parse_bool, parse_duration, parse_float, parse_int, parse_quantity
-from proxy.net import format_address, parse_address
+from proxy.net import parse_address
 
 
 class Kind(NamedTuple):
@@ -51,7 +51,9 @@ def _parse_vmodule(text: str) -> tuple[ModuleVerbosity, ...]:
 
 
 def _parse_ip(text: str) -> str | None:
-    return format_address(parse_address(text.strip())) if text else None
+    if text:
+        parse_address(text)
+    return text or None
 
 
 BOOL = Kind("", parse_bool, bare="true")

@@ -12,7 +12,7 @@ from proxy.config import effective
 from proxy.config.errors import ConfigError
 from proxy.config.flags import FLAGS
 from proxy.config.gates import is_enabled
-from proxy.config.schema import KubeProxyConfiguration
+from proxy.config.schema import DEFAULT_MODE, KubeProxyConfiguration
 from proxy.config.validation import faults_of
 from proxy.net import Cidr
 from proxy.settings import DetectLocal, IpvsSettings, Settings
@@ -45,7 +45,7 @@ class Options(Struct, frozen=True, kw_only=True):
         return (self.config.hostname_override or socket.gethostname()).strip().lower()
 
 
-def load_options(flags: Mapping[str, Any], default_mode: str = "iptables") -> Options:
+def load_options(flags: Mapping[str, Any], default_mode: str = DEFAULT_MODE) -> Options:
     """`flags` holds the parsed value of each flag that was given."""
     path, content = flags.get("config", ""), b""
     target = path and os.path.realpath(path)
@@ -59,6 +59,10 @@ def load_options(flags: Mapping[str, Any], default_mode: str = "iptables") -> Op
         given = effective.from_file(file.given, flags)
         faults, warnings = file.faults, file.warnings + _overridden(flags)
         locate = file.locate
+        if not given.get("mode") and default_mode != DEFAULT_MODE:
+            warnings.append(
+                f"{path} sets no mode: {default_mode} is used here, {DEFAULT_MODE} on a node"
+            )
     else:
         given = effective.from_flags(flags)
         faults, warnings, locate = [], _deprecated(flags), _flag_of

@@ -9,6 +9,7 @@ from proxy.config.values import Duration, Quantity
 
 API_VERSION = "kubeproxy.config.k8s.io/v1alpha1"
 KIND = "KubeProxyConfiguration"
+DEFAULT_MODE = "iptables"
 HEALTHZ_PORT = 10256
 METRICS_PORT = 10249
 
@@ -111,7 +112,7 @@ class KubeProxyConfiguration(Section, frozen=True):
     bind_address_hard_fail: bool = False
     enable_profiling: bool = False
     show_hidden_metrics_for_version: str = ""
-    mode: str = "iptables"
+    mode: str = DEFAULT_MODE
     iptables: Iptables = Iptables()
     ipvs: Ipvs = Ipvs()
     nftables: Nftables = Nftables()

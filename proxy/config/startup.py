@@ -64,10 +64,10 @@ def _start_logging(chosen: Logging) -> None:
 
 
 def _write_config(config: KubeProxyConfiguration, path: str) -> None:
-    import yaml
+    from proxy.config.document import to_yaml
 
     try:
-        Path(path).write_text(yaml.safe_dump(file_layout(config)), encoding="utf-8")
+        Path(path).write_text(to_yaml(file_layout(config)), encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"--write-config-to: can't write {path!r}: {error.strerror}") from None
     log.info("Wrote configuration", extra={"file": path})
