@@ -1,0 +1,83 @@
+"""The daemon's loop with all that it reports to, on the fakes, with no thread and no socket."""
+
+from msgspec.structs import replace
+
+from fakes.kernel import FakeKernel
+from proxy.backends import load_mode
+from proxy.conntrack.reconciler import FlowReconciler
+from proxy.daemon.loop import Periods, SyncLoop
+from proxy.daemon.pending import Pending
+from proxy.daemon.reporter import Reporter
+from proxy.net import Family
+from proxy.plan.planner import Planner
+from proxy.status.status import Status
+from tests.support.configs import options
+from tests.support.planning import HERE, changes
+
+
+class _RecordingReporter(Reporter):
+    def __init__(self, rig, *arguments):
+        super().__init__(*arguments)
+        self._rig = rig
+
+    def synced(self, result, seconds):
+        self._rig.syncs.append((self._rig.clock.now, result))
+        super().synced(result, seconds)
+
+
+class _Events(list):
+    record = list.append
+
+
+class LoopRig:
+    """To restart the proxy, make another rig on the same kernel."""
+
+    def __init__(self, *flags, kernel=None, mode=None):
+        chosen = options("--proxy-mode=nftables", *flags)
+        mode = mode or load_mode(chosen.settings.mode)
+        self.kernel = kernel or FakeKernel()
+        self.kernel.links.add_interface("eth0", HERE.ips)
+        self.clock = self.kernel.clock
+        node = replace(HERE, host_addresses=())
+        self.planner = Planner(Family, chosen.settings, mode.capabilities, node)
+        self.events = _Events()
+        self.syncs = []
+        self.flows = {family: FlowReconciler(self.kernel, family) for family in Family}
+        self.status = Status(
+            chosen,
+            list(Family),
+            post_event=lambda *event: self.events.append(event),
+            problems=self.planner.problems,
+            clock=self.clock,
+        )
+        self.pending = Pending(self.status)
+        self.loop = SyncLoop(
+            kernel=self.kernel,
+            mode=mode,
+            settings=chosen.settings,
+            node=node,
+            planner=self.planner,
+            pending=self.pending,
+            observer=_RecordingReporter(self, self.status, self.events, self.flows),
+            periods=Periods(chosen.sync_period, chosen.min_sync_period),
+            clock=self.clock,
+        )
+
+    def deliver(self, *objects, deleted=()):
+        """As the three watches would, and then let the loop act."""
+        news = changes(*objects, deleted=deleted)
+        self.pending.add_services(news.services)
+        self.pending.add_slices(news.slices)
+        self.pending.add_service_cidrs(news.service_cidrs)
+        self.run_for(0)
+
+    def run_for(self, seconds):
+        """Wake the loop exactly when it asks to be woken."""
+        end = self.clock.now + seconds
+        for _ in range(1_000_000):
+            if self.loop.due_at() > max(end, self.clock.now):
+                self.clock.now = max(end, self.clock.now)
+                return
+            self.clock.now = max(self.clock.now, self.loop.due_at())
+            self.loop.step()
+        raise AssertionError("the loop never rests")
