@@ -11,6 +11,8 @@ _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 
 
 def admit(inventory: Inventory) -> None:
+    for replaced in inventory.replaced_services.values():
+        defaults.default_service(replaced)
     for objects in (
         inventory.nodes,
         inventory.service_cidrs,

@@ -61,7 +61,7 @@ class Inventory:
         self.endpoints: dict[Key, schema.Endpoints] = {}
         self.pods: dict[Key, schema.Pod] = {}
         self.workloads: dict[tuple[str, Key], schema.Workload] = {}
-        # The earlier version of each Service that the input holds twice.
+        # The Services of a dump that a later document replaces.
         self.replaced_services: dict[Key, schema.Service] = {}
         self.sources: dict[tuple[str, Key], Sourced] = {}
         self._by_kind: dict[str, dict[Key, Any]] = {
@@ -123,8 +123,8 @@ class Inventory:
             return
         statement = "Where an object is given twice, the later one counts"
         self.assumptions.add(statement, f"{later.subject} in {later.origin}")
-        if new.kind == "Service":
-            self.replaced_services.setdefault(new.key, self.services[new.key])
+        if new.kind == "Service" and self.services[new.key].was_applied:
+            self.replaced_services[new.key] = self.services[new.key]
 
 
 def read_object(kind: str, source: Sourced) -> schema.Object:

@@ -121,7 +121,7 @@ def _selection(spec: schema.ServiceSpec) -> object:
     """All that a Service's slices depend on."""
     return (
         spec.selector,
-        {(port.name, port.protocol or "TCP", port.target_port or port.port) for port in spec.ports},
+        {(port.name, port.protocol, port.target_port) for port in spec.ports},
         spec.publish_not_ready_addresses,
         spec.traffic_distribution,
         spec.ip_family_policy.endswith("DualStack"),

@@ -25,7 +25,7 @@ def check_spelling(source: Sourced, shape: type[schema.Object], assumptions: Ass
     """A field that resembles no known one passes, since it may be from a newer Kubernetes."""
     for path, parent in _unknown_fields(source.value, shape, ()):
         name = str(path[-1])
-        if near := _near_field(name, parent):
+        if near := _near_field(name, parent, shape in _FULLY_KNOWN):
             raise source.error(f"unknown field; did you mean {near!r}?", *path)
         if shape not in _FULLY_KNOWN:
             continue
@@ -35,8 +35,8 @@ def check_spelling(source: Sourced, shape: type[schema.Object], assumptions: Ass
 
 
 @lru_cache(maxsize=1024)
-def _near_field(name: str, shape: type[schema.Part]) -> str | None:
-    return nearest(name, _fields(shape), cutoff=0.8)
+def _near_field(name: str, shape: type[schema.Part], is_fully_known: bool) -> str | None:
+    return nearest(name, _fields(shape), cutoff=0.75 if is_fully_known else 0.8)
 
 
 @cache

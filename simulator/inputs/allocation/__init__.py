@@ -30,7 +30,7 @@ def allocate(
     ]
     for service in services:
         _choose_policy(inventory, service)
-        _choose_families(service.spec, families, earlier.get(service.key))
+        _choose_families(service, families, earlier.get(service.key))
     for allocator in (
         ClusterIps(inventory, families, in_other_use),
         NodePorts(inventory),
@@ -59,14 +59,20 @@ def _choose_policy(inventory: Inventory, service: schema.Service) -> None:
 
 
 def _choose_families(
-    spec: schema.ServiceSpec, available: Sequence[Family], old: schema.Service | None
+    service: schema.Service, available: Sequence[Family], old: schema.Service | None
 ) -> None:
-    chosen = [family_of(address).value for address in addresses_in(spec.cluster_ips)]
-    chosen += [name for name in spec.ip_families if name in tuple(Family) and name not in chosen]
-    chosen = chosen or (old.spec.ip_families[:1] if old else []) or [available[0].value]
+    spec = service.spec
+    chosen = _families_named(spec) or (_families_named(old.spec)[:1] if old else [])
+    chosen = chosen or [available[0]]
+    # A single-stack cluster may have turned the preference down already.
+    is_settled = service.was_applied and spec.ip_families
+    gets_both = len(available) > 1 and not is_settled
     policy = spec.ip_family_policy
-    is_settled = bool(spec.cluster_ips and spec.ip_families)
-    prefers_both = policy == "PreferDualStack" and len(available) > 1 and not is_settled
-    if policy == "RequireDualStack" or prefers_both:
-        chosen += [family.value for family in Family if family not in chosen]
-    spec.ip_families = chosen
+    if policy == "RequireDualStack" or (policy == "PreferDualStack" and gets_both):
+        chosen += [family for family in Family if family not in chosen]
+    spec.ip_families = [family.value for family in chosen]
+
+
+def _families_named(spec: schema.ServiceSpec) -> list[Family]:
+    listed = [Family(name) for name in spec.ip_families if name in tuple(Family)]
+    return list(dict.fromkeys((*map(family_of, addresses_in(spec.cluster_ips)), *listed)))

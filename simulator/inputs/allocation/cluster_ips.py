@@ -73,11 +73,13 @@ class ClusterIps:
                 self._kept[service.key, family] = format_address(address)
 
     def fill(self, service: schema.Service) -> None:
-        spec = service.spec
+        spec, replaced = service.spec, self._inventory.replaced_services
         for family in self._missing(spec):
             text = self._kept.get((service.key, family)) or self._allocate(service, family)
             spec.cluster_ips = [*spec.cluster_ips, text]
             spec.cluster_ip = spec.cluster_ips[0]
+            if (service.key, family) in self._kept and service.key in replaced:
+                continue
             default = self._defaults.get(family)
             if default and addresses_in([text])[0] in default:
                 self._publish_default_ranges(family)

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+
+from proxy.cluster.client import ApiClient, ApiError
+from simulator.cli import main
+from simulator.inputs import load_cluster
+from tests.support.manifests import applied, endpoint, endpoint_slice, pod, service
+
+
+class Server:
+    """Answers with one object to a page."""
+
+    def __init__(self):
+        secret = {"name": "main", "env": [{"name": "KEY", "value": "hunter2"}], "args": ["hunter2"]}
+        backend = pod("a", "node-1", "10.1.0.5", containers=[secret])
+        self.lists = {
+            "services": [service(name, clusterIP="None") for name in ("web", "db")],
+            "endpointslices": [endpoint_slice(endpoint("10.1.0.5", "node-1", "a"))],
+            "pods": [applied(backend, annotations={"last-applied": "hunter2"})],
+            "nodes": [],
+            "servicecidrs": [],
+        }
+
+    def stream(self, path, query):
+        items = self.lists.get(path.rpartition("/")[2])
+        if items is None:
+            raise ApiError(403, "forbidden")
+        start = int(query.get("continue", 0))
+        metadata = {"continue": str(start + 1)} if start + 1 < len(items) else {}
+        yield json.dumps({"metadata": metadata, "items": items[start : start + 1]}).encode()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    server = Server()
+    monkeypatch.setattr(ApiClient, "connect", lambda *_, **__: server)
+    return server
+
+
+@pytest.mark.usefixtures("server")
+def test_a_snapshot_holds_every_page_and_no_secret(tmp_path):
+    path = tmp_path / "cluster.json"
+    assert main(["snapshot", str(path)]) == 0
+    assert "hunter2" not in path.read_text()
+    assert list(load_cluster([path]).services) == ["default/db", "default/web"]
+
+
+def test_pods_that_may_not_be_listed_are_inferred(server, tmp_path, capsys):
+    del server.lists["pods"]
+    assert main(["snapshot", str(tmp_path / "cluster.json")]) == 0
+    assert "can't list Pods" in capsys.readouterr().err
+    assert list(load_cluster([tmp_path]).pods) == ["default/a"]
+
+
+def test_a_failed_snapshot_leaves_the_earlier_one(server, tmp_path, capsys):
+    del server.lists["endpointslices"]
+    path = tmp_path / "cluster.json"
+    path.write_text("earlier")
+    assert main(["snapshot", str(path)]) == 2
+    assert "can't list EndpointSlices: the API server answered 403" in capsys.readouterr().err
+    assert path.read_text() == "earlier"
+
+
+def test_a_missing_kubeconfig_is_bad_input(tmp_path, capsys):
+    assert main(["snapshot", "--kubeconfig", str(tmp_path / "absent")]) == 2
+    assert "absent" in capsys.readouterr().err
