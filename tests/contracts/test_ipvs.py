@@ -4,7 +4,6 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from fakes.kernel import FakeKernel
 from proxy.kernel.ipvs.api import (
     Change,
     Flags,
@@ -18,6 +17,7 @@ from proxy.kernel.ipvs.api import (
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.net import Transport, parse_address
 from tests.support.errors import refused
+from tests.support.ipvs import with_loopback
 
 WEB = VirtualServer(Listener(parse_address("10.96.0.1"), Transport.TCP, 80), "rr")
 POD = RealServer(WEB.listener, parse_address("10.244.0.1"), 8080)
@@ -39,10 +39,7 @@ def add(*servers):
 
 @pytest.fixture
 def ipvs(full_kernel):
-    if not isinstance(full_kernel, FakeKernel):
-        # Until then no address has a type, and IPVS refuses every real server.
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    return full_kernel.ipvs
+    return with_loopback(full_kernel).ipvs
 
 
 def test_servers_read_back_as_they_were_added(ipvs):

@@ -18,12 +18,12 @@ def flag_names(scheduler: str) -> dict[Flags, str]:
 
 def format_virtual_server(server: VirtualServer) -> str:
     words = ["-A", _format_listener(server.listener), "-s", server.scheduler]
+    if server.persistence_seconds:
+        words += "-p", str(server.persistence_seconds)
     if names := [
         name for flag, name in flag_names(server.scheduler).items() if flag in server.flags
     ]:
         words += "-b", ",".join(names)
-    if server.persistence_seconds:
-        words += "-p", str(server.persistence_seconds)
     if Flags.ONE_PACKET in server.flags:
         words.append("-o")
     return " ".join(words)
