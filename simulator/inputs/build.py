@@ -48,7 +48,8 @@ def build_cluster(
     _place_pods(inventory, idle, previous)
     _give_addresses(inventory, families, pod_cidrs, previous)
     earlier = _earlier(previous, "Service", schema.Service) | inventory.replaced_services
-    allocate(inventory, families, earlier, set(_addresses_in_use(inventory)))
+    _keep_made_up_service_cidrs(inventory, previous)
+    allocate(inventory, families, earlier, set(_host_addresses(inventory)))
     _date_new_services(inventory, earlier)
     slices.derive_slices(inventory)
     return _finish(inventory, families)
@@ -118,15 +119,19 @@ def _give_addresses(
     pods.address_pods(inventory, previous.pods)
 
 
-def _addresses_in_use(inventory: Inventory) -> Iterator[Address]:
-    """All but ClusterIPs."""
+def _keep_made_up_service_cidrs(inventory: Inventory, previous: Cluster) -> None:
+    for name, old in _earlier(previous, "ServiceCIDR", schema.ServiceCidr).items():
+        was_made_up = previous.origins.get(("ServiceCIDR", name)) == _MADE_UP
+        if was_made_up and name not in inventory.service_cidrs:
+            inventory.add(old)
+
+
+def _host_addresses(inventory: Inventory) -> Iterator[Address]:
     for node in inventory.nodes.values():
         yield from node_steps.ips_of(node)
         yield from (cidr.first for cidr in node_steps.ranges_of(node).values())
     for pod in inventory.pods.values():
         yield from pods.addresses_of(pod)
-    for service in inventory.services.values():
-        yield from service.outside_addresses
     yield from (address for address, _, _ in pods.endpoint_addresses(inventory))
 
 

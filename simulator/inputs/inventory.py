@@ -10,6 +10,7 @@ from proxy.cluster.objects import Key
 from simulator.cluster import InputError
 from simulator.inputs import schema
 from simulator.inputs.decoding import decode
+from simulator.inputs.reader import SCENARIO_KEY
 from simulator.inputs.sourced import Sourced
 from simulator.inputs.spelling import check_spelling
 from simulator.inputs.wording import Assumptions, nearest, quoted
@@ -160,7 +161,7 @@ def _built_in_kind(source: Sourced, implied_kind: str) -> str:
     value = source.value
     if not isinstance(value, dict):
         raise source.error(f"expected a Kubernetes object, not {quoted(value)}")
-    if not value or not _is_of_built_in_group(source):
+    if not value or SCENARIO_KEY in value or not _is_of_built_in_group(source):
         return ""
     kind = value.get("kind") or implied_kind
     if not kind or not isinstance(kind, str):

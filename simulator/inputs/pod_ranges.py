@@ -183,7 +183,8 @@ def cluster_ranges(inventory: Inventory, families: Sequence[Family]) -> tuple[Ci
     node_ranges = list(RangeIndex(inventory).owners)
     found = []
     for family in families:
-        pods = list(map(Cidr.host, chain(*_pod_addresses(inventory, family).values())))
+        addresses = list(chain(*_pod_addresses(inventory, family).values()))
+        pods = [Cidr.host(min(addresses)), Cidr.host(max(addresses))] if addresses else []
         ranges = [cidr for cidr in node_ranges if cidr.family is family]
         covers = (cover(each) for each in (ranges + pods, pods) if each)
         tight = next((each for each in covers if each.length >= _WIDEST[family]), None)

@@ -1,6 +1,6 @@
 """Where made-up addresses and ports come from, and how one is chosen."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
@@ -66,12 +66,12 @@ class AddressSet:
     """Addresses that can be counted by range."""
 
     def __init__(self, addresses: Iterable[Address]) -> None:
-        self._sorted = sorted({(len(address), address) for address in addresses})
+        distinct = set(addresses)
+        self._sorted = {size: sorted(a for a in distinct if len(a) == size) for size in (4, 16)}
 
     def count_in(self, cidr: Cidr) -> int:
-        size = len(cidr.first)
-        past_last = bisect_left(self._sorted, (size, cidr.last + b"\0"))
-        return past_last - bisect_left(self._sorted, (size, cidr.first))
+        addresses = self._sorted[len(cidr.first)]
+        return bisect_right(addresses, cidr.last) - bisect_left(addresses, cidr.first)
 
 
 class Pool:

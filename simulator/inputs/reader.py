@@ -17,6 +17,8 @@ from simulator.inputs.wording import printable, quoted, some_of, suggestion
 from simulator.inputs.yaml_values import YamlError, load_all, read_float
 
 STDIN = "<stdin>"
+# What tells a scenario file from a manifest.
+SCENARIO_KEY = "scenarioVersion"
 _SUFFIXES = (".yaml", ".yml", ".json")
 # UTF-32's little-endian mark begins with UTF-16's, so it goes first.
 _MARKS = (
@@ -122,7 +124,8 @@ def _manifest_files(folder: Path) -> Iterator[Path]:
 def _may_be_object(value: Any) -> bool:
     if isinstance(value, list):
         return any(isinstance(item, dict) and "kind" in item for item in value)
-    return isinstance(value, dict) and ("kind" in value or {"apiVersion", "metadata"} <= set(value))
+    keys = set(value) if isinstance(value, dict) else set()
+    return "kind" in keys or SCENARIO_KEY in keys or {"apiVersion", "metadata"} <= keys
 
 
 def _decode(data: bytes) -> str:

@@ -20,7 +20,7 @@ def allocate(
     inventory: Inventory,
     families: Sequence[Family],
     earlier: Mapping[Key, schema.Service],
-    in_other_use: set[Address],
+    host_addresses: set[Address],
 ) -> None:
     """`families` are the cluster's, the primary first."""
     services = [
@@ -32,9 +32,9 @@ def allocate(
         _choose_policy(inventory, service)
         _choose_families(service, families, earlier.get(service.key))
     for allocator in (
-        ClusterIps(inventory, families, in_other_use),
+        ClusterIps(inventory, families, host_addresses),
         NodePorts(inventory),
-        LoadBalancerIps(inventory, in_other_use),
+        LoadBalancerIps(inventory, host_addresses),
     ):
         for service in services:
             allocator.claim(service)

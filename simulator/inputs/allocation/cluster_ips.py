@@ -19,9 +19,22 @@ from simulator.inputs.wording import some_of
 _DEFAULT_NAME = "kubernetes"
 
 
+def _default_ranges(inventory: Inventory, host_addresses: set[Address]) -> dict[Family, Cidr]:
+    """Proxies drop what is sent to the unused part of this range, so no host may be in it."""
+    services = inventory.services.values()
+    chosen = {address for each in services for address in addresses_in(each.spec.cluster_ips)}
+    cluster_ips, others = AddressSet(chosen), AddressSet(host_addresses - chosen)
+    outside = AddressSet(address for each in services for address in each.outside_addresses)
+
+    def unfitness(cidr: Cidr) -> tuple[int, ...]:
+        return others.count_in(cidr), not cluster_ips.count_in(cidr), outside.count_in(cidr)
+
+    return {family: min(SERVICE_RANGES[family], key=unfitness) for family in Family}
+
+
 class ClusterIps:
     def __init__(
-        self, inventory: Inventory, families: Sequence[Family], in_other_use: set[Address]
+        self, inventory: Inventory, families: Sequence[Family], host_addresses: set[Address]
     ) -> None:
         self._inventory = inventory
         self._owners: dict[Address, Key] = {}
@@ -31,12 +44,11 @@ class ClusterIps:
             for _, each in sorted(inventory.service_cidrs.items())
             for text in each.spec.cidrs
         ]
-        used = AddressSet(in_other_use)
         self._families = families
         self._defaults = {
-            family: min(SERVICE_RANGES[family], key=used.count_in)
-            for family in Family
-            if not any(cidr.family is family for cidr in given)
+            family: cidr
+            for family, cidr in _default_ranges(inventory, host_addresses).items()
+            if not any(each.family is family for each in given)
         }
         self._pools = {
             family: Pool(

@@ -15,13 +15,14 @@ from simulator.inputs.ranges import (
 
 
 class LoadBalancerIps:
-    def __init__(self, inventory: Inventory, in_other_use: set[Address]) -> None:
+    def __init__(self, inventory: Inventory, host_addresses: set[Address]) -> None:
+        taken = host_addresses.union(*(each.addresses for each in inventory.services.values()))
         self._inventory = inventory
         self._kept: dict[tuple[Key, Family], Address] = {}
         self._pools = {
             family: Pool(
                 [hosts(cidr, skip=16) for cidr in LOAD_BALANCER_RANGES[family]],
-                (int.from_bytes(each) for each in in_other_use if family_of(each) is family),
+                (int.from_bytes(each) for each in taken if family_of(each) is family),
             )
             for family in Family
         }

@@ -118,6 +118,12 @@ def test_a_made_up_range_keeps_clear_of_nodes():
     assert parse_address(spec_of(cluster)["clusterIP"]) in Cidr.parse("172.30.0.0/16")
 
 
+def test_a_made_up_range_never_moves():
+    before = build(service())
+    after = build(service("squatter", externalIPs=["10.96.0.200"]), previous=before)
+    assert after.service_cidrs == before.service_cidrs == build(previous=before).service_cidrs
+
+
 def test_a_load_balancer_is_made_up_only_for_a_manifest():
     wishing = service(type="LoadBalancer", loadBalancerIP="203.0.113.7")
     assert ingress(build(wishing)) == ["203.0.113.7"]

@@ -129,6 +129,7 @@ def test_a_folder_is_searched_for_manifests_alone(tmp_path):
         "values.yaml": "replicas: 3",
         "Chart.yaml": "apiVersion: v2\nname: shop",
         "patch.yaml": "- {op: add, path: /a}",
+        "scenario.yaml": "scenarioVersion: 1",
         "README.md": "[",
     }
     for name, text in files.items():
