@@ -56,6 +56,11 @@ class FamilySync:
         """When `poll` next has something to do."""
         return min(self._full_sync_at, self._drift_check_at)
 
+    @property
+    def is_in_step(self) -> bool:
+        """Whether the kernel holds what it was last given, as far as is known."""
+        return self._knows_kernel and not self._suspects_drift
+
     def poll(self) -> bool:
         """Look for drift if it is time to. True if a sync is due although the plan is the same."""
         if self._clock() >= self._drift_check_at:
@@ -64,7 +69,7 @@ class FamilySync:
 
     def sync(self, changed: Collection[Key]) -> SyncResult:
         self._owed.update(changed)
-        is_full = self._suspects_drift or not self._knows_kernel or self._is_full_sync_due()
+        is_full = not self.is_in_step or self._is_full_sync_due()
         try:
             differed = self._write(is_full)
             statistics = self._backend.statistics()

@@ -96,7 +96,8 @@ class SyncLoop:
         changed, altered = self._replan(news.changes, node)
         planning_seconds = self._clock() - started
         for name, family in self._families.items():
-            if has_news or name in altered or family.poll():
+            # For a family in step, an empty sync is free, and tells health that nothing is owed.
+            if family.poll() or name in altered or (has_news and family.is_in_step):
                 self._sync(family, changed[name], planning_seconds)
         # News that altered no rule cost nothing, so the next needn't wait.
         if has_news and altered:

@@ -270,3 +270,23 @@ def test_trigger_times_are_reported_once_by_their_family_when_it_succeeds(monkey
     rig.run_for(10)
     rig.deliver(web_at(3))
     assert reported == [(15, Family.IPV4, "noon")]
+
+
+def test_a_steady_stream_of_changes_does_not_hide_a_flush():
+    rig = settled(LoopRig("--iptables-min-sync-period=0s"))
+    flush(rig)
+    for n in range(1, 4):
+        rig.clock.advance(0.25)
+        rig.pending.add_services({f"ns/s{n}": service(f"s{n}", f"fd00:10:96::1:{n}")})
+        rig.loop.step()
+    assert TABLE in rig.kernel.nftables.tables
+
+
+def test_changes_to_one_family_do_not_wait_for_retries_of_the_other():
+    rig, backend = scripted_rig()
+    backend.broken = {"reconcile"}
+    for n in range(1, 5):
+        rig.deliver(service(f"s{n}", f"fd00:10:96::1:{n}"))
+        rig.run_for(1.5)
+    assert timeline(rig) == [(0, "full failed"), (5, "full failed")]
+    assert len(timeline(rig, Family.IPV6)) == 4
