@@ -153,7 +153,9 @@ def test_what_upstream_refuses_is_refused(flags, file, tmp_path):
 
 
 def test_upstream_reads_back_the_file_that_we_write(tmp_path):
-    written = file_layout(options("--proxy-mode=nftables", *EVERY_FLAG.split()).config)
+    # Upstream forgets a file's splitStream.
+    flags = [flag for flag in EVERY_FLAG.split() if "split-stream" not in flag]
+    written = file_layout(options("--proxy-mode=nftables", *flags).config)
     assert upstream_config([config_flag(tmp_path, to_yaml(written))], tmp_path) == written
 
 

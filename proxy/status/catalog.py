@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 _DOUBLING = tuple(0.001 * 2**power for power in range(15))
-_PROGRAMMING = (0.25, 0.5, *range(1, 60), *range(60, 120, 5), *range(120, 301, 30))
+_PROGRAMMING = (0, 0.25, 0.5, *range(1, 60), *range(60, 120, 5), *range(120, 301, 30))
 _REQUEST = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _FAMILY = ("ip_family",)
 _RULES = "kubeproxy_sync_proxy_rules_"

@@ -42,10 +42,12 @@ class MetricsPages:
         self,
         config: KubeProxyConfiguration,
         tally: Tally,
+        before_scrape: Callable[[], None],
         describe: Callable[[Key], dict[str, Any]],
     ) -> None:
         self._config = config
         self._tally = tally
+        self._before_scrape = before_scrape
         self._describe = describe
         self._pings = 0
         self._pages: dict[str, Callable[[Request], Response]] = {
@@ -68,6 +70,7 @@ class MetricsPages:
     def _metrics(self, _: Request) -> Response:
         from proxy.status.exposition import metrics_page
 
+        self._before_scrape()
         return metrics_page(self._tally, self._config.feature_gates)
 
     def _slis(self, _: Request) -> Response:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from proxy.cluster.objects import Key
 from proxy.config.options import Options
@@ -18,6 +18,9 @@ from proxy.status.programmed import Programmed
 from proxy.status.server import HttpServer
 from proxy.status.serving import Serving, Site, prepare_process
 from proxy.status.tally import Tally
+
+# `Backend.statistics`. It is called at each scrape, since packet counters move between syncs.
+Statistics: TypeAlias = Callable[[], Mapping[tuple[str, str], int]]
 
 _NOTHING_PROGRAMMED = (
     "the Service doesn't exist, is headless or ExternalName, is labelled for another proxy, has "
@@ -45,11 +48,11 @@ class Status:
         self._health = Health(families, 2 * options.sync_period, clock)
         self._server = HttpServer(clock)
         self._programmed = {family: Programmed() for family in families}
-        self._statistics: dict[Family, Mapping[tuple[str, str], int]] = {}
+        self._statistics: dict[Family, Statistics] = {}
         self._ports = {
             family: HealthPorts(self._server, self._health, post_event) for family in families
         }
-        metrics_pages = MetricsPages(config, self._tally, self._describe)
+        metrics_pages = MetricsPages(config, self._tally, self._read_statistics, self._describe)
         sites = [
             Site("health", config.healthz_bind_address, HealthPages(self._health, self._tally)),
             Site("metrics", config.metrics_bind_address, metrics_pages),
@@ -101,7 +104,7 @@ class Status:
         seconds: float,
         is_full: bool,
         trigger_times: Iterable[str] = (),
-        statistics: Mapping[tuple[str, str], int] | None = None,
+        statistics: Statistics = dict,
     ) -> None:
         """`changed` names every Service that changed since the family's last successful sync."""
         family, now = plan.node.family, time.time()
@@ -116,7 +119,7 @@ class Status:
         for triggered in map(_timestamp, trigger_times):
             if triggered > self._started_at:
                 self._tally.observe(catalog.PROGRAMMING, max(now - triggered, 0), family)
-        self._record_statistics(family, statistics or {})
+        self._statistics[family] = statistics if callable(statistics) else lambda: statistics
 
     def sync_failed(self, plan: Plan, error: Exception, *, seconds: float, is_full: bool) -> None:
         family = plan.node.family
@@ -143,15 +146,12 @@ class Status:
         for metric in (catalog.SYNC, catalog.FULL_SYNC if is_full else catalog.PARTIAL_SYNC):
             self._tally.observe(metric, seconds, family)
 
-    def _record_statistics(self, family: Family, figures: Mapping[tuple[str, str], int]) -> None:
-        self._statistics[family] = figures
-        for (name, table), value in figures.items():
-            metric = self._tally.metrics.get(f"kubeproxy_{name}")
-            if metric and metric.labels:
-                self._tally.set(metric, value, *(family, table)[: len(metric.labels)])
-            elif metric:
-                total = sum(each.get((name, table), 0) for each in self._statistics.values())
-                self._tally.set(metric, total)
+    def _read_statistics(self) -> None:
+        for family, statistics in list(self._statistics.items()):
+            for (name, table), value in statistics().items():
+                # A figure without labels is the whole node's, and both families give the same.
+                if metric := self._tally.metrics.get(f"kubeproxy_{name}"):
+                    self._tally.set(metric, value, *(family, table)[: len(metric.labels)])
 
     def _health_check_addresses(self, node: NodePlan) -> tuple[Address, ...]:
         # IPVS lists the node's addresses even when nothing narrows them; a socket needn't.

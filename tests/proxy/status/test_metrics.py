@@ -84,12 +84,14 @@ def test_a_failure_is_counted_under_the_modes_own_names(make_node, mode, names):
     assert counted == {f"{RULES}{name}_failures_total" for name in names}
 
 
-def test_a_backends_figures_are_labelled_or_summed_over_the_families(make_node):
+def test_a_backends_figures_are_read_at_each_scrape(make_node):
     node = make_node("--proxy-mode=iptables", families=tuple(Family))
     dropped = "iptables_ct_state_invalid_dropped_packets_total"
-    node.sync(statistics={(RULES + "iptables_total", "nat"): 7, (dropped, ""): 2})
+    figures = {(RULES + "iptables_total", "nat"): 7, (dropped, ""): 0}
+    node.sync(statistics=figures.copy)
+    figures[dropped, ""] = 2
     metrics = node.metrics()
-    assert (metrics[RULES + "iptables_total", "IPv6", "nat"], metrics[dropped,]) == (7, 4)
+    assert (metrics[RULES + "iptables_total", "IPv6", "nat"], metrics[dropped,]) == (7, 2)
 
 
 def test_repairs_conntrack_passes_and_api_requests_are_counted(node):
