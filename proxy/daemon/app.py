@@ -79,7 +79,8 @@ class Daemon:
         self._spawn("node", Reflector(self._client, node_resource, self._nodes.deliver).run)
         self._kernel = LinuxKernel()
         self._mode = load_mode(settings.mode)
-        self._node = with_bind_address(self._nodes.settle(), config.bind_address)
+        node = with_bind_address(self._nodes.settle(), config.bind_address)
+        self._node = host.with_host_addresses(node, self._kernel)
         self._families = host.supported_families(
             self._kernel, self._mode, settings, primary_family(self._node), host.host_families()
         )

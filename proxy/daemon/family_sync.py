@@ -1,5 +1,6 @@
 """Keeps one family's rules equal to its plan: what is owed to the kernel, and when."""
 
+import errno
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -13,8 +14,8 @@ from proxy.plan.model import Plan
 
 log = logging.getLogger(__name__)
 
-FULL_SYNC_SECONDS = 3600
-DRIFT_CHECK_SECONDS = 0.5
+_FULL_SYNC_SECONDS = 3600
+_DRIFT_CHECK_SECONDS = 0.5
 # Repairs this close together suggest a fight with another program, which haste won't win.
 _RECURRING_SECONDS = 60
 _LONGEST_REPAIR_DELAY = 30
@@ -28,7 +29,7 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     changed: Collection[Key] = ()
     # A full sync found other rules in the kernel than the plan's.
     differed: bool = False
-    # It found them after a sign that another program had been at work.
+    # They were another program's doing.
     is_repair: bool = False
     statistics: Mapping[tuple[str, str], int] = {}
 
@@ -37,14 +38,14 @@ class FamilySync:
     def __init__(
         self, backend: Backend, plan: Plan, retry_seconds: float, clock: Callable[[], float]
     ) -> None:
+        self.has_synced = False
+        # Until a `reconcile` succeeds, the backend may be asked for nothing else.
+        self.knows_kernel = False
         self._backend = backend
         self._plan = plan
-        self.has_synced = False
         self._retry_seconds = retry_seconds
         self._clock = clock
         self._owed: set[Key] = set()
-        # Until a `reconcile` succeeds, the backend may be asked for nothing else.
-        self._knows_kernel = False
         self._full_sync_at = -math.inf
         self._drift_check_at = math.inf
         self._suspects_drift = False
@@ -56,34 +57,51 @@ class FamilySync:
         """When `poll` next has something to do."""
         return min(self._full_sync_at, self._drift_check_at)
 
-    @property
-    def is_in_step(self) -> bool:
-        """Whether the kernel holds what it was last given, as far as is known."""
-        return self._knows_kernel and not self._suspects_drift
-
     def poll(self) -> bool:
-        """Look for drift if it is time to. True if a sync is due although the plan is the same."""
+        """Look for drift if it is time to. True if `sync_fully` is due."""
         if self._clock() >= self._drift_check_at:
             self._check_for_drift()
-        return self._is_full_sync_due()
+        return self._clock() >= self._full_sync_at
 
     def sync(self, changed: Collection[Key]) -> SyncResult:
         self._owed.update(changed)
-        is_full = not self.is_in_step or self._is_full_sync_due()
+        if not self.knows_kernel:
+            return self.sync_fully()
         try:
-            differed = self._write(is_full)
-            statistics = self._backend.statistics()
+            self._backend.apply(self._plan, self._owed)
+            return self._succeed(is_full=False)
         except OSError as error:
-            # Changes are most often refused because the rules were altered, and reading them
-            # again mends that. When that fails too, the cause needs time.
-            self._lose_track(retry_in=self._retry_seconds if is_full else 0)
-            return SyncResult(plan=self._plan, is_full=is_full, error=error)
-        is_repair = differed and self._suspects_drift
+            # Most often the rules were altered since the last check, and reading them mends that.
+            self._suspects_drift |= error.errno == errno.ENOENT
+            self._lose_track(retry_in=0)
+            return SyncResult(plan=self._plan, is_full=False, error=error)
+
+    def sync_fully(self) -> SyncResult:
+        try:
+            differed = self._backend.reconcile(self._plan)
+            # At first, or after a failure, a difference is to be expected.
+            is_repair = differed and (self.knows_kernel or self._suspects_drift)
+            result = self._succeed(is_full=True, differed=differed, is_repair=is_repair)
+        except OSError as error:
+            self._lose_track(retry_in=self._retry_seconds)
+            return SyncResult(plan=self._plan, is_full=True, error=error)
         if is_repair:
             self._delay_next_repair()
+        self._regain_track()
+        return result
+
+    def tidy(self) -> None:
+        if self.knows_kernel:
+            try:
+                self._backend.tidy()
+            except OSError as error:
+                self._stumble("Failed to tidy up", error)
+
+    def _succeed(
+        self, is_full: bool, differed: bool = False, is_repair: bool = False
+    ) -> SyncResult:
+        statistics = self._backend.statistics()
         owed, self._owed = self._owed, set()
-        if is_full:
-            self._regain_track()
         return SyncResult(
             plan=self._plan,
             is_full=is_full,
@@ -92,22 +110,6 @@ class FamilySync:
             is_repair=is_repair,
             statistics=statistics,
         )
-
-    def tidy(self) -> None:
-        if self._knows_kernel:
-            try:
-                self._backend.tidy()
-            except OSError as error:
-                self._stumble("Failed to tidy up", error)
-
-    def _is_full_sync_due(self) -> bool:
-        return self._clock() >= self._full_sync_at
-
-    def _write(self, is_full: bool) -> bool:
-        if is_full:
-            return self._backend.reconcile(self._plan)
-        self._backend.apply(self._plan, self._owed)
-        return False
 
     def _check_for_drift(self) -> None:
         try:
@@ -119,7 +121,7 @@ class FamilySync:
             self._drift_check_at = math.inf
             self._full_sync_at = min(self._full_sync_at, self._next_repair_at)
         else:
-            self._drift_check_at = self._clock() + DRIFT_CHECK_SECONDS
+            self._drift_check_at = self._clock() + _DRIFT_CHECK_SECONDS
 
     def _delay_next_repair(self) -> None:
         now = self._clock()
@@ -132,12 +134,12 @@ class FamilySync:
         self._lose_track(retry_in=self._retry_seconds)
 
     def _lose_track(self, retry_in: float) -> None:
-        self._knows_kernel = False
+        self.knows_kernel = False
         self._drift_check_at = math.inf
         self._full_sync_at = self._clock() + retry_in
 
     def _regain_track(self) -> None:
-        self.has_synced = self._knows_kernel = True
+        self.has_synced = self.knows_kernel = True
         self._suspects_drift = False
-        self._drift_check_at = self._clock() + DRIFT_CHECK_SECONDS
-        self._full_sync_at = self._clock() + FULL_SYNC_SECONDS
+        self._drift_check_at = self._clock() + _DRIFT_CHECK_SECONDS
+        self._full_sync_at = self._clock() + _FULL_SYNC_SECONDS

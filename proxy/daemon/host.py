@@ -6,11 +6,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from proxy.backends.api import Mode, UnsupportedError
+from proxy.cluster.node_facts import NodeFacts
 from proxy.config.schema import Conntrack
 from proxy.conntrack.sysctls import apply_conntrack_sysctls, apply_sysctls
 from proxy.daemon.supervisor import FatalError
 from proxy.kernel.api import Kernel
+from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family
 from proxy.settings import Settings
 
@@ -53,6 +57,11 @@ def set_sysctls(kernel: Kernel, conntrack: Conntrack, of_mode: Mapping[str, int]
         udp_stream=int(conntrack.udp_stream_timeout),
     )
     apply_sysctls(kernel.sysctls, of_mode)
+
+
+def with_host_addresses(node: NodeFacts, kernel: Kernel) -> NodeFacts:
+    found = kernel.links.addresses(without=IPVS_DEVICE)
+    return replace(node, host_addresses=tuple(each.address for each in found))
 
 
 def host_families() -> list[Family]:

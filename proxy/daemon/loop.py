@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from msgspec import Struct
@@ -13,9 +14,9 @@ from proxy.backends.api import Mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key
 from proxy.daemon.family_sync import FamilySync, SyncResult
+from proxy.daemon.host import with_host_addresses
 from proxy.daemon.pending import News, Pending
 from proxy.kernel.api import Kernel
-from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family
 from proxy.plan.model import Problem
 from proxy.plan.planner import Planner
@@ -96,12 +97,15 @@ class SyncLoop:
         changed, altered = self._replan(news.changes, node)
         planning_seconds = self._clock() - started
         for name, family in self._families.items():
-            # For a family in step, an empty sync is free, and tells health that nothing is owed.
-            if family.poll() or name in altered or (has_news and family.is_in_step):
-                self._sync(family, changed[name], planning_seconds)
+            # An empty sync is free, unless it must be full, and tells health that nothing is owed.
+            if name in altered or (has_news and family.knows_kernel):
+                self._report(partial(family.sync, changed[name]), planning_seconds)
         # News that altered no rule cost nothing, so the next needn't wait.
         if has_news and altered:
             self._rest_until = self._clock() + self._periods.min_sync
+        for family in self._families.values():
+            if family.poll():
+                self._report(family.sync_fully)
 
     def due_at(self) -> float:
         """When `step` next has something to do, if no news comes first."""
@@ -123,11 +127,10 @@ class SyncLoop:
         for family in self._families.values():
             family.tidy()
         try:
-            found = self._kernel.links.addresses(without=IPVS_DEVICE)
+            return with_host_addresses(self._node, self._kernel)
         except OSError as error:
             log.error("Failed to read the host's addresses", extra={"err": error})
             return self._node
-        return replace(self._node, host_addresses=tuple(each.address for each in found))
 
     def _replan(
         self, changes: Changes, node: NodeFacts
@@ -147,7 +150,7 @@ class SyncLoop:
         }
         return update.changed, altered
 
-    def _sync(self, family: FamilySync, changed: list[Key], planning_seconds: float) -> None:
+    def _report(self, sync: Callable[[], SyncResult], planning_seconds: float = 0) -> None:
         started = self._clock()
-        result = family.sync(changed)
+        result = sync()
         self._observer.synced(result, planning_seconds + self._clock() - started)

@@ -1,10 +1,9 @@
 """The daemon's loop with all that it reports to, on the fakes, with no thread and no socket."""
 
-from msgspec.structs import replace
-
 from fakes.kernel import FakeKernel
 from proxy.backends import load_mode
 from proxy.conntrack.reconciler import FlowReconciler
+from proxy.daemon.host import with_host_addresses
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
 from proxy.daemon.reporter import Reporter
@@ -38,7 +37,7 @@ class LoopRig:
         self.kernel = kernel or FakeKernel()
         self.kernel.links.add_interface("eth0", HERE.ips)
         self.clock = self.kernel.clock
-        node = replace(HERE, host_addresses=())
+        node = with_host_addresses(HERE, self.kernel)
         self.planner = Planner(Family, chosen.settings, mode.capabilities, node)
         self.events = _Events()
         self.syncs = []

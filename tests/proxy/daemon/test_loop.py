@@ -219,12 +219,21 @@ def test_a_change_that_meets_flushed_rules_restores_them_at_once(rig):
     flush(rig)
     rig.deliver(web_at(2))
     assert timeline(rig) == [(10, "partial failed"), (10, "full")]
+    assert rig.syncs[-1][1].is_repair
+
+
+def test_the_hourly_resync_repairs_what_went_unnoticed(rig):
+    rig.kernel.nftables.commit(TABLE, [DeleteTable()])
+    rig.run_for(3600)
+    assert [(time, result.is_repair) for time, result in syncs(rig)] == [(3600, True)]
 
 
 def test_a_false_alarm_is_no_repair(rig):
     rig.kernel.nftables.commit_as_another_program(TABLE, [AddTable()])
-    rig.run_for(5)
-    assert [(result.is_full, result.is_repair) for _, result in rig.syncs] == [(True, False)]
+    rig.clock.advance(0.5)
+    rig.deliver(web_at(2))
+    assert timeline(rig) == [(10.5, "partial"), (10.5, "full")]
+    assert not any(result.is_repair for _, result in rig.syncs)
 
 
 def test_repairs_that_keep_recurring_back_off_and_then_recover(rig):
