@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
 from proxy.cluster.objects import Service, ServicePort
-from proxy.net import Address, Transport, parse_address
+from proxy.net import Address, Transport, format_address, is_loopback, parse_address
 from simulator.cluster import Cluster, InputError
 from simulator.inputs.wording import some_of, suggestion
 from simulator.outcome import Probe, Sender
@@ -53,21 +53,35 @@ def resolve_sender(
     elif kind == "node":
         sender = Sender(node=name)
     else:
-        address = parse_address(source)
-        pod = network.pods.get(address)
-        sender = Sender(pod.pod if pod else None, network.nodes.get(address), address)
+        sender = _owner(network, parse_address(source))
+    if not is_unicast(destination):
+        raise InputError(f"{format_address(destination)} is not one host's address")
     if via is not None:
         find("node", via, cluster.nodes)
-    if sender.pod or sender.node:
+    if not sender.address or sender.node or network.node_of_pod(sender.address):
         return sender
+    if is_loopback(destination):
+        raise InputError(f"{format_address(destination)} can be reached only from the node itself")
     if via is None and network.node_for(destination) is None:
         nodes = some_of(cluster.nodes)
         raise InputError(f"{source} is outside the cluster: name its way in with --via ({nodes})")
     return Sender(address=sender.address, via=via)
 
 
+def is_unicast(address: Address) -> bool:
+    return any(address) and address[0] < (224 if len(address) == 4 else 255)
+
+
 def cluster_ips(service: Service) -> list[Address]:
     return list(parsed(service.spec.cluster_ips or (service.spec.cluster_ip,)))
+
+
+def _owner(network: Network, address: Address) -> Sender:
+    if is_loopback(address) or not is_unicast(address):
+        raise InputError(f"{format_address(address)} is no one host's address; use node/NAME")
+    if pod := network.pods.get(address):
+        return Sender(pod=pod.pod, address=address)
+    return Sender(node=network.nodes.get(address) or network.gateways.get(address), address=address)
 
 
 def _destination(

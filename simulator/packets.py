@@ -13,8 +13,9 @@ from scapy.layers.l2 import Ether
 from scapy.layers.sctp import SCTP, SCTPChunkInit, SCTPChunkInitAck
 from scapy.utils import PcapNgWriter, PcapReader, PcapWriter
 
-from proxy.net import Transport, format_address, parse_address
+from proxy.net import Transport, format_address, is_loopback, parse_address
 from simulator.cluster import InputError
+from simulator.names import is_unicast
 from simulator.outcome import Action, Header
 from simulator.views.story import Story, describe, place_of
 
@@ -59,12 +60,14 @@ def read_capture(path: Path) -> list[tuple[Transport, Header]]:
     """Each connection that starts in a pcap or pcapng file, once."""
     connections: dict[tuple[Transport, Header], None] = {}
     for protocol, header in filter(None, map(opening, _packets_in(path))):
-        if (protocol, header.reversed()) not in connections:
+        ends = header.source, header.destination
+        is_between_hosts = all(is_unicast(end) and not is_loopback(end) for end in ends)
+        if is_between_hosts and (protocol, header.reversed()) not in connections:
             connections[protocol, header] = None
         if len(connections) > MAX_CONNECTIONS:
             raise InputError(f"{path}: more than {MAX_CONNECTIONS} connections; filter it first")
     if not connections:
-        raise InputError(f"{path}: no packet in it is a TCP SYN, an SCTP INIT or a UDP datagram")
+        raise InputError(f"{path}: it has no TCP SYN, SCTP INIT or UDP datagram between two hosts")
     return list(connections)
 
 

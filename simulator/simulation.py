@@ -56,11 +56,15 @@ class Simulation:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
         return _merged([outcome for _, outcome in self._journey(probe).branches()])
 
-    def send(self, probe: Probe) -> list[Outcome]:
-        """Trace a connection, and then let one of its endings happen: `sent` tells which."""
+    def send(self, probe: Probe, to: str | None = None) -> list[Outcome]:
+        """Trace a connection, and then let one of its endings happen: `sent` tells which.
+
+        It is chosen at random, unless some ending is delivered to the IP:PORT given as `to`.
+        """
         branches = list(self._journey(probe).branches())
-        weights = [branch.probability for branch, _ in branches]
-        branch, self.sent = self._random.choices(branches, weights)[0]
+        options = [each for each in branches if to and each[1].destination == to] or branches
+        weights = [branch.probability for branch, _ in options]
+        branch, self.sent = self._random.choices(options, weights)[0]
         branch.commit()
         self._sends += 1
         return _merged([outcome for _, outcome in branches])
@@ -134,7 +138,11 @@ class Simulation:
         if sender.pod:
             pod = find("pod", sender.pod, self.cluster.pods)
             return Station(pod.node, "" if pod.host_network else pod.key)
-        return Station(sender.node) if sender.node else OUTSIDE
+        if sender.node or not sender.address or sender.address in self.network.gateways:
+            return Station(sender.node) if sender.node else OUTSIDE
+        # An address in a node's range is taken for a pod's, even if the input has no such pod.
+        node = self.network.node_of_pod(sender.address)
+        return Station(node, format_address(sender.address)) if node else OUTSIDE
 
     def _source(self, client: Station, destination: Address) -> Address | None:
         if client.pod:

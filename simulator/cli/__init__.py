@@ -41,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         for line in f"kube-proxy-sim: {error}".split("\n"):
             print(printable(line), file=sys.stderr)
         return BAD_INPUT
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("rich", "scapy"):
+            raise
+        print("kube-proxy-sim: install the extra: kube-proxy-py[simulator]", file=sys.stderr)
+        return BAD_INPUT
     return status
 
 

@@ -10,7 +10,7 @@ from proxy.plan.model import FrontendKind
 from simulator.names import cluster_ips
 from simulator.outcome import Probe
 from simulator.simulation import Simulation
-from simulator.topology import gateway_of, parsed
+from simulator.topology import parsed
 
 
 class Frontend(Struct, frozen=True):
@@ -52,7 +52,7 @@ def _candidates(simulation: Simulation, probe: Probe) -> Iterator[Frontend]:
     is_node = (
         probe.address in network.nodes
         or is_loopback(probe.address)
-        or any(probe.address == gateway_of(cidr) for cidr in network.pod_ranges)
+        or probe.address in network.gateways
     )
     for service in simulation.cluster.services.values():
         ports = [port for port in service.spec.ports if port.protocol == probe.protocol.name]

@@ -144,7 +144,10 @@ def _ending(simulation: Simulation, probe: Probe, outcome: Outcome) -> Ending:
 
 def _party(simulation: Simulation, hop: Hop, pod: str | None) -> Party | None:
     if pod := hop.place or pod:
-        return Party("pod", pod, hop.node or simulation.cluster.pods[pod].node)
+        own = hop.header.source if hop.action is Action.SEND else hop.header.destination
+        known = simulation.cluster.pods.get(pod)
+        node = hop.node or (known.node if known else simulation.network.node_of_pod(own))
+        return Party("pod", pod, node or "")
     return Party("node", hop.node, hop.node) if hop.node else None
 
 

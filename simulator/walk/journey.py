@@ -101,6 +101,8 @@ class Journey(Struct, frozen=True):
     def _pod(self, packet: Packet) -> Station:
         source, _, destination, _ = packet.header
         pod = self.network.pods.get(destination)
+        if pod is None and self.client.pod and destination == self.header.source:
+            pod = self.client
         if pod is None:
             reason = f"no pod on {packet.host.name} has the address {format_address(destination)}"
             packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)

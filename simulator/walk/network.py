@@ -22,6 +22,8 @@ class Network(Struct, kw_only=True):
     pod_interface: str
     # The node that has each address on the shared link.
     nodes: dict[Address, str] = {}
+    # The node that has each address on its pods' interface.
+    gateways: dict[Address, str] = {}
     pods: dict[Address, Station] = {}
     pod_ranges: dict[Cidr, str] = {}
     # The lengths of those ranges, longest first.
