@@ -46,6 +46,8 @@ class CheckMaker:
         probes = list(_probes(send, family, names))
         if len(probes) > 1 and (send.flow or send.remember):
             raise InputError("send: `flow` and `remember` need one sender and one destination")
+        if send.pause and (send.flow or send.remember):
+            raise InputError("send: `pause` makes many connections, and `flow` or `remember` one")
         differs = step.upstream_differs
         reasons = dict.fromkeys(MODES, differs) if isinstance(differs, str) else differs
         for label, probe in probes:
@@ -109,7 +111,7 @@ def expectation_of(expect: Verdict | Expect | None, family: Family, names: Names
 def _probes(send: Send, family: Family, names: Names) -> Iterator[tuple[str, Probe]]:
     for source, to in product(as_list(send.from_), as_list(send.to)):
         with at("send.from"):
-            host = names.host(source)
+            host = names.sender(source)
         with at("send.via"):
             via = names.node(send.via) if send.via else None
         with at("send.to"):

@@ -8,10 +8,10 @@ from msgspec import Meta, Struct, field
 
 from proxy.net import Family
 from simulator.cluster import Document, InputError
+from simulator.inputs.reader import SCENARIO_KEY
 from simulator.inputs.wording import suggestion
 from simulator.outcome import Verdict
 
-VERSION_FIELD = "scenarioVersion"
 VERSION = 1
 MODES = ("nftables", "iptables", "ipvs")
 
@@ -108,16 +108,16 @@ _WORDS = (*MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "
 
 
 def is_scenario(document: object) -> bool:
-    return isinstance(document, dict) and VERSION_FIELD in document
+    return isinstance(document, dict) and SCENARIO_KEY in document
 
 
 def decode_file(document: object) -> File:
-    if not isinstance(document, dict) or VERSION_FIELD not in document:
-        raise InputError(f"this is not a scenario file, which has `{VERSION_FIELD}: {VERSION}`")
-    version = document[VERSION_FIELD]
+    if not isinstance(document, dict) or SCENARIO_KEY not in document:
+        raise InputError(f"this is not a scenario file, which has `{SCENARIO_KEY}: {VERSION}`")
+    version = document[SCENARIO_KEY]
     if type(version) is not int or version != VERSION:
         raise InputError(
-            f"{VERSION_FIELD} is {version!r}, and this release reads only version {VERSION}"
+            f"{SCENARIO_KEY} is {version!r}, and this release reads only version {VERSION}"
         )
     return _decode(document, File)
 
@@ -157,7 +157,7 @@ def _reworded(message: str, kind: Any) -> str:
         known = [entry.encode_name for entry in msgspec.structs.fields(struct)]
         problem = f"unknown field {unknown[1]!r}{suggestion(unknown[1], known)}"
     elif invalid := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
-        problem = f"unknown value {invalid[1]!r}{suggestion(invalid[1], _WORDS)}"
+        problem = f"unknown value {invalid[1]!r}{suggestion(invalid[1], map(str, _WORDS))}"
     else:
         problem = problem[0].lower() + problem[1:]
     return f"{path}: {problem}" if path else problem

@@ -8,7 +8,15 @@ from msgspec import Struct
 
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Key, Service, ServicePort
-from proxy.net import Address, Family, Transport, family_of, format_address, parse_address
+from proxy.net import (
+    Address,
+    Family,
+    Transport,
+    family_of,
+    format_address,
+    is_loopback,
+    parse_address,
+)
 from simulator.cluster import Cluster, InputError, Pod
 from simulator.inputs.wording import suggestion
 from simulator.outcome import Probe, Sender
@@ -58,7 +66,10 @@ class Names:
             self._hosts[f"node/{name}"] = Host(facts.ips, name)
             self._hosts[f"gateway/{name}"] = Host(gateways, name, binds_source=True)
         for name, texts in {**_ALWAYS_NAMED, **addresses}.items():
-            self._hosts[name] = Host(tuple(_parse(text, f"addresses.{name}") for text in texts))
+            if name in self._hosts and name in addresses:
+                raise InputError(f"addresses.{name}: a pod or node has that name")
+            named = Host(tuple(_parse(text, f"addresses.{name}") for text in texts))
+            self._hosts.setdefault(name, named)
         self._by_address = {ip: host for host in self._hosts.values() for ip in host.addresses}
         self.by_text = {
             format_address(ip): name for name, host in self._hosts.items() for ip in host.addresses
@@ -67,6 +78,12 @@ class Names:
     def host(self, name: str) -> Host:
         """The first host that a name or pattern matches."""
         return self.hosts(name)[0]
+
+    def sender(self, name: str) -> Host:
+        host = self.host(name)
+        if any(map(is_loopback, host.addresses)):
+            raise InputError(f"{name} could be any host's: send from node/NAME to it")
+        return host
 
     def hosts(self, name: str) -> list[Host]:
         if name in self._hosts:

@@ -89,8 +89,9 @@ class World:
             if kind != "EndpointSlice" or key not in replaced
         }
         for key, entries in self._endpoints.items():
-            with at(f"endpoints.{key.removeprefix('default/')}"):
-                service = documents["Service", names.service(key).key]
+            name = key.removeprefix("default/")
+            with at(f"endpoints.{name}"):
+                service = documents["Service", names.service(name).key]
                 for document in slices_for(service, entries, names):
                     made = msgspec.convert(document, EndpointSlice)
                     slices[made.key] = made

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
-from itertools import chain, islice
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ class Source(StrEnum):
     ENDPOINT = "its own endpoint"
     OTHER_POD = "another node's pod"
     NODE = "the node"
+    SECONDARY = "the node's second address"
     OUTSIDE = "outside"
     ALLOWED = "an allowed range"
 
@@ -68,12 +69,10 @@ def with_clients(*clusters: Cluster) -> list[Cluster]:
 class Cases:
     """For a cluster that has been through `with_clients`."""
 
-    def __init__(
-        self, cluster: Cluster, catalog: Catalog, sites: Sites, nodes: Collection[str] = ()
-    ) -> None:
+    def __init__(self, cluster: Cluster, catalog: Catalog, nodes: Collection[str] = ()) -> None:
         self._cluster = cluster
         self._catalog = catalog
-        self._sites = sites
+        self._sites = sites = catalog.sites
         self._nodes = {
             family: [
                 site
@@ -95,19 +94,24 @@ class Cases:
         }
 
     def __iter__(self) -> Iterator[Case]:
-        frontends = [
-            each for each in self._catalog.frontends if self._catalog.can_judge(each.offer)
-        ]
-        return chain(*map(self._of_frontend, frontends), self._beside_frontends())
+        for frontend in self._catalog.frontends:
+            if not self._catalog.why_undefined(frontend.offer):
+                for node in self._nodes[frontend.offer.family]:
+                    yield from self._of_frontend(frontend, node)
+        yield from self._beside_frontends()
 
-    def _of_frontend(self, frontend: Frontend) -> Iterator[Case]:
+    def _of_frontend(self, frontend: Frontend, node: NodeSite) -> Iterator[Case]:
         offer = frontend.offer
-        for node in self._nodes[offer.family]:
-            for target, address, senders in self._ways_in(frontend, node):
-                for source, sender in senders:
-                    probe = Probe(sender, address, frontend.port, offer.protocol)
+        for target, address, senders in self._ways_in(frontend, node):
+            if self._catalog.at(address, offer.protocol, frontend.port) not in (None, frontend):
+                continue  # An externalIP has taken this address and port from the NodePort.
+            owner = self._sites.node_by_address.get(address, node.name)
+            for source, sender in senders:
+                # The router takes outside traffic for a node's address to that node alone.
+                if owner == node.name or not sender.via:
                     is_steady = source in (Source.POD, Source.OUTSIDE) and target == frontend.kind
                     seconds = (offer.affinity_seconds or 0) if is_steady else 0
+                    probe = Probe(sender, address, frontend.port, offer.protocol)
                     key = offer.service.key
                     yield Case(key, offer.name, target, source, node.name, probe, seconds)
 
@@ -134,6 +138,8 @@ class Cases:
         self, frontend: Frontend, node: NodeSite
     ) -> Iterator[tuple[Source, Sender]]:
         offer = frontend.offer
+        if node.secondary:
+            yield Source.SECONDARY, Sender(node=node.name, address=node.secondary)
         pods = (self._sites.pod_by_address.get(backend.address) for backend in offer.backends)
         own = (pod.key for pod in pods if pod and pod.node == node.name)
         # Under the Cluster policy, the other frontends masquerade everyone anyway.
@@ -141,7 +147,8 @@ class Cases:
             for key in islice(own, _MOST_HAIRPINS_PER_NODE):
                 yield Source.ENDPOINT, Sender(pod=key)
         if frontend.kind is Kind.NODE_PORT and frontend.is_local:
-            others = (other for other in self._nodes[offer.family] if other is not node)
+            sites = self._sites.nodes.items()
+            others = (site for (_, its), site in sites if its is offer.family and site is not node)
             for other in islice(others, 1):
                 yield from self._client(other, Source.OTHER_POD)
         if frontend.kind is Kind.LOAD_BALANCER:

@@ -11,13 +11,16 @@ from simulator.outcome import Verdict
 from simulator.simulation import Simulation
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
-from simulator.verify.oracle.predict import Oracle
+from simulator.verify.oracle.predict import Ending, Oracle
 from simulator.verify.report import Failure, Suite
 from simulator.verify.warnings import doubts_about
 
 # Yields the cases that it is given, and may show how far they have got.
 Progress: TypeAlias = Callable[[Sequence[Case]], Iterable[Case]]
 _Verdicts: TypeAlias = Iterator[tuple[Case, Failure | None]]
+
+# How many of a port's endpoints a client is pinned to in turn. Each costs a walk to all the others.
+_MOST_PINS = 3
 
 
 class Verifier:
@@ -27,11 +30,12 @@ class Verifier:
         [cluster] = with_clients(cluster)
         self.simulation = Simulation(cluster, settings)
         self._oracle = Oracle(cluster, settings)
-        self._cases = list(Cases(cluster, self._oracle.catalog, self._oracle.sites, nodes))
+        self._cases = list(Cases(cluster, self._oracle.catalog, nodes))
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)
-        suite.warnings = doubts_about(self.simulation.cluster, self._oracle.catalog)
+        oracle = self._oracle
+        suite.warnings = doubts_about(self.simulation.cluster, oracle.catalog, oracle.traits)
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)
         return suite
@@ -40,32 +44,57 @@ class Verifier:
         for case in progress(self._cases):
             yield case, self._compare(case)
         by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
-        for visits in visits_with_affinity(self._cases):
+        for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
             by_timeout[visits[0].affinity_seconds].append(visits)
         for seconds, groups in sorted(by_timeout.items()):
             yield from self._check_affinity(seconds, groups)
 
+    def _is_sticky(self, case: Case) -> bool:
+        """A pin is learnt from a delivery, so every ending must be one."""
+        return bool(case.affinity_seconds) and all(
+            ending.destination for ending in self._oracle.predict(case.probe)
+        )
+
     def _check_affinity(self, seconds: int, groups: Sequence[Sequence[Case]]) -> _Verdicts:
         """Each group is one client's ways to one Service port through one node."""
-        traits, simulation = self._oracle.traits, self.simulation
-        pins = [self._connect(first) for first, *_ in groups]
-        for (first, *others), pin in zip(groups, pins, strict=True):
-            yield first, self._compare(first, pin, "on returning")
-            shared = pin if traits.shares_affinity_between_frontends else None
-            for case in others:
-                yield case, self._compare(case, shared, f"after calling the {first.target}")
+        pools = [
+            sorted(map(_destination, self._oracle.predict(first.probe))) for first, *_ in groups
+        ]
+        for turn in range(_MOST_PINS):
+            due = [
+                (visits, pool[turn])
+                for visits, pool in zip(groups, pools, strict=True)
+                if turn < len(pool)
+            ]
+            for visits, endpoint in due:
+                yield from self._visit(visits, endpoint)
+            self._outwait(seconds)
+        pins = [(first, self._connect(first)) for first, *_ in groups]
         for moment in ("just within the timeout", "just within the renewed timeout"):
-            simulation.wait(seconds - 0.25)
-            for (first, *_), pin in zip(groups, pins, strict=True):
+            self.simulation.wait(seconds - 0.25)
+            for first, pin in pins:
                 yield first, self._compare(first, pin, moment)
                 self._connect(first)
-        simulation.wait(seconds + traits.affinity_slack_seconds)
-        for first, *_ in groups:
+        self._outwait(seconds)
+        for first, _ in pins:
             yield first, self._compare(first, None, "after the timeout")
 
-    def _connect(self, case: Case) -> str | None:
-        self.simulation.send(case.probe)
-        return self.simulation.sent and self.simulation.sent.destination
+    def _visit(self, visits: Sequence[Case], endpoint: str) -> _Verdicts:
+        """Call each frontend twice, and end up at `endpoint` wherever there is a choice."""
+        pin = None
+        for case in visits:
+            if pin:
+                shared = pin if self._oracle.traits.shares_affinity_between_frontends else None
+                yield case, self._compare(case, shared, "after calling another frontend")
+            pin = self._connect(case, endpoint)
+            yield case, self._compare(case, pin, "on returning")
+
+    def _connect(self, case: Case, endpoint: str | None = None) -> str | None:
+        self.simulation.send(case.probe, endpoint)
+        return self.simulation.sent.destination if self.simulation.sent else None
+
+    def _outwait(self, seconds: int) -> None:
+        self.simulation.wait(seconds + self._oracle.traits.affinity_slack_seconds)
 
     def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
         expected = self._oracle.predict(case.probe, pinned)
@@ -81,6 +110,10 @@ class Verifier:
             f"expected {describe(expected)}; got {describe(actual)}"
             + "".join(f" ({reason})" for reason in sorted(reasons)[:1] if reason),
         )
+
+
+def _destination(ending: Ending) -> str:
+    return ending.destination or ""
 
 
 def visits_with_affinity(cases: Iterable[Case]) -> list[list[Case]]:

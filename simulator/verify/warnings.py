@@ -1,7 +1,7 @@
 """What is legal but probably not what its author meant."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from simulator.inputs.wording import some_of, suggestion
 from simulator.verify.oracle.backends import any_usable, local_pool
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, Offer, cluster_ips_of
 from simulator.verify.oracle.sites import parsed
+from simulator.verify.oracle.traits import Traits
 
 
 class Doubt(Struct, frozen=True):
@@ -25,7 +26,7 @@ class Doubt(Struct, frozen=True):
     origin: str = ""
 
 
-def doubts_about(cluster: Cluster, catalog: Catalog) -> list[Doubt]:
+def doubts_about(cluster: Cluster, catalog: Catalog, traits: Traits) -> list[Doubt]:
     pods = _PodIndex(cluster)
     found = [(key, *each) for key in cluster.services for each in _of_service(cluster, key, pods)]
     # These already say why there are no endpoints.
@@ -34,9 +35,13 @@ def doubts_about(cluster: Cluster, catalog: Catalog) -> list[Doubt]:
     }
     for frontend in catalog.frontends:
         key = frontend.offer.service.key
-        if frontend.kind is Kind.CLUSTER_IP and key not in explained:
-            found += [(key, *each) for each in _of_offer(frontend.offer, catalog)]
-        found += [(key, *each) for each in _of_policy(frontend, list(cluster.nodes))]
+        if frontend.kind is Kind.CLUSTER_IP:
+            found += [(key, *each) for each in _of_offer(frontend.offer, catalog, explained)]
+        found += [(key, *each) for each in _of_policy(frontend, cluster.nodes)]
+        owner = catalog.sites.node_by_address.get(frontend.address or b"")
+        if owner and traits.binds_service_addresses and len(cluster.nodes) > 1:
+            message = f"its {frontend.kind} is {owner}'s address, which IPVS mode gives every node"
+            found.append((key, "node-address-taken", f"{message}, so they can't reach {owner}"))
     found += [
         (loser.offer.service.key, "frontend-collision", _collision(loser, winner))
         for loser, winner in catalog.collisions
@@ -115,18 +120,18 @@ def _of_addresses(service: Service) -> Iterator[tuple[str, str]]:
             )
 
 
-def _of_offer(offer: Offer, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    if not any_usable(offer.backends):
+def _of_offer(offer: Offer, catalog: Catalog, explained: set[Key]) -> Iterator[tuple[str, str]]:
+    if not any_usable(offer.backends) and offer.service.key not in explained:
         port = offer.name.partition(":")[2]
         yield (
             "no-endpoints",
             f"port {port} has no {offer.family} endpoint that serves, so it rejects",
         )
-    elif not catalog.can_judge(offer):
-        yield "endpoint-is-a-service", "an endpoint is a Service's address, so it was not checked"
+    if reason := catalog.why_undefined(offer):
+        yield "not-checked", f"{offer.name} was not checked: {reason}"
 
 
-def _of_policy(frontend: Frontend, nodes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _of_policy(frontend: Frontend, nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
     backends = frontend.offer.backends
     if not frontend.is_local or not any_usable(backends):
         return

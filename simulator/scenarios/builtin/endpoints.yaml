@@ -63,6 +63,7 @@ steps:
   - name: the live copy of an endpoint wins, and one address may have two ports
     send: {from: client, to: svc/listed-twice:80}
     expect: {endpoints: [web-1:80, web-2:80, web-2:8080]}
+    upstreamDiffers: Which copy wins depends on their order.
   - name: endpoints may be nodes, or outside the cluster
     send: {from: client, to: svc/not-pods:80}
     expect: {endpoints: [node/node-1, node/node-2, database], source: client}

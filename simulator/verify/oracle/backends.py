@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.cluster.objects import EndpointSlice, Hints, ServicePort, SliceEndpoint
 from proxy.net import Address, Family, family_of, format_host_port, parse_address
@@ -19,6 +20,12 @@ class Backend(Struct, frozen=True, kw_only=True, gc=False):
     is_terminating: bool
     hinted_nodes: frozenset[str]
     hinted_zones: frozenset[str]
+    # Another copy is just as alive but says something else, and a proxy may believe either.
+    is_disputed: bool = False
+
+    @property
+    def liveliness(self) -> tuple[bool, ...]:
+        return not self.is_terminating, self.is_ready, self.is_serving
 
 
 def backends_of(
@@ -32,8 +39,12 @@ def backends_of(
         for backend in _listed(endpoint_slice, service_port)
         if family_of(backend.address) is family
     ]
-    copies.sort(key=lambda copy: (not copy.is_terminating, copy.is_ready, copy.is_serving))
-    return tuple({copy.text: copy for copy in copies}.values())
+    best: dict[str, Backend] = {}
+    for copy in sorted(copies, key=lambda copy: copy.liveliness, reverse=True):
+        kept = best.setdefault(copy.text, copy)
+        if kept != copy and kept.liveliness == copy.liveliness:
+            best[copy.text] = replace(kept, is_disputed=True)
+    return tuple(best.values())
 
 
 def cluster_pool(backends: Sequence[Backend], node: NodeSite, node_hints: bool) -> list[Backend]:

@@ -9,8 +9,8 @@ from msgspec import Struct
 from proxy.cluster.objects import EndpointSlice, Key, Service
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.cluster import Cluster
-from simulator.verify.oracle.backends import Backend, backends_of
-from simulator.verify.oracle.sites import parsed
+from simulator.verify.oracle.backends import Backend, any_usable, backends_of
+from simulator.verify.oracle.sites import Sites, parsed
 
 _DEFAULT_AFFINITY_SECONDS = 10800
 
@@ -55,6 +55,7 @@ class Frontend(Struct, frozen=True, eq=False):
 
 class Catalog:
     def __init__(self, cluster: Cluster) -> None:
+        self.sites = Sites(cluster)
         slices: dict[Key | None, list[EndpointSlice]] = defaultdict(list)
         for endpoint_slice in cluster.slices.values():
             if not endpoint_slice.is_excluded:
@@ -87,14 +88,21 @@ class Catalog:
     def node_port(self, family: Family, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((family, protocol, port))
 
-    def can_judge(self, offer: Offer) -> bool:
-        """Not if an endpoint is itself a Service's address: the API promises nothing there."""
-        return not any(
-            is_loopback(backend.address)
-            or any(backend.address in cidr for cidr in self.service_ranges)
-            or self.at(backend.address, offer.protocol, backend.port)
-            for backend in offer.backends
-        )
+    def why_undefined(self, offer: Offer) -> str | None:
+        """Why the API doesn't say where this port's connections go, if it doesn't."""
+        for backend in offer.backends:
+            if backend.is_disputed:
+                return f"{backend.text} is listed twice, with different nodes or hints"
+            if any_usable([backend]) and self._is_virtual(backend, offer):
+                return f"the endpoint {backend.text} is a loopback or Service address"
+        return None
+
+    def _is_virtual(self, backend: Backend, offer: Offer) -> bool:
+        address, spot = backend.address, (offer.protocol, backend.port)
+        if address in self.sites.node_by_address and self.node_port(offer.family, *spot):
+            return True
+        is_reserved = is_loopback(address) or any(address in cidr for cidr in self.service_ranges)
+        return is_reserved or self.at(address, *spot) is not None
 
 
 def cluster_ips_of(service: Service) -> dict[Family, Address]:

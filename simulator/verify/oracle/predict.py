@@ -11,7 +11,7 @@ from simulator.cluster import Cluster
 from simulator.outcome import Probe, Verdict
 from simulator.verify.oracle.backends import Backend, any_usable, cluster_pool, local_pool
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
-from simulator.verify.oracle.sites import NodeSite, Sites
+from simulator.verify.oracle.sites import NodeSite
 from simulator.verify.oracle.traits import TRAITS
 
 
@@ -39,7 +39,7 @@ class _Arrival(Struct, frozen=True, gc=False):
 class Oracle:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self.catalog = Catalog(cluster)
-        self.sites = Sites(cluster)
+        self._sites = self.catalog.sites
         self.traits = TRAITS[settings.mode]
         self.spreads_evenly = settings.mode != "ipvs" or settings.ipvs.scheduler in _EVEN_SCHEDULERS
         self._pods = cluster.pods
@@ -56,8 +56,10 @@ class Oracle:
         frontend = frontend or self._node_port(probe, arrival.node)
         if frontend is None:
             return {Ending(self._unclaimed(probe.address)): 1.0}
-        if refusal := self._refusal(frontend, arrival):
-            return {Ending(refusal): 1.0}
+        if _is_barred(frontend, arrival):
+            return {Ending(Verdict.DROPPED): 1.0}
+        if not any_usable(frontend.offer.backends):
+            return {Ending(Verdict.REJECTED): 1.0}
         pool, masquerades = self._route(frontend, arrival)
         if not pool:
             return {Ending(Verdict.DROPPED): 1.0}
@@ -71,10 +73,10 @@ class Oracle:
         sender, family = probe.sender, family_of(probe.address)
         pod = self._pods[sender.pod] if sender.pod else None
         origin = pod.node if pod else sender.node
-        owner = self.sites.node_by_address.get(probe.address)
+        owner = self._sites.node_by_address.get(probe.address)
         is_caught_at_origin = origin and self.catalog.at(probe.address, probe.protocol, probe.port)
         name = origin if is_caught_at_origin else owner or origin or sender.via
-        node = self.sites.nodes[name or "", family]
+        node = self._sites.nodes[name or "", family]
         if pod and not pod.host_network:
             source = next(ip for ip in pod.addresses if family_of(ip) is family)
             return _Arrival(node, source, False, origin == name)
@@ -83,13 +85,16 @@ class Oracle:
 
     def _chosen_source(self, node: str, destination: Address) -> Address:
         """Linux sends to an address of its own from that same address."""
-        owner = self.sites.node_by_address.get(destination)
+        owner = self._sites.node_by_address.get(destination)
         if owner == node or is_loopback(destination) or self._is_bound(destination):
             return destination
-        return self.sites.nodes[node, family_of(destination)].primary
+        return self._sites.nodes[node, family_of(destination)].primary
 
     def _is_bound(self, address: Address) -> bool:
-        return self.traits.binds_service_addresses and address in self.catalog.addresses
+        is_virtual = (
+            address in self.catalog.addresses and address not in self._sites.node_by_address
+        )
+        return is_virtual and self.traits.binds_service_addresses
 
     def _node_port(self, probe: Probe, node: NodeSite) -> Frontend | None:
         if not self._serves_node_ports(probe.address, node):
@@ -102,7 +107,7 @@ class Oracle:
             is_allowed = traits.serves_loopback_node_ports and settings.localhost_node_ports
             if not is_allowed or len(address) != 4:
                 return False
-        elif self.sites.node_by_address.get(address) != node.name:
+        elif self._sites.node_by_address.get(address) != node.name:
             return False
         is_default = not settings.node_port_cidrs
         if settings.node_ports_on_primary or (is_default and traits.node_ports_default_to_primary):
@@ -111,7 +116,11 @@ class Oracle:
         return not ranges or any(address in cidr for cidr in ranges)
 
     def _unclaimed(self, address: Address) -> Verdict:
-        if is_loopback(address) or address in self.sites.node_by_address or self._is_bound(address):
+        if (
+            is_loopback(address)
+            or address in self._sites.node_by_address
+            or self._is_bound(address)
+        ):
             return Verdict.REJECTED
         if address in self.catalog.cluster_ips:
             is_rejected = self.traits.rejects_unused_cluster_ip_ports
@@ -119,12 +128,6 @@ class Oracle:
         is_unallocated = any(address in cidr for cidr in self.catalog.service_ranges)
         is_dropped = is_unallocated and self.traits.drops_unallocated_cluster_ips
         return Verdict.DROPPED if is_dropped else Verdict.UNREACHABLE
-
-    def _refusal(self, frontend: Frontend, arrival: _Arrival) -> Verdict | None:
-        has_endpoints = any_usable(frontend.offer.backends)
-        if (has_endpoints or self.traits.guards_empty_services) and _is_barred(frontend, arrival):
-            return Verdict.DROPPED
-        return None if has_endpoints else Verdict.REJECTED
 
     def _route(self, frontend: Frontend, arrival: _Arrival) -> tuple[list[Backend], bool]:
         """The pool, and whether to masquerade."""
@@ -158,11 +161,11 @@ class Oracle:
 
     def _delivery(self, backend: Backend, arrival: _Arrival, masquerades: bool) -> Ending:
         node = arrival.node
-        if self.sites.node_by_address.get(backend.address) == node.name:
+        if self._sites.node_by_address.get(backend.address) == node.name:
             # It never leaves the node, so nothing masquerades it.
             seen = None if arrival.is_from_node else format_address(arrival.source)
             return Ending(Verdict.DELIVERED, backend.text, seen)
-        pod = self.sites.pod_by_address.get(backend.address)
+        pod = self._sites.pod_by_address.get(backend.address)
         is_behind_node = pod is not None and pod.node == node.name
         if masquerades or backend.address == arrival.source:
             source = node.gateway if is_behind_node and node.gateway else node.primary

@@ -28,6 +28,8 @@ class NodeSite(Struct, frozen=True):
     name: str
     zone: str
     primary: Address
+    # Another InternalIP, if it has one.
+    secondary: Address | None
     pod_range: Cidr | None
     # Its address towards its pods.
     gateway: Address | None
@@ -56,7 +58,8 @@ class Sites:
         pod_range = next(ranges, None)
         gateway = nth_address(pod_range, 1) if pod_range else None
         zone = node.metadata.labels.zone or ""
-        self.nodes[name, family] = NodeSite(name, zone, addresses[0], pod_range, gateway)
+        secondary = addresses[1] if addresses[1:] else None
+        self.nodes[name, family] = NodeSite(name, zone, addresses[0], secondary, pod_range, gateway)
         self.node_by_address |= dict.fromkeys([*addresses, *([gateway] if gateway else [])], name)
 
 

@@ -8,8 +8,6 @@ class Traits(Struct, frozen=True, kw_only=True):
     serves_loopback_node_ports: bool = False
     rejects_unused_cluster_ip_ports: bool = True
     drops_unallocated_cluster_ips: bool = False
-    # Whether source ranges drop before a Service with no endpoints rejects.
-    guards_empty_services: bool = True
     # Whether Service addresses are the node's own. Then it rejects their unused ports, and its
     # sockets send from them.
     binds_service_addresses: bool = False
@@ -25,7 +23,6 @@ TRAITS = {
     "iptables": Traits(
         serves_loopback_node_ports=True,
         rejects_unused_cluster_ip_ports=False,
-        guards_empty_services=False,
     ),
     "ipvs": Traits(
         binds_service_addresses=True,

@@ -1,0 +1,137 @@
+"""Assertions for users' own test suites. Import them from `simulator`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from proxy.config.errors import ConfigError
+from proxy.config.rule_flags import settings_from_flags
+from proxy.net import Family, Transport, family_of, format_host_port
+from proxy.settings import Settings
+from simulator.cluster import InputError
+from simulator.inputs import load_cluster
+from simulator.names import find
+from simulator.outcome import Outcome, Probe, Verdict
+from simulator.scenarios.checks import expectation_of
+from simulator.scenarios.format import Expect, as_list
+from simulator.scenarios.loader import load_scenario
+from simulator.scenarios.names import Names
+from simulator.simulation import Simulation
+from simulator.verify.output import as_text
+from simulator.verify.scenarios import scenario_suite
+from simulator.verify.verifier import Verifier
+from simulator.views.explain import explain
+
+# With either, an empty cluster CIDR is meant.
+_STATING_FLAGS = ("--cluster-cidr", "--config")
+
+
+class SimulatedCluster:
+    """Manifests, completed as the commands do it. No call changes it, so tests can share one."""
+
+    def __init__(
+        self,
+        *paths: str | Path,
+        mode: str | None = None,
+        flags: Sequence[str] = (),
+        nodes: int | None = None,
+    ) -> None:
+        """`paths` are files and folders, and `flags` are the daemon's."""
+        if not paths:
+            raise InputError("name at least one file or folder")
+        settings = _settings([*flags, f"--proxy-mode={mode}"] if mode else flags)
+        cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs)
+        is_stated = any(flag.replace("_", "-").startswith(_STATING_FLAGS) for flag in flags)
+        if not is_stated and not settings.cluster_cidrs:
+            settings = replace(settings, cluster_cidrs=cluster.pod_cidrs)
+        self._simulation = Simulation(cluster, settings)
+        self._names = Names(cluster)
+
+    def trace(
+        self, sender: str, to: str, *, via: str | None = None, protocol: str | None = None
+    ) -> list[Outcome]:
+        """Every way in which a connection to the first address of `to` can end."""
+        return self._simulation.trace(self._probes(sender, to, via, protocol)[0])
+
+    def assert_reaches(
+        self,
+        sender: str,
+        to: str,
+        endpoints: str | Sequence[str] | None = None,
+        *,
+        masqueraded: bool | None = None,
+        via: str | None = None,
+        protocol: str | None = None,
+    ) -> None:
+        """Connections to every address of `to` are delivered, and to exactly these endpoints."""
+        __tracebackhide__ = True
+        if endpoints is not None and not endpoints:
+            raise InputError("`endpoints` is empty; use assert_blocked if none should be reached")
+        names = as_list(endpoints if isinstance(endpoints, str) else list(endpoints or ()))
+        expect = Expect(endpoints=names or None, masqueraded=masqueraded)
+        for probe in self._probes(sender, to, via, protocol):
+            outcomes = self._simulation.trace(probe)
+            expectation = expectation_of(expect, family_of(probe.address), self._names)
+            if faults := expectation.faults(outcomes, complete=True):
+                raise AssertionError(self._message(sender, to, probe, faults, outcomes))
+
+    def assert_blocked(
+        self, sender: str, to: str, *, via: str | None = None, protocol: str | None = None
+    ) -> None:
+        """Connections to every address of `to` are rejected, dropped or unreachable."""
+        __tracebackhide__ = True
+        for probe in self._probes(sender, to, via, protocol):
+            faults = [
+                f"{outcome.verdict} to {outcome.destination or 'somewhere'}"
+                for outcome in self._simulation.trace(probe)
+                if outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN)
+            ]
+            if faults:
+                raise AssertionError(self._message(sender, to, probe, faults, ()))
+
+    def assert_verified(self, *, fail_on_warnings: bool = False) -> None:
+        """What `kube-proxy-sim verify` checks holds."""
+        __tracebackhide__ = True
+        suite = Verifier(self._simulation.cluster, self._simulation.settings).suite("cluster")
+        if suite.failures or (fail_on_warnings and suite.warnings):
+            raise AssertionError(as_text([suite]))
+
+    def _probes(self, sender: str, to: str, via: str | None, protocol: str | None) -> list[Probe]:
+        if protocol:
+            protocol = find("protocol", protocol.upper(), Transport.__members__).name
+        host = self._names.sender(sender)
+        probes = [
+            probe
+            for family in Family
+            for probe in self._names.probes(host, to, family, via, protocol)
+        ]
+        if not probes:
+            raise InputError(f"{sender} and {to} have no IP family in common")
+        return probes
+
+    def _message(
+        self, sender: str, to: str, probe: Probe, faults: list[str], outcomes: Sequence[Outcome]
+    ) -> str:
+        failed = (outcome for outcome in outcomes if outcome.verdict is not Verdict.DELIVERED)
+        reasons = dict.fromkeys(explain(self._simulation, probe, outcome) for outcome in failed)
+        address = format_host_port(probe.address, probe.port)
+        return "\n".join([f"{sender} -> {to} ({address}): {'; '.join(faults)}", *reasons])
+
+
+def assert_scenario(path: str | Path, *, mode: str | None = None) -> None:
+    """A scenario file passes in one mode, or in every mode that it allows."""
+    __tracebackhide__ = True
+    scenario = load_scenario(path)
+    if mode is not None and mode not in scenario.modes:
+        raise InputError(f"{path} runs in {', '.join(scenario.modes)}, and not in {mode!r}")
+    suites = [scenario_suite(scenario, each) for each in ([mode] if mode else scenario.modes)]
+    if any(suite.failures for suite in suites):
+        raise AssertionError(as_text(suites))
+
+
+def _settings(flags: Sequence[str]) -> Settings:
+    try:
+        return settings_from_flags(flags)
+    except ConfigError as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,99 @@
+"""`kube-proxy-sim diff`: the options describe what there is, and after `--then`, what changes."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from proxy.config.rule_flags import settings_from_arguments
+from simulator.cli.options import add_shared_options, load, read_cluster, with_cluster_cidr
+from simulator.cli.progress import with_progress
+from simulator.cluster import InputError
+from simulator.diff import output
+from simulator.diff.changes import difference
+from simulator.inputs import Sourced, read_file, read_sources
+
+_INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Examples: -f old/ --then -f new/; "
+        "-f app/ --proxy-mode ipvs --then --proxy-mode nftables; "
+        "-f app/ --config a.yaml --then --config b.yaml"
+    )
+    _add_options(parser)
+    parser.add_argument(
+        "--then",
+        nargs=argparse.REMAINDER,
+        help="the options that follow describe the second side; the others carry over to it",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.then:
+        raise InputError("say what changes after --then, as in: diff -f old/ --then -f new/")
+    later = _later(arguments)
+    documents = read_sources(arguments.files)
+    old_cluster, old_settings = load(arguments, documents)
+    with _mode_written_into_config(later) as rewritten:
+        settings = settings_from_arguments(rewritten)
+    cluster = old_cluster
+    if any(getattr(later, name) != getattr(arguments, name) for name in _INPUT_OPTIONS):
+        new_documents = _documents(later, arguments, documents)
+        cluster = read_cluster(later, settings, old_cluster, new_documents)
+    later.quiet = True
+    after = cluster, with_cluster_cidr(later, settings, cluster)
+    found = difference((old_cluster, old_settings), after, with_progress)
+    print(output.as_json(found) if later.output == "json" else output.as_text(found))
+    return int(bool(found.changes))
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    add_shared_options(parser)
+
+
+def _later(arguments: argparse.Namespace) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="kube-proxy-sim diff ... --then", allow_abbrev=False)
+    _add_options(parser)
+    carried = argparse.Namespace(**(vars(arguments) | {"files": [], "rule_flags": []}))
+    later = parser.parse_args(arguments.then, carried)
+    later.files = later.files or arguments.files
+    given = dict(later.rule_flags)
+    if "config" not in given:
+        earlier = getattr(arguments, "rule_flags", ())
+        later.rule_flags = [flag for flag in earlier if flag[0] not in given] + later.rule_flags
+    arguments.quiet = later.quiet
+    return later
+
+
+def _documents(
+    later: argparse.Namespace, earlier: argparse.Namespace, already_read: list[Sourced]
+) -> list[Sourced]:
+    if later.files == earlier.files:
+        return already_read
+    if "-" in later.files and "-" in earlier.files:
+        raise InputError("standard input can be read for only one side")
+    return read_sources(later.files)
+
+
+@contextmanager
+def _mode_written_into_config(later: argparse.Namespace) -> Iterator[argparse.Namespace]:
+    """A config file would override a new --proxy-mode, so do as its owner would: edit `mode`.
+
+    Only then does the new mode read its own section of the file.
+    """
+    flags = dict(later.rule_flags)
+    is_new_mode = any(word.replace("_", "-").startswith("--proxy-mode") for word in later.then)
+    documents = read_file(flags["config"]) if is_new_mode and flags.get("config") else []
+    if not documents or not isinstance(documents[0].value, dict):
+        yield later
+        return
+    with TemporaryDirectory() as folder:
+        path = Path(folder, Path(flags["config"]).name)
+        edited = documents[0].value | {"mode": flags.pop("proxy-mode")}
+        path.write_text(json.dumps(edited), encoding="utf-8")
+        yield argparse.Namespace(rule_flags=list((flags | {"config": str(path)}).items()))

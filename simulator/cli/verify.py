@@ -1,0 +1,76 @@
+"""`kube-proxy-sim verify`: check clusters against the oracle, and scenarios against themselves."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+
+from proxy.config.rule_flags import settings_from_arguments
+from simulator.cli.options import add_shared_options, has_input, load
+from simulator.cli.progress import with_progress
+from simulator.cluster import InputError
+from simulator.inputs import Sourced, read_sources
+from simulator.names import find
+from simulator.scenarios.format import is_scenario
+from simulator.scenarios.loader import builtin_scenarios, scenario_from
+from simulator.verify import output
+from simulator.verify.report import Suite
+from simulator.verify.scenarios import scenario_suite
+from simulator.verify.verifier import Verifier
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "-f also takes scenario files. With no input, the built-in scenarios run."
+    parser.add_argument("-o", "--output", choices=("text", "json", "junit"), default="text")
+    parser.add_argument(
+        "--node",
+        dest="only_nodes",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="check only this node; may be repeated",
+    )
+    parser.add_argument(
+        "--fail-on-warnings", action="store_true", help="exit with status 1 on warnings too"
+    )
+    add_shared_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    documents = read_sources(arguments.files if has_input(arguments) else builtin_scenarios())
+    scenarios = [document for document in documents if is_scenario(document.value)]
+    manifests = [document for document in documents if not is_scenario(document.value)]
+    has_cluster = bool(manifests or not scenarios or arguments.kubeconfig or arguments.context)
+    suites = list(_scenario_suites(arguments, scenarios))
+    if has_cluster:
+        suites.append(_cluster_suite(arguments, manifests))
+    if not suites:
+        raise InputError("no scenario runs in that proxy mode")
+    if arguments.output == "junit":
+        print(output.as_junit(suites, warnings_fail=arguments.fail_on_warnings))
+    else:
+        print(output.as_json(suites) if arguments.output == "json" else output.as_text(suites))
+    has_warned = arguments.fail_on_warnings and any(suite.warnings for suite in suites)
+    return int(has_warned or any(suite.failures for suite in suites))
+
+
+def _cluster_suite(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Suite:
+    cluster, settings = load(arguments, manifests)
+    if not cluster.services:
+        raise InputError("the input holds no Service and no scenario, so nothing can be verified")
+    for name in arguments.only_nodes:
+        find("node", name, cluster.nodes)
+    return Verifier(cluster, settings, arguments.only_nodes).suite("cluster", with_progress)
+
+
+def _scenario_suites(arguments: argparse.Namespace, sources: Sequence[Sourced]) -> Iterator[Suite]:
+    if not sources:
+        return
+    given = {name for name, _ in getattr(arguments, "rule_flags", ())}
+    mode = settings_from_arguments(arguments).mode
+    if unused := sorted(given - {"proxy-mode"}):
+        flags = ", ".join(f"--{name}" for name in unused)
+        print(f"note: scenarios have their own settings, not those of {flags}", file=sys.stderr)
+    for scenario in [scenario_from(source) for source in sources]:
+        for each in scenario.modes:
+            if each == mode or "proxy-mode" not in given:
+                yield scenario_suite(scenario, each)

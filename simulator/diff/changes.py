@@ -1,0 +1,141 @@
+"""Try the same connections before and after, and keep those that a client could tell apart."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from proxy.net import family_of, parse_address
+from proxy.settings import Settings
+from simulator.cluster import Cluster
+from simulator.inputs.wording import some_of
+from simulator.outcome import Outcome, Verdict
+from simulator.simulation import Simulation
+from simulator.verify.cases import Case, Cases, Source, with_clients
+from simulator.verify.oracle.catalog import Catalog
+from simulator.verify.verifier import Progress, visits_with_affinity
+
+
+class Change(Struct, frozen=True):
+    case: Case
+    # The same words for every connection that changes in the same way.
+    summary: str
+    detail: str
+    before: Sequence[Outcome]
+    after: Sequence[Outcome]
+
+
+class Difference(Struct, frozen=True):
+    cases: Sequence[Case]
+    changes: Sequence[Change]
+    # Nothing was sent from these or through them.
+    nodes_on_one_side: Sequence[str]
+
+
+class _Side:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self.simulation = Simulation(cluster, settings)
+        self.catalog = Catalog(cluster)
+        self.sites = self.catalog.sites
+        self.cases = {case.probe: case for case in Cases(cluster, self.catalog)}
+
+    def can_send(self, case: Case) -> bool:
+        family, key = family_of(case.probe.address), case.probe.sender.pod
+        pod = self.simulation.cluster.pods.get(key) if key else None
+        has_sender = not key or (pod is not None and family in map(family_of, pod.addresses))
+        return has_sender and (case.node, family) in self.sites.nodes
+
+    def endpoints(self, outcomes: Sequence[Outcome]) -> dict[str, str]:
+        """Each endpoint by name, with whose address it sees."""
+        return {
+            self._name(outcome.destination): self._whose(outcome.source)
+            for outcome in outcomes
+            if outcome.destination and outcome.source
+        }
+
+    def _name(self, destination: str) -> str:
+        host, _, port = destination.rpartition(":")
+        pod = self.sites.pod_by_address.get(parse_address(host.strip("[]")))
+        return f"{pod.key}:{port}" if pod else destination
+
+    def _whose(self, source: str) -> str:
+        address = parse_address(source)
+        is_nodes = address in self.sites.node_by_address or address in self.catalog.addresses
+        return "the node's address" if is_nodes else "the client's address"
+
+
+def difference(
+    before: tuple[Cluster, Settings], after: tuple[Cluster, Settings], progress: Progress = iter
+) -> Difference:
+    old_cluster, new_cluster = with_clients(before[0], after[0])
+    old, new = _Side(old_cluster, before[1]), _Side(new_cluster, after[1])
+    cases = [case for case in (old.cases | new.cases).values() if _is_telling(case, old, new)]
+    changes = [change for case in progress(cases) for change in _changes(case, old, new)]
+    sticky = {
+        case.probe: case
+        for side in (old, new)
+        for case in side.cases.values()
+        if case.affinity_seconds and _is_telling(case, old, new)
+    }
+    for visits in visits_with_affinity(sticky.values()):
+        changes += _affinity_changes(visits, old, new)
+    return Difference(cases, changes, sorted(old_cluster.nodes.keys() ^ new_cluster.nodes.keys()))
+
+
+def _is_telling(case: Case, old: _Side, new: _Side) -> bool:
+    """Hairpins only repeat what pods show, and so do the unused ports of a new or old address."""
+    if case.source is Source.ENDPOINT or not (old.can_send(case) and new.can_send(case)):
+        return False
+    address = case.probe.address
+    is_on_both = (address in old.catalog.addresses) == (address in new.catalog.addresses)
+    return is_on_both or not case.target.startswith("unused")
+
+
+def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
+    before, after = old.simulation.trace(case.probe), new.simulation.trace(case.probe)
+    if _verdicts(before) != _verdicts(after):
+        yield Change(case, f"{_verdicts(before)} -> {_verdicts(after)}", "", before, after)
+        return
+    was, now = old.endpoints(before), new.endpoints(after)
+    gained, lost = sorted(now.keys() - was.keys()), sorted(was.keys() - now.keys())
+    if gained or lost:
+        how = "other" if gained and lost else "more" if gained else "fewer"
+        parts = [
+            f"{word} {some_of(names)}" for word, names in (("+", gained), ("-", lost)) if names
+        ]
+        yield Change(case, f"reaches {how} endpoints", "; ".join(parts), before, after)
+    seen = {(was[name], now[name]) for name in was.keys() & now.keys() if was[name] != now[name]}
+    for first, second in sorted(seen):
+        yield Change(case, f"endpoints see {first} -> {second}", "", before, after)
+
+
+def _verdicts(outcomes: Sequence[Outcome]) -> str:
+    present = {outcome.verdict for outcome in outcomes}
+    return " or ".join(verdict for verdict in Verdict if verdict in present)
+
+
+def _affinity_changes(visits: Sequence[Case], old: _Side, new: _Side) -> Iterator[Change]:
+    first = visits[0]
+    comparable = [case for case in visits if all(_same_choice(first, case, s) for s in (old, new))]
+    for side in (old, new):
+        side.simulation.send(first.probe)
+    for case in comparable:
+        before, after = old.simulation.trace(case.probe), new.simulation.trace(case.probe)
+        was, now = _stickiness(case, before, old), _stickiness(case, after, new)
+        if was != now:
+            who = "a returning client" if case is first else f"a client of the {first.target}"
+            yield Change(case, f"{who} {was} -> {now}", "", before, after)
+
+
+def _same_choice(first: Case, other: Case, side: _Side) -> bool:
+    """Whether both choose among the same endpoints, so that any pin suits both."""
+    one, two = (
+        {each.destination for each in side.simulation.trace(c.probe)} for c in (first, other)
+    )
+    return one == two and len(one) > 1
+
+
+def _stickiness(case: Case, outcomes: Sequence[Outcome], side: _Side) -> str:
+    if len(outcomes) > 1:
+        return "is balanced anew"
+    seconds = side.cases.get(case.probe, case).affinity_seconds
+    return f"keeps its endpoint for {seconds} s"
