@@ -217,6 +217,6 @@ def test_looking_creates_no_legacy_table(linux):
 
 
 @pytest.mark.root
-def test_a_refusal_quotes_its_line(linux):
-    with refused(errno.EINVAL, match="-A OURS -j MISSING"):
+def test_a_refusal_passes_on_the_programs_complaint(linux):
+    with refused(errno.EINVAL, match="iptables.*MISSING"):
         linux.iptables.commit(V4, NAT, [chain("OURS", "-j RETURN", "-j MISSING")])

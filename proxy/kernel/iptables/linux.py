@@ -25,8 +25,9 @@ from proxy.net import Family
 _log = logging.getLogger(__name__)
 
 _WAIT_FOR_LOCK = ("--wait", "5")
-# Lines times chains, past which listing the whole table is the cheaper way; see `commit`.
-_LARGE_TRANSACTION = 20_000_000
+# In steps through a linked list: about 30 ms, and what it costs to list one chain.
+_NEGLIGIBLE_STEPS = 2_000_000
+_STEPS_TO_LIST_CHAIN = 8000
 
 
 class LinuxIptables:
@@ -52,10 +53,7 @@ class LinuxIptables:
             lines = format_operations(table, operations)
         except ValueError as error:
             raise OSError(errno.EINVAL, str(error)) from None
-        is_large = len(lines) * len(operations) > _LARGE_TRANSACTION
-        if is_large and self.variant is Variant.NFT and _spares_built_ins(table, operations):
-            # iptables-nft-restore keeps the chains that it must fetch in a sorted linked list,
-            # which it searches for every line. A listing makes it fetch them all instead.
+        if self.variant is Variant.NFT and _gains_by_listing(family, table, operations, len(lines)):
             lines.insert(0, "-S")
         script = "\n".join([f"*{table}", *lines, "COMMIT\n"])
         self._programs.run(family, "-restore", *_WAIT_FOR_LOCK, "--noflush", script=script)
@@ -120,9 +118,21 @@ def _parse(table: str, text: str) -> Table:
         raise OSError(errno.EPROTO, f"iptables' listing of table {table}: {error}") from None
 
 
-def _spares_built_ins(table: str, operations: Sequence[Operation]) -> bool:
-    # After a listing, iptables-nft believes in built-in chains that the kernel doesn't have yet.
-    return all(
-        isinstance(each, SetChain | DeleteChain) and each.name not in BUILT_IN_CHAINS[table]
-        for each in operations
+def _gains_by_listing(
+    family: Family, table: str, operations: Sequence[Operation], lines: int
+) -> bool:
+    """Whether a transaction runs faster if it starts by listing the table.
+
+    iptables-nft-restore keeps the chains that it must fetch in a linked list, which it searches
+    for every line. A listing makes it fetch them all instead, but also believe in built-in chains
+    that the kernel doesn't have yet.
+    """
+    steps = lines * len(operations)
+    return (
+        steps > _NEGLIGIBLE_STEPS
+        and all(
+            isinstance(each, SetChain | DeleteChain) and each.name not in BUILT_IN_CHAINS[table]
+            for each in operations
+        )
+        and steps > _STEPS_TO_LIST_CHAIN * len(nft.chain_names(family, table))
     )

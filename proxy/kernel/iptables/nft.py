@@ -1,7 +1,7 @@
 """Asks nf_tables what iptables-nft can't say, or can't say cheaply."""
 
 import socket
-from contextlib import closing
+from contextlib import closing, suppress
 
 from proxy.kernel import netlink
 from proxy.net import Family
@@ -18,9 +18,12 @@ def generation() -> bytes:
 
 
 def chain_names(family: Family, table: str) -> list[str]:
-    with closing(netlink.NetlinkSocket(netlink.NETLINK_NETFILTER)) as link:
-        replies = link.dump(_GET_CHAIN, netlink.netfilter_header(family.socket_family))
-        chains = [netlink.attribute_map(reply, offset=4) for reply in replies]
+    """A chain that another program adds or deletes meanwhile may make it miss one."""
+    chains = []
+    link = netlink.NetlinkSocket(netlink.NETLINK_NETFILTER)
+    with closing(link), suppress(netlink.DumpInterruptedError):
+        for reply in link.dump(_GET_CHAIN, netlink.netfilter_header(family.socket_family)):
+            chains.append(netlink.attribute_map(reply, offset=4))
     return [
         netlink.read_string(chain[_CHAIN_NAME])
         for chain in chains

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shutil
 import subprocess
 from enum import StrEnum
@@ -12,8 +11,8 @@ from msgspec import Struct
 
 from proxy.net import Family
 
+_SYSTEM_PATH = "/usr/sbin:/sbin"
 _TIMEOUT_SECONDS = 600
-_FAILED_LINE = re.compile(r"line:? (\d+)")
 _ERRORS = {
     "Permission denied": errno.EPERM,
     "Operation not permitted": errno.EPERM,
@@ -61,7 +60,7 @@ def installed_programs() -> list[Programs]:
 
 
 def _find(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
+    return shutil.which(name) or shutil.which(name, path=_SYSTEM_PATH)
 
 
 def _run(name: str, arguments: tuple[str, ...], script: str = "") -> str:
@@ -79,15 +78,12 @@ def _run(name: str, arguments: tuple[str, ...], script: str = "") -> str:
     except subprocess.TimeoutExpired:
         raise OSError(errno.ETIMEDOUT, f"{name} took over {_TIMEOUT_SECONDS} s") from None
     if result.returncode:
-        raise _failure(name, result.stderr.decode(errors="replace"), script)
+        raise _failure(name, result.stderr.decode(errors="replace"))
     return result.stdout.decode(errors="surrogateescape")
 
 
-def _failure(name: str, complaint: str, script: str) -> OSError:
+def _failure(name: str, complaint: str) -> OSError:
     lines = [line for line in complaint.splitlines() if not line.startswith(("#", "Try `"))]
     message = " ".join(" ".join(lines[:4]).split()) or "it failed without saying why"
     code = next((code for text, code in _ERRORS.items() if text in message), errno.EINVAL)
-    if script and (found := _FAILED_LINE.search(message)):
-        number = int(found[1])
-        message += "".join(f" ({line})" for line in script.split("\n")[number - 1 : number])
     return OSError(code, message if message.startswith(name) else f"{name}: {message}")

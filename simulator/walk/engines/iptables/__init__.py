@@ -5,10 +5,12 @@ from functools import partial
 
 from fakes.kernel import FakeKernel
 from proxy.kernel.iptables.api import FILTER, MANGLE, NAT, Table
+from proxy.kernel.iptables.rules import Verdict
 from proxy.kernel.iptables.writer import format_tables
 from proxy.kernel.nftables.api import Hook
 from proxy.net import Family
 from simulator.walk.engines import Handler, Listing
+from simulator.walk.engines.iptables.chains import Chains
 from simulator.walk.engines.iptables.traversal import Traversal
 from simulator.walk.packet import Packet
 
@@ -19,10 +21,14 @@ _TOOLS = {Family.IPV4: "iptables-restore", Family.IPV6: "ip6tables-restore"}
 
 def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
     for name, table in _tables(kernel, family).items():
-        for chain in table.policies:
+        chains = Chains(name, table)
+        for chain, policy in table.policies.items():
+            # An empty nat chain still counts: it keeps established flows translated.
+            if name != NAT and policy is Verdict.ACCEPT and not table.chains[chain]:
+                continue
             is_source_nat = name == NAT and chain in ("INPUT", "POSTROUTING")
             priority = _SOURCE_NAT_PRIORITY if is_source_nat else _PRIORITIES[name]
-            yield Handler(Hook[chain], priority, partial(_run, name, table, chain), name == NAT)
+            yield Handler(Hook[chain], priority, partial(_run, chains, chain), name == NAT)
 
 
 def listings(kernel: FakeKernel) -> Iterator[Listing]:
@@ -36,5 +42,5 @@ def _tables(kernel: FakeKernel, family: Family) -> dict[str, Table]:
     return {name: table for (of, name), table in kernel.iptables.tables.items() if of is family}
 
 
-def _run(name: str, table: Table, chain: str, packet: Packet) -> None:
-    Traversal(name, table, packet).run(chain)
+def _run(chains: Chains, chain: str, packet: Packet) -> None:
+    Traversal(chains, packet).run(chain)

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from proxy.kernel.iptables import rules as r
-from proxy.kernel.iptables.api import Table
-from simulator.walk.engines.iptables.matches import fits
+from simulator.walk.engines.iptables.chains import Chains, Step
 from simulator.walk.packet import Packet
 
 # They log, or alter what no modelled match looks at.
@@ -27,10 +26,10 @@ def is_harmless(target: r.Target | None) -> bool:
 
 
 class Foresight:
-    def __init__(self, table: Table, packet: Packet) -> None:
-        self._table = table
+    def __init__(self, chains: Chains, packet: Packet) -> None:
+        self._chains = chains
         self._packet = packet
-        self._chains: dict[str, set[Fate]] = {}
+        self._fates: dict[str, set[Fate]] = {}
 
     def of_target(self, target: r.Target | None) -> set[Fate]:
         if is_harmless(target):
@@ -44,19 +43,19 @@ class Foresight:
             return {Fate.CONTINUE if fate is Fate.RETURN else fate for fate in fates}
         return {Fate.OTHER}
 
-    def of_rules(self, rules: Iterable[r.Rule]) -> set[Fate]:
+    def of_rules(self, steps: Iterable[Step]) -> set[Fate]:
         fates: set[Fate] = set()
-        for rule in rules:
-            results = {fits(match, self._packet) for match in rule.matches}
+        for step in steps:
+            results = {test(self._packet) for test in step.tests}
             if False in results:
                 continue
-            taken = self.of_target(rule.target)
+            taken = self.of_target(step.target)
             fates |= taken - {Fate.CONTINUE}
             if None not in results and Fate.CONTINUE not in taken:
                 return fates
         return fates | {Fate.RETURN}
 
     def _of_chain(self, name: str) -> set[Fate]:
-        if name not in self._chains:
-            self._chains[name] = self.of_rules(self._table.chains[name])
-        return self._chains[name]
+        if name not in self._fates:
+            self._fates[name] = self.of_rules(self._chains[name])
+        return self._fates[name]

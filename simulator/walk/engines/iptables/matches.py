@@ -1,7 +1,8 @@
 """Whether a packet fits one match of an iptables rule."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 from proxy.kernel.ipset.api import Entry, SetType
 from proxy.kernel.iptables import rules as r
@@ -10,21 +11,32 @@ from proxy.net import Address, Cidr
 from simulator.outcome import Header
 from simulator.walk.packet import Packet
 
+Test: TypeAlias = Callable[[Packet], bool | None]
+
 _STATES = {bit: r.State(name.upper()) for name, bit in CT_STATES.items()}
 
 
-def fits(match: r.Match, packet: Packet) -> bool | None:
-    """None if looking is not enough: the match is opaque, random or has an effect."""
-    test = _TESTS.get(type(match))
-    result = test(match, packet) if test else None
-    return None if result is None else result != getattr(match, "negated", False)
+def compile_test(match: r.Match) -> Test:
+    """Its test gives None if looking is not enough: it is opaque, random or has an effect."""
+    negated = getattr(match, "negated", False)
+    if isinstance(match, r.Source | r.Destination):
+        first, last = match.cidr.first, match.cidr.last
+        if isinstance(match, r.Source):
+            return lambda packet: (first <= packet.header.source <= last) != negated
+        return lambda packet: (first <= packet.header.destination <= last) != negated
+    look = _LOOKS.get(type(match))
+    if look is None:
+        return lambda packet: None
+    if not negated:
+        return partial(look, match)
+    return lambda packet: None if (result := look(match, packet)) is None else not result
 
 
 def act(match: r.Match, packet: Packet) -> bool | None:
-    """As `fits`, but it draws, remembers and counts. None if the match isn't modelled."""
+    """As its test, but it draws, remembers and counts. None if the match isn't modelled."""
     if isinstance(match, r.Chance):
         return packet.branch.chance(match.probability) != match.negated
-    if isinstance(match, r.Recent) and fits(match, packet) is None:
+    if isinstance(match, r.Recent) and compile_test(match)(packet) is None:
         kernel, address = packet.host.kernel, _address(packet.header, match.side)
         packet.branch.write(kernel.iptables.recent, (match.name, address), kernel.clock())
         return not match.negated
@@ -33,7 +45,7 @@ def act(match: r.Match, packet: Packet) -> bool | None:
         count = packet.branch.read(counters, match.name) or 0
         packet.branch.write(counters, match.name, count + 1)
         return True
-    return fits(match, packet)
+    return compile_test(match)(packet)
 
 
 def _recent(match: r.Recent, packet: Packet) -> bool | None:
@@ -116,16 +128,13 @@ def _in_set(match: r.InSet, packet: Packet) -> bool | None:
     return ipsets.contains(match.name, Entry(**fields))
 
 
-_TESTS: dict[type, Callable[[Any, Packet], bool | None]] = {
-    r.Source: lambda m, packet: packet.header.source in m.cidr,
-    r.Destination: lambda m, packet: packet.header.destination in m.cidr,
+_LOOKS: dict[type, Callable[[Any, Packet], bool | None]] = {
     r.InInterface: lambda m, packet: _is_named(packet.in_interface, m.name),
     r.OutInterface: lambda m, packet: _is_named(packet.out_interface, m.name),
     r.IpProtocol: lambda m, packet: m.number in (0, packet.protocol),
     r.Port: lambda m, packet: m.first <= _port(packet.header, m.side) <= m.last,
     r.MultiPort: _multi_port,
     r.TcpFlags: _tcp_flags,
-    r.Comment: lambda m, packet: True,
     r.Mark: lambda m, packet: packet.mark & m.mask == m.value,
     r.ConntrackState: _in_state,
     r.OriginalAddress: _original,

@@ -1,25 +1,29 @@
 """One packet's way through one iptables table, from one hook."""
 
-import re
 from functools import partial
+from typing import TypeAlias
 
 from proxy.kernel.iptables import rules as r
-from proxy.kernel.iptables.api import Rules, Table
 from proxy.kernel.iptables.writer import format_rule
 from simulator.outcome import Site
+from simulator.walk.engines.iptables.chains import Chains, Step
 from simulator.walk.engines.iptables.foresight import Fate, Foresight, is_harmless
-from simulator.walk.engines.iptables.matches import act, fits
+from simulator.walk.engines.iptables.matches import act
 from simulator.walk.packet import Packet
 
-_SERVICE_PORT = re.compile(r"[^\s/]+/[^\s/]+(?= |$)")
+# A rule's index, and how many of its matches are already settled.
+_Place: TypeAlias = tuple[int, int]
+
 _NO_TRACKING = (r.OpaqueTarget("NOTRACK"), r.OpaqueTarget("CT", ("--notrack",)))
-_PLAIN_TARGETS = (r.Verdict, r.Jump, r.Goto)
+_FATES = {verdict: Fate[verdict] for verdict in r.Verdict}
+_CONTINUE, _RETURN = Fate.CONTINUE, Fate.RETURN
+# A scan of more rules than this is worth sharing among the branches that follow it.
+_LONG_SCAN = 8
 
 
 class Traversal:
-    def __init__(self, name: str, table: Table, packet: Packet) -> None:
-        self._name = name
-        self._table = table
+    def __init__(self, chains: Chains, packet: Packet) -> None:
+        self._chains = chains
         self._packet = packet
         # Rules that were passed over though they may have matched, with the verdict that each
         # would have given. They matter only if the packet comes to some other end.
@@ -27,77 +31,77 @@ class Traversal:
 
     def run(self, chain: str) -> None:
         fate = self._run_chain(chain)
-        is_policy = fate is Fate.RETURN
+        is_policy = fate is _RETURN
         if is_policy:
-            fate = Fate[self._table.policies[chain]]
+            fate = _FATES[self._chains.table.policies[chain]]
         self._settle_doubts(fate)
-        if fate is Fate.DROP and is_policy:
-            self._packet.record(Site(self._name, chain, "policy DROP"))
-            self._packet.drop(f"the policy of chain {chain} drops it")
         if fate is Fate.DROP:
+            if is_policy:
+                self._packet.record(Site(self._chains.name, chain, "policy DROP"))
+                self._packet.drop(f"the policy of chain {chain} drops it")
             self._packet.drop()
 
     def _run_chain(self, chain: str) -> Fate:
-        rules, branch = self._table.chains[chain], self._packet.branch
-        index = -1
-        while True:
-            places, odds = branch.once(partial(self._candidates, rules, index + 1))
+        steps, branch = self._chains[chain], self._packet.branch
+        start = 0
+        while start < len(steps):
+            if len(steps) - start > _LONG_SCAN:
+                places, odds = branch.once(partial(self._candidates, steps, start))
+            else:
+                places, odds = self._candidates(steps, start)
             index, settled = places[branch.choose_weighted(odds) if len(odds) > 1 else 0]
-            if index == len(rules):
-                return Fate.RETURN
-            fate = self._run_rule(chain, rules, index, settled)
-            if fate is not Fate.CONTINUE:
+            if index == len(steps):
+                break
+            fate = self._run_rule(chain, index, settled)
+            if fate is not _CONTINUE:
                 return fate
+            start = index + 1
+        return _RETURN
 
-    def _candidates(self, rules: Rules, start: int) -> tuple[list[tuple[int, int]], list[float]]:
+    def _candidates(self, steps: list[Step], start: int) -> tuple[list[_Place], list[float]]:
         """Which rule may be the next to do anything, and how likely each is.
 
-        A place is a rule's index and how many of its matches are then settled. A whole run of
-        random draws becomes one choice, or a pool's cost would be the square of its size.
+        A whole run of draws becomes one choice, or a pool's cost would be the square of its size.
         """
-        places, odds, left = [], [], 1.0
-        for index in range(start, len(rules)):
-            matches = rules[index].matches
-            if (settled := self._fitting(matches)) is None:
+        places, odds, left, packet = [], [], 1.0, self._packet
+        for index in range(start, len(steps)):
+            settled = 0
+            result: bool | None = True
+            for test in steps[index].tests:
+                if not (result := test(packet)):
+                    break
+                settled += 1
+            if result is False:
                 continue
-            draw = matches[settled] if settled < len(matches) else None
+            draw = None if result else steps[index].matches[settled]
             if not isinstance(draw, r.Chance) or draw.negated or not 0 < draw.probability < 1:
                 return [*places, (index, settled)], [*odds, left]
             places.append((index, settled + 1))
             odds.append(left * draw.probability)
             left *= 1 - draw.probability
-        return [*places, (len(rules), 0)], [*odds, left]
+        return [*places, (len(steps), 0)], [*odds, left]
 
-    def _fitting(self, matches: tuple[r.Match, ...]) -> int | None:
-        """How many fit before one that needs more than a look. None if one fails first."""
-        for count, match in enumerate(matches):
-            if not (result := fits(match, self._packet)):
-                return count if result is None else None
-        return len(matches)
-
-    def _run_rule(self, chain: str, rules: Rules, index: int, settled: int) -> Fate:
-        rule, unmodelled = rules[index], None
-        for match in rule.matches[settled:]:
+    def _run_rule(self, chain: str, index: int, settled: int) -> Fate:
+        step, unmodelled = self._chains[chain][index], None
+        for match in step.matches[settled:]:
             result = act(match, self._packet)
             if result is None:
                 unmodelled = unmodelled or match
             elif not result:
-                return Fate.CONTINUE
-        subject = _SERVICE_PORT.match(rule.comment)
-        site = Site(self._name, chain, format_rule(rule), subject[0] if subject else "")
+                return _CONTINUE
         if unmodelled is None:
-            return self._carry_out(rule.target, site)
-        self._pass_over(rules, index, site, format_rule(r.Rule((unmodelled,))))
-        return Fate.CONTINUE
+            return self._carry_out(step.target, step.site)
+        self._pass_over(chain, index, format_rule(r.Rule((unmodelled,))))
+        return _CONTINUE
 
-    def _pass_over(self, rules: Rules, index: int, site: Site, part: str) -> None:
-        foresight = Foresight(self._table, self._packet)
-        fates = foresight.of_target(rules[index].target) - {Fate.CONTINUE}
-        if fates == {Fate.RETURN} == foresight.of_rules(rules[index + 1 :]):
+    def _pass_over(self, chain: str, index: int, part: str) -> None:
+        steps, foresight = self._chains[chain], Foresight(self._chains, self._packet)
+        fates = foresight.of_target(steps[index].target) - {_CONTINUE}
+        if fates == {_RETURN} == foresight.of_rules(steps[index + 1 :]):
             return
-        if fates & {Fate.RETURN, Fate.OTHER}:
-            self._packet.give_up(site, part)
-        self._doubts += [(fate, site, part) for fate in fates]
+        if fates & {_RETURN, Fate.OTHER}:
+            self._packet.give_up(steps[index].site, part)
+        self._doubts += [(fate, steps[index].site, part) for fate in fates]
 
     def _settle_doubts(self, fate: Fate) -> None:
         for possible, site, part in self._doubts:
@@ -106,35 +110,32 @@ class Traversal:
 
     def _carry_out(self, target: r.Target | None, site: Site) -> Fate:
         packet = self._packet
-        is_effect = not (is_harmless(target) or isinstance(target, _PLAIN_TARGETS))
-        if is_effect:
+        if isinstance(target, (r.Jump, r.Goto)):
+            packet.record(site)
+            fate = self._run_chain(target.chain)
+            return _CONTINUE if fate is _RETURN and isinstance(target, r.Jump) else fate
+        if isinstance(target, r.Verdict):
+            packet.record(site)
+            return _FATES[target]
+        if not is_harmless(target):
             self._settle_doubts(Fate.OTHER)
-        if is_effect and isinstance(target, r.OpaqueTarget) and target not in _NO_TRACKING:
-            packet.give_up(site, format_rule(r.Rule((), target)))
+            if isinstance(target, r.OpaqueTarget) and target not in _NO_TRACKING:
+                packet.give_up(site, format_rule(r.Rule((), target)))
         packet.record(site)
-        match target:
-            case r.Verdict():
-                return Fate[target]
-            case r.Goto(chain):
-                return self._run_chain(chain)
-            case r.Jump(chain):
-                fate = self._run_chain(chain)
-                return Fate.CONTINUE if fate is Fate.RETURN else fate
         return _alter(target, packet)
 
 
 def _alter(target: r.Target | None, packet: Packet) -> Fate:
-    match target:
-        case r.Dnat(address, port):
-            packet.dnat(address, port)
-        case r.Snat(address, random_fully):
-            packet.snat(address, None, random_fully)
-        case r.Masquerade(random_fully):
-            packet.masquerade(random_fully)
-        case r.Reject():
-            packet.reject()
-        case r.SetMark(value, mask):
-            packet.mark = packet.mark & ~mask ^ value
-        case _ if target in _NO_TRACKING:
-            packet.untrack()
-    return Fate.ACCEPT if isinstance(target, r.Dnat | r.Snat | r.Masquerade) else Fate.CONTINUE
+    if isinstance(target, r.SetMark):
+        packet.mark = packet.mark & ~target.mask ^ target.value
+    elif isinstance(target, r.Dnat):
+        packet.dnat(target.address, target.port)
+    elif isinstance(target, r.Masquerade):
+        packet.masquerade(target.random_fully)
+    elif isinstance(target, r.Snat):
+        packet.snat(target.address, None, target.random_fully)
+    elif isinstance(target, r.Reject):
+        packet.reject()
+    elif target in _NO_TRACKING:
+        packet.untrack()
+    return Fate.ACCEPT if isinstance(target, (r.Dnat, r.Snat, r.Masquerade)) else _CONTINUE

@@ -1,0 +1,136 @@
+"""iptables mode on a live node: takeover, repair, privileges, and the rules beyond Services."""
+
+from contextlib import closing
+
+import pytest
+
+from e2e.lab.objects import endpoint, endpoint_slice, probe, service, small_cluster
+from e2e.lab.waiting import wait_until
+from proxy.kernel.iptables.api import FILTER, MANGLE, NAT, SetChain
+from proxy.kernel.iptables.linux import LinuxIptables
+from proxy.kernel.iptables.programs import Variant
+from proxy.net import Family
+from tests.support.iptables import contents
+
+NODE = "node-1"
+POD = probe("default/pod-1-1", "10.96.0.10", 80)
+POD_IPV6 = probe("default/pod-1-1", "fd00:10:96::10", 80)
+OUTSIDER = probe("203.0.113.9", "192.168.0.1", 30080)
+LOCALHOST = probe(NODE, "127.0.0.1", 30080)
+EMPTY = probe("default/pod-1-1", "10.96.0.11", 80)
+
+
+@pytest.fixture
+def lab(make_lab):
+    lab = make_lab(small_cluster())
+    lab.apply(
+        service("web", "10.96.0.10", "fd00:10:96::10", node_port=30080),
+        endpoint_slice("web", [endpoint("10.244.2.11", "node-2")]),
+        endpoint_slice("web", [endpoint("fd00:10:244:2::11", "node-2")], family="IPv6"),
+        service("empty", "10.96.0.11"),
+    )
+    return lab
+
+
+def switch_to(lab, program="ours", mode="iptables", **options):
+    if NODE in lab.proxies:
+        lab.proxies[NODE].stop()
+    proxy = lab.start_proxy(NODE, program, mode, **options)
+    lab.settle(NODE)
+    return proxy
+
+
+def chains(lab, variant=Variant.NFT):
+    """The names of the chains in use, in either family."""
+    with lab.nodes[NODE].entered():
+        return {key for family in Family for key in contents(LinuxIptables(variant), family)}
+
+
+def verdicts(lab, *probes):
+    return [outcome.verdict for outcome in lab.send_all(probes)]
+
+
+def metric(lab, name):
+    lines = lab.http_get(NODE, 10249, "/metrics")[2].splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(f"kubeproxy_{name}"))
+
+
+def test_modes_and_programs_replace_each_other_without_a_gap_or_leftovers(lab):
+    # Enough that our trees branch, which gives upstream chains of ours to delete.
+    for n in range(100, 140):
+        lab.apply(service(f"s{n}", f"10.96.0.{n}"))
+    switch_to(lab, "upstream")
+    upstreams = chains(lab)
+    with lab.stream(POD, POD_IPV6, OUTSIDER) as stream, closing(lab.flow(OUTSIDER)) as flow:
+        assert flow.ask().verdict == "delivered"
+        switch_to(lab)
+        wait_until(lambda: not any("CANARY" in name for _, name in chains(lab)), "the takeover")
+        ours = chains(lab)
+        assert {name[:9] for table, name in ours - upstreams if table == NAT} == {
+            "KUBE-SVC-",
+            "KUBE-SEP-",
+        }
+        assert [name for _, name in ours if "-SEP-" in name] == ["KUBE-SEP-HAIRPIN"]
+
+        switch_to(lab, "upstream")
+        wait_until(lambda: chains(lab) >= upstreams, "upstream's chains")
+        # Upstream deletes none from filter. Nothing leads to ours there any more.
+        wait_until(
+            lambda: {table for table, _ in chains(lab) - upstreams} == {FILTER}, "its tidying"
+        )
+
+        switch_to(lab, mode="nftables")
+        guard = {(FILTER, name) for name in ("INPUT", "OUTPUT", "KUBE-FIREWALL")}
+        wait_until(lambda: chains(lab) == guard, "the clean-up")
+
+        switch_to(lab)
+        wait_until(lambda: chains(lab) == ours, "our chains")
+        run = lab.nodes[NODE].run
+        wait_until(lambda: "kube-proxy" not in run("nft", "list", "tables").stdout, "the clean-up")
+        stream.wait_for(9)
+        assert flow.ask().verdict == "delivered"
+    assert stream.failures == []
+
+
+def test_clients_keep_their_endpoints_across_takeover_and_restart(lab):
+    pods = [endpoint(f"10.244.{n}.{m}") for n in (1, 2) for m in (11, 12)]
+    sticky = service("sticky", "10.96.0.12", node_port=30012, sessionAffinity="ClientIP")
+    lab.apply(sticky, endpoint_slice("sticky", pods))
+    clients = [probe(f"203.0.113.{n}", "192.168.0.1", 30012) for n in range(1, 11)]
+    switch_to(lab, "upstream")
+    chosen = [outcome.destination for outcome in lab.send_all(clients)]
+    assert len(set(chosen)) > 1
+    for _ in range(2):
+        switch_to(lab)
+        assert [outcome.destination for outcome in lab.send_all(clients)] == chosen
+
+
+@pytest.mark.parametrize(
+    ("variant", "capabilities"),
+    [(Variant.NFT, "+net_admin"), (Variant.LEGACY, "+net_admin,+net_raw")],
+)
+def test_with_least_privilege_it_serves_and_repairs_each_table(lab, variant, capabilities):
+    host = lab.nodes[NODE]
+    with host.entered():
+        LinuxIptables(variant).commit(Family.IPV4, MANGLE, [SetChain("KUBE-IPTABLES-HINT")])
+    proxy = switch_to(lab, prefix=["setpriv", f"--bounding-set=-all,{capabilities}"])
+    assert f'variant="{variant}"' in proxy.log
+    probes, expected = (POD, LOCALHOST, EMPTY), ["delivered", "delivered", "rejected"]
+    assert verdicts(lab, *probes) == expected
+    for count, table in enumerate((NAT, FILTER), start=1):
+        host.run(f"iptables-{variant}", "--wait", "-t", table, "--flush")
+        wait_until(lambda n=count: metric(lab, "sync_proxy_rules_repairs_total") == n, "a repair")
+        assert verdicts(lab, *probes) == expected
+    assert metric(lab, "iptables_localhost_nodeports_accepted_packets_total") in (2, 3)
+
+
+def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab):
+    local = {"externalTrafficPolicy": "Local", "healthCheckNodePort": 30999}
+    lab.apply(service("lb", "10.96.0.13", node_port=30013, ingress=["198.51.100.1"], **local))
+    switch_to(lab)
+    assert lab.send(OUTSIDER).verdict == "delivered"
+    run = lab.nodes[NODE].run
+    run("iptables", "-P", "FORWARD", "DROP")
+    run("iptables", "-A", "INPUT", "-i", "eth0", "-p", "tcp", "-j", "DROP")
+    assert verdicts(lab, OUTSIDER, POD) == ["delivered", "dropped"]
+    assert lab.http_get("node-2", 30999, address="192.168.0.1")[0] == 503
