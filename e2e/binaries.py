@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kube-proxy-py")
 KUBERNETES_VERSION = "1.34.3"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-proxy")
 _PACKAGES = (
@@ -19,10 +20,9 @@ def search_path() -> str:
     path = os.environ.get("PATH", os.defpath)
     if _holds_programs(path):
         return path
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kube-proxy-py"
-    cache.mkdir(parents=True, exist_ok=True)
-    prefix = cache / f"kubernetes-{KUBERNETES_VERSION}"
-    with (cache / "install.lock").open("w") as lock:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    prefix = CACHE / f"kubernetes-{KUBERNETES_VERSION}"
+    with (CACHE / "install.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not _holds_programs(str(prefix / "bin")):
             _install(prefix)

@@ -1,13 +1,14 @@
 """`python -m e2e.newer_nft` unpacks Debian 13's nft, so that tests can try a second version."""
 
-import os
 import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-_ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kube-proxy-py/newer-nft")
+from e2e.binaries import CACHE
+
+_ROOT = CACHE / "newer-nft"
 _PROGRAM = _ROOT / "nft"
 
 

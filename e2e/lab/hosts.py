@@ -11,7 +11,11 @@ from proxy.net import Address, Cidr, Family, family_of, format_address, parse_ad
 ROUTER = {Family.IPV4: parse_address("169.254.0.1"), Family.IPV6: parse_address("fe80::1")}
 EVERYWHERE = {Family.IPV4: "0.0.0.0/0", Family.IPV6: "::/0"}
 
+# Probes choose their own source ports, and the kernel keeps to those above.
+PROBE_PORTS = range(33000, 55000)
+
 _EVERY_HOST = {
+    "ipv4/ip_local_port_range": f"{PROBE_PORTS.stop} 65535",
     **{
         f"{family}/conf/{interfaces}/{name}": 0
         for interfaces in ("all", "default")

@@ -80,7 +80,10 @@ class Lab:
         env: Mapping[str, str] | None = None,
     ) -> Process:
         """Start one, without waiting for it. `flags` come after `proxy_flags`, and so win."""
-        command = [*prefix, *PROGRAMS[program], *self.proxy_flags(node, mode), *flags]
+        flags = [*self.proxy_flags(node, mode), *flags]
+        if "--cluster-cidr=" in flags:  # upstream refuses an empty value
+            flags = [flag for flag in flags if not flag.startswith("--cluster-cidr=")]
+        command = [*prefix, *PROGRAMS[program], *flags]
         self.proxies[node] = self.start(node, command, f"{program} {mode} proxy", env)
         return self.proxies[node]
 

@@ -1,7 +1,7 @@
 """Compares the endings that the simulator predicts with those that real sockets meet."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -10,7 +10,9 @@ from msgspec import Struct
 from e2e.lab.network import Network
 from e2e.lab.probing import send_all
 from proxy.net import format_address, format_host_port
+from simulator.cluster import Cluster
 from simulator.outcome import Outcome, Probe
+from simulator.simulation import Simulation
 
 # A probe is given up when its rarest ending had a chance of e^-25 to stay unseen.
 _CERTAINTY = 25
@@ -28,23 +30,32 @@ class Ending(NamedTuple):
         return cls(outcome.verdict, outcome.destination, outcome.source)
 
     def __str__(self) -> str:
-        return f"{self.destination} from {self.source}" if self.destination else self.verdict
+        return f"{self.destination} from {self.source}" if self.destination else str(self.verdict)
 
 
 class Comparison(Struct):
     probe: Probe
     predicted: dict[Ending, float]
+    # False where affinity hides the other endings.
+    can_see_all: bool = True
     seen: set[Ending] = set()
     tries: int = 0
 
     @property
     def agrees(self) -> bool:
-        return self.seen == self.predicted.keys()
+        predicted = self.predicted.keys()
+        return self.seen == predicted if self.can_see_all else self.seen <= predicted
+
+    @property
+    def round_size(self) -> int:
+        return _FEWEST_TRIES_PER_ENDING * len(self.predicted)
 
     @property
     def is_decided(self) -> bool:
-        if self.tries < _FEWEST_TRIES_PER_ENDING * len(self.predicted):
+        if self.tries < self.round_size:
             return False
+        if not self.can_see_all:
+            return True
         most_tries = math.ceil(_CERTAINTY / min(self.predicted.values()))
         return self.seen >= self.predicted.keys() or self.tries >= most_tries
 
@@ -62,28 +73,42 @@ class Comparison(Struct):
 
 def compare(
     network: Network,
-    predictions: Mapping[Probe, Iterable[Outcome]],
+    simulation: Simulation,
+    probes: Iterable[Probe],
     forget_clients: Callable[[], None] | None = None,
 ) -> list[Comparison]:
     """Repeat each probe until it has shown every predicted ending, or should have.
 
-    Under session affinity a repeat tells nothing new. With `forget_clients`, which must clear it,
-    each probe is sent once a round, and in a new order, since one may pin the next.
+    Under session affinity a repeat tells nothing new, unless `forget_clients` clears it.
     """
-    comparisons = [Comparison(probe, _shares(each)) for probe, each in predictions.items()]
+    plain: list[Comparison] = []
+    sticky: list[Comparison] = []
+    for probe in probes:
+        each = Comparison(probe, _shares(simulation.trace(probe)))
+        is_sticky = len(each.predicted) > 1 and _may_have_affinity(simulation.cluster, probe)
+        each.can_see_all = not is_sticky or forget_clients is not None
+        (sticky if is_sticky and forget_clients else plain).append(each)
+    while undecided := [each for each in plain if not each.is_decided]:
+        _try(network, [each for each in undecided for _ in range(each.round_size)])
     shuffler = Random(0)
-    while undecided := [each for each in comparisons if not each.is_decided]:
-        if forget_clients:
-            forget_clients()
-            shuffler.shuffle(undecided)
-            _try(network, undecided)
-        else:
-            _try(network, [each for each in undecided for _ in range(_round_size(each))])
-    return comparisons
+    while forget_clients and (undecided := [each for each in sticky if not each.is_decided]):
+        forget_clients()
+        shuffler.shuffle(undecided)  # since one probe may pin the next
+        _try(network, undecided)
+    return plain + sticky
 
 
-def _round_size(comparison: Comparison) -> int:
-    return _FEWEST_TRIES_PER_ENDING * len(comparison.predicted)
+def _may_have_affinity(cluster: Cluster, probe: Probe) -> bool:
+    for service in cluster.services.values():
+        spec = service.spec
+        ingress = [each.ip for each in service.status.load_balancer.ingress]
+        addresses = (*spec.cluster_ips, *spec.external_ips, *ingress)
+        ports = {port.node_port for port in spec.ports}
+        if format_address(probe.address) in addresses:
+            ports |= {port.port for port in spec.ports}
+        if spec.session_affinity == "ClientIP" and probe.port in ports:
+            return True
+    return False
 
 
 def _shares(outcomes: Iterable[Outcome]) -> dict[Ending, float]:

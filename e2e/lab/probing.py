@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing
 
 from e2e.lab.echo import open_socket
+from e2e.lab.hosts import PROBE_PORTS
 from e2e.lab.network import Network
 from e2e.lab.waiting import scaled
 from proxy.net import Family, Transport, family_of, format_address
@@ -30,7 +31,7 @@ _VERDICTS = {
     errno.EINVAL: Verdict.UNREACHABLE,  # a loopback source can't be routed out
 }
 # In turn, since a port picked at random may meet an earlier probe's conntrack entry.
-_source_ports = itertools.cycle(range(33000, 61000))
+_source_ports = itertools.cycle(PROBE_PORTS)
 
 
 class Flow:

@@ -1,106 +1,114 @@
-"""On random clusters, the simulator predicts exactly the endings that the real kernel gives.
-
-The planner and backend run in this process, in each node's namespace, with no API server.
-Each cluster is probed after its first sync, and again after a round of changes.
-"""
+"""On random clusters, the simulator predicts exactly the endings that the real kernel gives."""
 
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from e2e.lab.network import Network
 from e2e.lab.parity import compare
 from proxy.backends.nftables.sets import STICKY_PINS
 from proxy.kernel.linux import LinuxKernel
-from proxy.net import Family, family_of, format_address
+from proxy.net import Family, family_of
 from simulator.node_proxy import NodeProxy, changes_between
 from simulator.simulation import Simulation
 from tests.support.random_cluster import RandomCluster
 
-CLUSTERS = 200
-CLUSTERS_IN_CI = {"nftables": 8, "iptables": 5, "ipvs": 2}
 PROBES_EACH_TIME = 40
 
 
-def cases():
-    for mode, quick in CLUSTERS_IN_CI.items():
-        for seed in range(CLUSTERS):
+def cases(clusters, **in_ci):
+    for mode, quick in in_ci.items():
+        for seed in range(clusters):
             marks = [pytest.mark.slow] if seed >= quick else []
             marks += [pytest.mark.full_kernel] if mode == "ipvs" else []
             yield pytest.param(mode, seed, marks=marks, id=f"{mode}-{seed}")
 
 
-@pytest.mark.parametrize(("mode", "seed"), list(cases()))
-def test_the_simulator_agrees_with_the_kernel(mode, seed, record_property):
-    world = RandomCluster(seed, mode)
-    simulation = Simulation(world.cluster, world.settings)
-    with closing(Network(world.cluster)) as network:
-        proxies = {}
-        for name, host in network.nodes.items():
-            with host.entered():
-                proxies[name] = NodeProxy(name, LinuxKernel(), world.cluster, world.settings)
-        comparisons = check(world, simulation, network)
+class RealNodes:
+    """The planner and backend, run in this process on each node's kernel, with no API server."""
 
-        before = world.cluster
-        world.change()
-        # The simulator starts afresh, so a change that the backend applies wrongly shows up too.
+    def __init__(self, cluster, settings):
+        self.network = Network(cluster)
+        self._cluster = cluster
+        self._proxies = {}
+        for name, host in self.network.nodes.items():
+            with host.entered():
+                self._proxies[name] = NodeProxy(name, LinuxKernel(), cluster, settings)
+        # Nothing makes IPVS forget a client.
+        forgetting = {"nftables": self._flush_pins, "iptables": self._clear_recent_lists}
+        self._forget_clients = forgetting.get(settings.mode)
+
+    def update(self, cluster):
+        self.network.update(cluster)
+        for name, proxy in self._proxies.items():
+            with self.network.nodes[name].entered():
+                proxy.sync(cluster, changes_between(self._cluster, cluster))
+        self._cluster = cluster
+
+    def compare_with(self, world):
         simulation = Simulation(world.cluster, world.settings)
-        network.update(world.cluster)
-        for name, proxy in proxies.items():
-            with network.nodes[name].entered():
-                proxy.sync(world.cluster, changes_between(before, world.cluster))
-        comparisons += check(world, simulation, network)
+        probes = world.probes(PROBES_EACH_TIME)
+        return compare(self.network, simulation, probes, self._forget_clients)
+
+    def close(self):
+        self.network.close()
+
+    def _flush_pins(self):
+        for name, host in self.network.nodes.items():
+            families = map(family_of, self.network.facts[name].ips)
+            tables = ["ip" if family is Family.IPV4 else "ip6" for family in families]
+            host.run("nft", ";".join(f"flush map {t} kube-proxy {STICKY_PINS}" for t in tables))
+
+    def _clear_recent_lists(self):
+        for host in self.network.nodes.values():
+            with host.entered():
+                for clients in Path("/proc/thread-self/net/xt_recent").glob("*"):
+                    clients.write_text("/")
+
+
+def assert_agreement(world, comparisons):
+    wrong = [str(each) for each in comparisons if not each.agrees]
+    assert not wrong, "\n".join([" ".join(world.flags), *wrong])
+
+
+@pytest.mark.parametrize(("mode", "seed"), list(cases(200, nftables=8, iptables=6, ipvs=2)))
+def test_our_rules_do_as_predicted(mode, seed, record_property):
+    world = RandomCluster(seed, mode)
+    with closing(RealNodes(world.cluster, world.settings)) as nodes:
+        comparisons = nodes.compare_with(world)
+        assert_agreement(world, comparisons)
+        # The simulator starts afresh, so a change that a backend applies wrongly shows up too.
+        world.change()
+        nodes.update(world.cluster)
+        comparisons += nodes.compare_with(world)
+        assert_agreement(world, comparisons)
     record_property("probes", len(comparisons))
     record_property("connections", sum(each.tries for each in comparisons))
 
 
-def check(world, simulation, network):
-    predicted = {probe: simulation.trace(probe) for probe in world.probes(PROBES_EACH_TIME)}
-    sticky = {
-        probe: outcomes
-        for probe, outcomes in predicted.items()
-        if len(outcomes) > 1 and may_have_affinity(world.cluster, probe)
-    }
-    plain = compare(network, {p: outcomes for p, outcomes in predicted.items() if p not in sticky})
-    if world.settings.mode == "ipvs":
-        # Nothing makes IPVS forget a client, so only the ending that each one meets is checked.
-        pinned = compare(network, sticky)
-        wrong = [each for each in pinned if not each.seen <= each.predicted.keys()]
-    else:
-        pinned = compare(network, sticky, partial(forget_clients, network, world.settings.mode))
-        wrong = [each for each in pinned if not each.agrees]
-    wrong += [each for each in plain if not each.agrees]
-    assert not wrong, "\n".join(map(str, [world.settings, *wrong]))
-    return plain + pinned
+@pytest.mark.parametrize(("mode", "seed"), list(cases(50, nftables=2, iptables=2)))
+def test_upstream_does_the_same(make_lab, mode, seed, record_property):
+    world = RandomCluster(seed, mode, conflicts=False)
+    lab = make_lab(world.cluster)
+    lab.start_proxies("upstream", mode, world.flags)
+    simulation = Simulation(world.cluster, world.settings)
+    comparisons = compare(lab.network, simulation, world.probes(2 * PROBES_EACH_TIME))
+    if mode == "iptables":
+        # There, upstream fails some connections in another way: see docs/testing.md.
+        comparisons = [each for each in comparisons if involves_a_delivery(each)]
+    assert comparisons
+    assert_agreement(world, comparisons)
+    record_property("probes", len(comparisons))
 
 
-def may_have_affinity(cluster, probe):
-    for service in cluster.services.values():
-        spec = service.spec
-        ingress = [each.ip for each in service.status.load_balancer.ingress]
-        is_listed = format_address(probe.address) in (
-            *spec.cluster_ips,
-            *spec.external_ips,
-            *ingress,
-        )
-        if spec.session_affinity == "ClientIP" and any(
-            probe.port == port.node_port or (is_listed and probe.port == port.port)
-            for port in spec.ports
-        ):
-            return True
-    return False
+def involves_a_delivery(comparison):
+    return any(ending.destination for ending in (*comparison.predicted, *comparison.seen))
 
 
-def forget_clients(network, mode):
-    for name, host in network.nodes.items():
-        if mode == "nftables":
-            tables = [
-                "ip" if family_of(ip) is Family.IPV4 else "ip6" for ip in network.facts[name].ips
-            ]
-            host.run("nft", ";".join(f"flush map {t} kube-proxy {STICKY_PINS}" for t in tables))
-        else:
-            with host.entered():
-                for clients in Path("/proc/thread-self/net/xt_recent").glob("*"):
-                    clients.write_text("/")
+def test_a_kernel_with_other_rules_is_found_out():
+    world = RandomCluster(0)
+    other = replace(world.settings, masquerade_all=not world.settings.masquerade_all)
+    with closing(RealNodes(world.cluster, other)) as nodes:
+        assert not all(each.agrees for each in nodes.compare_with(world))

@@ -15,8 +15,9 @@ from proxy.cluster.objects import (
     Service,
     ServiceCidr,
 )
+from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Cidr, Family, Transport, family_of, format_address, parse_address
-from proxy.settings import DetectLocal, Settings
+from proxy.settings import DetectLocal
 from simulator.cluster import Cluster, Pod
 from simulator.outcome import Probe, Sender
 
@@ -62,9 +63,13 @@ def _address(kind, family, *numbers):
 
 
 class RandomCluster:
-    """`cluster` and `settings` depend only on the seed, and on the calls made since."""
+    """`cluster`, `flags` and `settings` depend only on the seed, and on the calls made since.
 
-    def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP")):
+    Without `conflicts`, no two Services claim one frontend and no endpoint is listed twice.
+    """
+
+    def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True):
+        self._conflicts = conflicts
         self._random = Random(seed)
         self._protocols = protocols
         both = list(Family)
@@ -73,7 +78,8 @@ class RandomCluster:
         self._fixed = [*map(self._node, self._numbers), self._service_cidr()]
         self._pods = {pod.key: pod for number in self._numbers for pod in self._pods_of(number)}
         self._services = {n: self._service(n) for n in range(1, self._random.randint(3, 7) + 1)}
-        self.settings = self._settings(mode)
+        self.flags = self._flags(mode)
+        self.settings = settings_from_flags(self.flags)
         self.cluster = self._assemble()
 
     def change(self):
@@ -103,26 +109,23 @@ class RandomCluster:
     def _all(self, kind, *numbers):
         return [_address(kind, family, *numbers) for family in self._families]
 
-    def _settings(self, mode):
+    def _flags(self, mode):
         detection = self._random.choice([DetectLocal.CLUSTER_CIDR, *DetectLocal])
-        interfaces = {
-            DetectLocal.BRIDGE_INTERFACE: "cni0",
-            DetectLocal.INTERFACE_NAME_PREFIX: "cni",
-        }
         cidrs = self._all("clusterCIDR")[: self._random.choice([0, 1, 2, 2, 2])]
-        ranges = self._some(_NODE_PORT_RANGES, 1, 3) if self._chance(0.3) else []
-        return Settings(
-            mode=mode,
-            cluster_cidrs=tuple(map(Cidr.parse, cidrs)),
-            detect_local=detection,
-            pod_interface=interfaces.get(detection, ""),
-            masquerade_all=self._chance(0.2),
-            masquerade_bit=self._random.choice([14, 14, 0, 31]),
-            node_port_cidrs=tuple(map(Cidr.parse, ranges)),
-            node_ports_on_primary=not ranges and self._chance(0.2),
-            localhost_node_ports=self._chance(0.8),
-            node_hints=self._chance(0.9),
-        )
+        ranges = self._random.choice([[], [], ["primary"], self._some(_NODE_PORT_RANGES, 1, 3)])
+        flags = {
+            "proxy-mode": mode,
+            "cluster-cidr": ",".join(cidrs),
+            "detect-local-mode": detection,
+            "pod-bridge-interface": "cni0",
+            "pod-interface-name-prefix": "cni",
+            "masquerade-all": self._chance(0.2),
+            "iptables-masquerade-bit": self._random.choice([14, 14, 0, 31]),
+            "nodeport-addresses": ",".join(ranges),
+            "iptables-localhost-nodeports": self._chance(0.8),
+            "feature-gates": f"PreferSameTrafficDistribution={self._chance(0.9)}",
+        }
+        return [f"--{name}={value}" for name, value in flags.items()]
 
     def _node(self, number):
         labels = {ZONE_LABEL: self._random.choice(_ZONES)} if self._chance(0.9) else {}
@@ -167,7 +170,7 @@ class RandomCluster:
         }
         metadata = {"namespace": "default", "name": f"service-{number}"}
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
-        self._expose(service)
+        self._expose(service, number)
         return [service, *self._slices(service)]
 
     def _ports(self, number, kind):
@@ -179,16 +182,20 @@ class RandomCluster:
                 ports[-1]["nodePort"] = 30000 + 10 * number + index
         return ports
 
-    def _expose(self, service):
+    def _expose(self, service, number):
         spec = service["spec"]
-        # Few enough that Services collide: with each other, with a ClusterIP, and with a node.
-        shared = [ip for number in range(1, 5) for ip in self._all("external", number)]
+        if self._conflicts:
+            # So few that Services collide: with each other, with a ClusterIP, and with a node.
+            balancers = [ip for n in range(1, 5) for ip in self._all("external", n)]
+            external = balancers + self._all("clusterIP", 1) + self._all("node", 1)
+        else:
+            balancers = [ip for n in (1, 2) for ip in self._all("external", 10 * number + n)]
+            external = self._all("external", 10 * number)
         if self._chance(0.4):
-            taken = self._all("clusterIP", 1) + self._all("node", 1)
-            spec["externalIPs"] = self._some(shared + taken, 1, 3)
+            spec["externalIPs"] = self._some(external, 1, 3)
         if spec["type"] == "LoadBalancer":
             modes = ["VIP", "VIP", "VIP", "Proxy"]
-            ips = self._some(shared, 1, 3)
+            ips = self._some(balancers, 1, 3)
             ingress = [{"ip": ip, "ipMode": self._random.choice(modes)} for ip in ips]
             service["status"] = {"loadBalancer": {"ingress": ingress}}
             if self._chance(0.5):
@@ -201,10 +208,10 @@ class RandomCluster:
         hints = self._random.choice([[], [], ["forZones"], ["forZones", "forNodes"]])
         for family in spec["ipFamilies"]:
             for index in range(self._random.choice([0, 1, 1, 1, 1, 2, 2])):
+                target = 8080 + (self._random.randrange(2) if self._conflicts else index)
                 ports = [
-                    {"name": port["name"], "protocol": port["protocol"], "port": 8080 + offset}
-                    for port in spec["ports"]
-                    for offset in [self._random.randrange(2)]
+                    {"name": port["name"], "protocol": port["protocol"], "port": target + 10 * n}
+                    for n, port in enumerate(spec["ports"])
                 ]
                 yield {
                     "apiVersion": "discovery.k8s.io/v1",
