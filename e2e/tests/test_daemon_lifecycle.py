@@ -180,3 +180,16 @@ def test_it_resumes_after_the_api_server_restarts_with_a_new_token(lab):
         control_plane.token_file.write_text(old_token)
         control_plane.accept_tokens(*PROXY_TOKENS)
         control_plane.restart()
+
+
+@pytest.mark.slow
+def test_a_quiet_cluster_is_no_error_and_a_vanished_api_server_is_noticed(lab):
+    proxy = start(lab)
+    with pytest.raises(TimeoutError):
+        proxy.wait_for_log("Failed", timeout=90)
+    lab.partition(NODE)
+    proxy.wait_for_log("Failed to watch", timeout=40)
+    lab.apply(*web())
+    lab.heal(NODE)
+    lab.settle()
+    assert lab.send(WEB).verdict == "delivered"

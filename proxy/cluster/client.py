@@ -32,11 +32,15 @@ class ApiError(OSError):
         self.code = code
 
 
+class SilenceError(TimeoutError):
+    """The server began its reply, and then said nothing for too long."""
+
+
 class ApiClient:
     """Safe to share between threads: each request has a connection of its own."""
 
     def __init__(self, source: CredentialSource, patience: float = 75) -> None:
-        """`patience` is the longest silence, in seconds. An idle watch speaks once a minute."""
+        """`patience` is the longest silence, in seconds. Bookmarks come once a minute."""
         self._source = source
         self._patience = patience
         # Hears each request's method, host, status (None if no reply came) and seconds.
@@ -76,10 +80,18 @@ class ApiClient:
                     code = reply.status if reply else None
                     self.on_request(method, headers["Host"], code, time.monotonic() - started)
                 self._check(reply)
-                while piece := reply.read1(_PIECE_BYTES):
-                    yield piece
+                yield from self._read(reply)
         except (HTTPException, UnicodeError) as error:
             raise ConnectionError(f"a broken exchange with the API server: {error!r}") from error
+
+    def _read(self, reply: HTTPResponse) -> Iterator[bytes]:
+        try:
+            while piece := reply.read1(_PIECE_BYTES):
+                yield piece
+        except TimeoutError as error:
+            if error.errno:  # The kernel gave up on the connection.
+                raise
+            raise SilenceError(f"the API server was silent for {self._patience} s") from error
 
     def _check(self, reply: HTTPResponse) -> None:
         if reply.status < HTTPStatus.MULTIPLE_CHOICES:

@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Generic, NoReturn
 
 from proxy.cluster.backoff import Backoff
-from proxy.cluster.client import ApiClient, ApiError
+from proxy.cluster.client import ApiClient, ApiError, SilenceError
 from proxy.cluster.decoding import Event, ReplyDecoder, WatchError
 from proxy.cluster.objects import Key
 from proxy.cluster.resources import Resource, T
@@ -133,6 +133,9 @@ class Reflector(Generic[T]):
             if self._must_list:
                 self._version = ""
             self._must_list = True
+        elif isinstance(error, SilenceError) and not self._must_list:
+            # A cluster where nothing changes sends no bookmarks. The next request will tell.
+            log.log(logging.INFO - 2, "Renewing a silent watch", extra=fields)
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
             # Resuming would only meet the same event again.

@@ -31,7 +31,7 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     differed: bool = False
     # They were another program's doing.
     is_repair: bool = False
-    statistics: Mapping[tuple[str, str], int] = {}
+    statistics: Callable[[], Mapping[tuple[str, str], int]] = dict
 
 
 class FamilySync:
@@ -69,26 +69,25 @@ class FamilySync:
             return self.sync_fully()
         try:
             self._backend.apply(self._plan, self._owed)
-            return self._succeed(is_full=False)
         except OSError as error:
             # Most often the rules were altered since the last check, and reading them mends that.
             self._suspects_drift |= error.errno == errno.ENOENT
             self._lose_track(retry_in=0)
             return SyncResult(plan=self._plan, is_full=False, error=error)
+        return self._succeed(is_full=False)
 
     def sync_fully(self) -> SyncResult:
         try:
             differed = self._backend.reconcile(self._plan)
-            # At first, or after a failure, a difference is to be expected.
-            is_repair = differed and (self.knows_kernel or self._suspects_drift)
-            result = self._succeed(is_full=True, differed=differed, is_repair=is_repair)
         except OSError as error:
             self._lose_track(retry_in=self._retry_seconds)
             return SyncResult(plan=self._plan, is_full=True, error=error)
+        # At first, or after a failure, a difference is to be expected.
+        is_repair = differed and (self.knows_kernel or self._suspects_drift)
         if is_repair:
             self._delay_next_repair()
         self._regain_track()
-        return result
+        return self._succeed(is_full=True, differed=differed, is_repair=is_repair)
 
     def tidy(self) -> None:
         if self.knows_kernel:
@@ -100,7 +99,6 @@ class FamilySync:
     def _succeed(
         self, is_full: bool, differed: bool = False, is_repair: bool = False
     ) -> SyncResult:
-        statistics = self._backend.statistics()
         owed, self._owed = self._owed, set()
         return SyncResult(
             plan=self._plan,
@@ -108,7 +106,7 @@ class FamilySync:
             changed=owed,
             differed=differed,
             is_repair=is_repair,
-            statistics=statistics,
+            statistics=self._backend.statistics,
         )
 
     def _check_for_drift(self) -> None:

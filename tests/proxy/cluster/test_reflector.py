@@ -124,11 +124,14 @@ def test_a_truncated_list_delivers_nothing(server, client):
     assert follower.hears(listing(5, item("a", 1))) == {"a": 1}
 
 
-def test_a_silent_connection_is_given_up(server):
-    server.reply(event("ADDED", "a", 1), SILENCE)
-    client = ApiClient.connect(server.kubeconfig(), patience=0.5)
-    with pytest.raises(TimeoutError):
-        list(client.stream("/watch", {}))
+def test_a_silent_list_is_an_error_and_a_silent_watch_is_renewed(server, caplog):
+    follower = Follower(server, ApiClient.connect(server.kubeconfig(), patience=1))
+    assert follower.hears(b'{"items":[', SILENCE) is None
+    follower.hears(listing(5))
+    assert follower.hears(event("ADDED", "a", 6), SILENCE) == {"a": 6}
+    follower.hears()
+    assert follower.asked == ("watch", "6")
+    assert caplog.messages == ["Failed to list"]
 
 
 def test_an_object_that_turns_malformed_is_dropped_and_the_stream_goes_on(follower, caplog):
