@@ -27,6 +27,8 @@ class NodeProxy:
         mode = load_mode(settings.mode)
         facts = self._facts(cluster)
         families = [family_of(ip) for ip in facts.ips] or [Family.IPV4]
+        for family in families:
+            mode.check_support(kernel, family, settings)
         self._planner = Planner(families, settings, mode.capabilities, facts)
         self._planner.update(changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fakes.clock import FakeClock
 from fakes.kernel import FakeKernel
+from proxy.backends.api import UnsupportedError
 from proxy.net import Address, Transport, family_of, format_address
 from proxy.settings import Settings
 from simulator.cluster import Cluster, InputError
@@ -83,7 +84,7 @@ class Simulation:
                 self._proxies[name].sync(cluster, changes)
 
     def restart_proxy(self, node: str) -> None:
-        self._proxies[node] = NodeProxy(node, self.kernel(node), self.cluster, self.settings)
+        self._start_proxy(node, self.kernel(node))
 
     def wait(self, seconds: float) -> None:
         self.clock.advance(seconds)
@@ -126,9 +127,16 @@ class Simulation:
 
     def _host(self, node: str) -> Host:
         if node not in self._hosts:
-            kernel = self.blank_kernel(node)
-            self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
+            self._start_proxy(node, self.blank_kernel(node))
         return self._hosts[node]
+
+    def _start_proxy(self, node: str, kernel: FakeKernel) -> None:
+        try:
+            self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
+        except UnsupportedError as error:
+            del self._hosts[node]
+            self._proxies.pop(node, None)
+            raise InputError(f"the proxy would not start: {error}") from None
 
     def _journey(self, probe: Probe) -> Journey:
         client, header = self._station(probe.sender), self.header(probe)

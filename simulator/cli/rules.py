@@ -24,9 +24,13 @@ def run(arguments: argparse.Namespace) -> int:
     kernel = simulation.kernel(arguments.node)
     engines = engines_of(kernel)
     own_first = sorted(engines, key=lambda name: name != simulation.settings.mode)
-    texts = {each.tool: each.text for name in own_first for each in engines[name].listings(kernel)}
-    tool = arguments.tool or next(iter(texts))
-    sys.stdout.write(find("listing for the tool", tool, texts))
-    if others := [] if arguments.tool else [name for name in texts if name != tool]:
-        print(f"This is for {tool}. The rest: --tool {', --tool '.join(others)}", file=sys.stderr)
+    listings = {
+        each.tool.split()[0]: each for name in own_first for each in engines[name].listings(kernel)
+    }
+    first, *others = listings
+    listing = find("listing for the tool", arguments.tool or first, listings)
+    sys.stdout.write(listing.text)
+    if others and not arguments.tool:
+        rest = ", ".join(f"--tool {name}" for name in others)
+        print(f"This is for {listing.tool}. The rest: {rest}", file=sys.stderr)
     return 0

@@ -8,7 +8,7 @@ from simulator.outcome import Verdict
 from simulator.views.story import Ending, Story, Visit
 
 _MARGIN = 16
-_CLIENT_WIDTH, _VISIT_WIDTH, _ENDING_WIDTH = 230, 150, 320
+_CLIENT_WIDTH, _VISIT_WIDTH, _ENDING_WIDTH = 230, 150, 400
 _GAP = 56
 _BOX_HEIGHT = 50
 _ROW = _BOX_HEIGHT + 12
@@ -90,15 +90,13 @@ class _Diagram:
         )
 
     def _visits(self) -> list[str]:
-        deeds: dict[tuple[int, str], dict[str, None]] = {}
+        places: dict[tuple[int, str], list[Visit]] = {}
         for ending in self._endings:
             for column, visit in enumerate(ending.request):
-                deeds.setdefault((column, visit.node), {}).update(dict.fromkeys(visit.deeds))
+                places.setdefault((column, visit.node), []).append(visit)
         return [
-            _box(
-                self._left(column), self._middle(node), _VISIT_WIDTH, *_doing(Visit(node, (*done,)))
-            )
-            for (column, node), done in deeds.items()
+            _box(self._left(column), self._middle(node), _VISIT_WIDTH, *_doing(visits))
+            for (column, node), visits in places.items()
         ]
 
 
@@ -106,10 +104,10 @@ def _lane_of(ending: Ending) -> str:
     return ending.server.node if ending.server else ending.outcome.hops[-1].node
 
 
-def _doing(visit: Visit) -> tuple[str, str, str]:
-    if not visit.deeds:
-        return "visit", "no NAT", ""
-    return "visit nat", visit.deeds[0], ", ".join(visit.deeds[1:])
+def _doing(visits: list[Visit]) -> tuple[str, str, str]:
+    counts = Counter(deed for visit in visits for deed in visit.deeds)
+    deeds = [deed if n == len(visits) else f"{deed} (some)" for deed, n in counts.items()]
+    return ("visit nat", deeds[0], ", ".join(deeds[1:])) if deeds else ("visit", "no NAT", "")
 
 
 def _captions(ending: Ending) -> tuple[str, str]:

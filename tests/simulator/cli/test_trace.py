@@ -84,6 +84,7 @@ def test_the_cluster_cidr_is_assumed_unless_it_is_stated(run, tmp_path):
         (CART[:2], "needs both --from and --to"),
         ([*CART, "--pcap", "x"], "takes the place of"),
         ([*CART, "--cluster-cidr", "nonsense"], "nonsense"),
+        ([*CART, "--proxy-mode", "ipvs", "--ipvs-scheduler", "bogus"], "bogus"),
         ([*CART, "-f", "missing.yaml"], "missing.yaml"),
         ([*CART, "--write-pcap", "missing/out.pcap"], "out.pcap"),
         (["--pcap", EXAMPLE_CLUSTER], "not a pcap"),
