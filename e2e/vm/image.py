@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import os
 import re
 import shutil
 import subprocess
@@ -10,7 +9,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kube-proxy-py", "vm")
+from e2e import binaries
+
+CACHE = binaries.CACHE / "vm"
 
 # The cloud kernel is smaller, but has no 9p.
 _KERNEL_PACKAGE = "linux-image-amd64"

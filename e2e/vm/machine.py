@@ -12,7 +12,13 @@ from pathlib import Path
 from e2e.vm.image import CACHE, Image, VmError, prepare_image
 
 _QEMU = "qemu-system-x86_64"
-_KERNEL_OPTIONS = "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off nokaslr tsc=reliable"
+_KERNEL_OPTIONS = (
+    "console=ttyS0 quiet loglevel=3 panic=-1 tsc=reliable "
+    # The guest has nothing to defend, and each of these defences is slow to emulate.
+    "mitigations=off nokaslr init_on_alloc=0 lsm=capability audit=0 cryptomgr.notests "
+    # QEMU translates code by its address: at a random one, every process would pay for that anew.
+    "norandmaps"
+)
 _MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
 _BYTECODE = CACHE / "bytecode"
 _PASSED_ON = re.compile(r"PATH|HOME|LANG|CI|TERM|XDG_CACHE_HOME|(PYTHON|PYTEST|KUBE|LAB)\w*")
