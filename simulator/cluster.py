@@ -16,7 +16,10 @@ class InputError(ValueError):
 
 
 class Pod(Struct, frozen=True):
-    """It answers on every port. An endpoint that lies in no node's pod range is not a Pod."""
+    """It answers on every port. An endpoint that is on no node is not a Pod.
+
+    Its addresses may lie outside its node's podCIDRs, as they do with Calico or on AWS.
+    """
 
     key: Key
     node: str
@@ -32,9 +35,9 @@ class Cluster(Struct, kw_only=True):
     services: dict[Key, Service] = {}
     slices: dict[Key, EndpointSlice] = {}
     service_cidrs: dict[Key, ServiceCidr] = {}
-    # Ranges that hold every pod's address: the default for `--cluster-cidr`.
+    # For each family that has one, a range that holds every pod: the default `--cluster-cidr`.
     pod_cidrs: tuple[Cidr, ...] = ()
-    # The Nodes, Pods, Services, EndpointSlices and ServiceCIDRs above, whole, by kind and key.
+    # The Nodes, Pods, Services, EndpointSlices and ServiceCIDRs above, as JSON, by kind and key.
     documents: dict[tuple[str, Key], Document] = {}
     # The file that each of those came from, or that the object it was made from came from.
     origins: dict[tuple[str, Key], str] = {}

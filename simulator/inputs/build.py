@@ -1,6 +1,8 @@
 """Does what a control plane would do with the input, step by step, to arrive at a Cluster."""
 
+import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -10,8 +12,8 @@ from proxy.cluster import objects
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of
 from simulator.cluster import Cluster, Document, Pod
+from simulator.inputs import inference, overlay, pod_ranges, pods, schema, slices, workloads
 from simulator.inputs import nodes as node_steps
-from simulator.inputs import overlay, pod_ranges, pods, schema, slices, workloads
 from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
@@ -24,6 +26,19 @@ _MADE_UP = "(made up)"
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Building makes no cycles, and searching for them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def build_cluster(
     documents: Iterable[Sourced],
     nodes: int | None = None,
@@ -51,6 +66,7 @@ def build_cluster(
     _keep_made_up_service_cidrs(inventory, previous)
     allocate(inventory, families, earlier, set(_host_addresses(inventory)))
     _date_new_services(inventory, earlier)
+    overlay.drop_slices_of_rewritten_services(inventory)
     slices.derive_slices(inventory)
     return _finish(inventory, families)
 
@@ -82,7 +98,7 @@ def _cluster_families(inventory: Inventory) -> list[Family]:
 
 def _place_pods(inventory: Inventory, idle: list[schema.Workload], previous: Cluster) -> None:
     holders = pod_ranges.RangeIndex(inventory)
-    pods.infer_pods(inventory, holders.node_holding)
+    inference.infer_pods(inventory, holders.node_holding)
     for pod in inventory.pods.values():
         if not pod.spec.node_name:
             pod.spec.node_name = _node_shown_by_address(inventory, pod, holders) or ""
@@ -115,7 +131,7 @@ def _give_addresses(
     node_steps.address_nodes(inventory, by_node, earlier)
     pod_ranges.give_pod_ranges(inventory, by_node, pod_cidrs, earlier)
     # A made-up range may turn out to hold endpoints that name no node.
-    pods.infer_pods(inventory, pod_ranges.RangeIndex(inventory).node_holding)
+    inference.infer_pods(inventory, pod_ranges.RangeIndex(inventory).node_holding)
     pods.address_pods(inventory, previous.pods)
 
 
@@ -132,7 +148,7 @@ def _host_addresses(inventory: Inventory) -> Iterator[Address]:
         yield from (cidr.first for cidr in node_steps.ranges_of(node).values())
     for pod in inventory.pods.values():
         yield from pods.addresses_of(pod)
-    yield from (address for address, _, _ in pods.endpoint_addresses(inventory))
+    yield from (address for address, _, _ in inference.endpoint_addresses(inventory))
 
 
 def _date_new_services(inventory: Inventory, earlier: Mapping[Key, schema.Service]) -> None:

@@ -82,11 +82,7 @@ class Inventory:
 
     def services_with_slices(self) -> set[Key]:
         """Those whose slices stand in the input, so that none are to be made from a selector."""
-        return {
-            each.service_key
-            for each in self.slices.values()
-            if each.metadata.labels.get(MANAGED_BY_LABEL, SLICE_CONTROLLER) == SLICE_CONTROLLER
-        }
+        return {each.service_key for each in self.slices.values() if is_from_selector(each)}
 
     def add(self, new: schema.Object, made_from: schema.Object | None = None) -> None:
         """Take in an object that was made up. Errors about it point at what it was made from."""
@@ -126,6 +122,12 @@ class Inventory:
         self.assumptions.add(statement, f"{later.subject} in {later.origin}")
         if new.kind == "Service" and self.services[new.key].was_applied:
             self.replaced_services[new.key] = self.services[new.key]
+
+
+def is_from_selector(endpoint_slice: schema.EndpointSlice) -> bool:
+    """Whether it is the slice controller's, or was written by hand to stand for one of those."""
+    labels = endpoint_slice.metadata.labels
+    return labels.get(MANAGED_BY_LABEL, SLICE_CONTROLLER) == SLICE_CONTROLLER
 
 
 def read_object(kind: str, source: Sourced) -> schema.Object:

@@ -96,12 +96,7 @@ def _outdated_services(
         if any(not inventory.workloads[each].was_applied for each in selected[key])
         or old_pods.select(service.metadata.namespace, service.spec.selector)
     }
-    rewritten = {
-        key
-        for key, old in inventory.replaced_services.items()
-        if _selection(old.spec) != _selection(inventory.services[key].spec)
-    }
-    return rewritten | (with_new_pods - _services_with_unknown_pods(inventory))
+    return with_new_pods - _services_with_unknown_pods(inventory)
 
 
 def _services_with_unknown_pods(inventory: Inventory) -> set[Key]:
@@ -115,6 +110,16 @@ def _services_with_unknown_pods(inventory: Inventory) -> set[Key]:
             for endpoint in each.endpoints
         )
     }
+
+
+def drop_slices_of_rewritten_services(inventory: Inventory) -> None:
+    """Call it once the pods behind those slices have been inferred."""
+    rewritten = {
+        key
+        for key, old in inventory.replaced_services.items()
+        if _selection(old.spec) != _selection(inventory.services[key].spec)
+    }
+    _drop_slices(inventory, rewritten)
 
 
 def _selection(spec: schema.ServiceSpec) -> object:

@@ -1,14 +1,14 @@
-"""Completes the Pods: which of them run, which only endpoints show, and their addresses."""
+"""Completes the Pods: which of them run, and their addresses."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 
-from proxy.cluster.objects import SERVICE_NAME_LABEL, Key
+from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of, format_address
 from simulator.cluster import Pod
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
-from simulator.inputs.nodes import ips_of, primary_ips, ranges_of
-from simulator.inputs.ranges import Pool, address_or_none, addresses_in, hosts
+from simulator.inputs.nodes import primary_ips, ranges_of
+from simulator.inputs.ranges import Pool, addresses_in, hosts
 
 
 def drop_pods_that_are_not_running(inventory: Inventory) -> None:
@@ -32,58 +32,9 @@ def addresses_of(pod: schema.Pod) -> list[Address]:
     return addresses_in(pod.status.pod_addresses)
 
 
-def _set_addresses(pod: schema.Pod, addresses: list[Address]) -> None:
+def set_addresses(pod: schema.Pod, addresses: list[Address]) -> None:
     pod.status.pod_ips = [schema.Ip(ip=format_address(each)) for each in addresses]
     pod.status.pod_ip = pod.status.pod_ips[0].ip
-
-
-def endpoint_addresses(
-    inventory: Inventory,
-) -> Iterator[tuple[Address, schema.Endpoint, schema.EndpointSlice]]:
-    for _, endpoint_slice in sorted(inventory.slices.items()):
-        for endpoint in endpoint_slice.endpoints:
-            if endpoint.addresses and (address := address_or_none(endpoint.addresses[0])):
-                yield address, endpoint, endpoint_slice
-
-
-def infer_pods(inventory: Inventory, node_holding: Callable[[Address], str | None]) -> None:
-    """Add a pod for each endpoint that is on a node and that no pod answers for."""
-    known = {address for pod in inventory.pods.values() for address in addresses_of(pod)}
-    node_ips = {address: name for name, node in inventory.nodes.items() for address in ips_of(node)}
-    for address, endpoint, endpoint_slice in endpoint_addresses(inventory):
-        if address in known:
-            continue
-        if node := node_ips.get(address) or endpoint.node_name or node_holding(address):
-            known.add(address)
-            pod = _pod_behind(inventory, endpoint, endpoint_slice, node, address)
-            pod.spec.host_network = address in node_ips
-            pod.spec.node_name = node
-            _set_addresses(pod, [*addresses_of(pod), address])
-
-
-def _pod_behind(
-    inventory: Inventory,
-    endpoint: schema.Endpoint,
-    endpoint_slice: schema.EndpointSlice,
-    node: str,
-    address: Address,
-) -> schema.Pod:
-    target = endpoint.target_ref or schema.Reference()
-    namespace = target.namespace or endpoint_slice.metadata.namespace
-    name = target.name if target.kind in ("", "Pod") else ""
-    if pod := inventory.pods.get(f"{namespace}/{name}"):
-        has_room = family_of(address) not in map(family_of, addresses_of(pod))
-        if has_room and pod.spec.node_name in ("", node):
-            return pod
-    if pod or not name:
-        stem = endpoint_slice.metadata.labels.get(SERVICE_NAME_LABEL, "endpoint")
-        name = f"{stem}-{format_address(address).replace('.', '-').replace(':', '-')}"
-    pod = schema.Pod(
-        api_version="v1", kind="Pod", metadata=schema.Metadata(name=name, namespace=namespace)
-    )
-    inventory.add(pod, made_from=endpoint_slice)
-    inventory.assumptions.add("Added pods that only endpoints show", pod.key)
-    return pod
 
 
 def address_pods(inventory: Inventory, earlier: Mapping[Key, Pod]) -> None:
@@ -106,9 +57,9 @@ def address_pods(inventory: Inventory, earlier: Mapping[Key, Pod]) -> None:
         ]
         for pod in pods:
             if pod.spec.host_network:
-                _set_addresses(pod, list(primary_ips(node).values()))
+                set_addresses(pod, list(primary_ips(node).values()))
             else:
-                _set_addresses(pod, [allocated[pod.key] for allocated in by_family])
+                set_addresses(pod, [allocated[pod.key] for allocated in by_family])
 
 
 def _allocate(

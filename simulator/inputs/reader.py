@@ -35,6 +35,8 @@ _ADVICE = (
     (r"^\s*//", "comments begin with #, not //"),
     ("\xa0", "replace the no-break spaces with plain ones"),
 )
+_SURROGATE_ESCAPE = re.compile(r"\\(?:u|U0000)[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPACE = re.compile(r"\s*")
 
 
@@ -75,6 +77,8 @@ def parse(data: bytes | str, origin: str) -> list[Sourced]:
     # Files that were joined keep a byte order mark each, and DOS ends a file with Ctrl-Z.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a\0")
     values = _load_json(text, origin) if _JSON_START.match(text) else _load_yaml(text, origin)
+    if _SURROGATE_ESCAPE.search(text) and _SURROGATE.search(json.dumps(values, ensure_ascii=False)):
+        raise _error(origin, "an escape from \\ud800 to \\udfff lacks its other half")
     return [
         Sourced(value, origin, text, index)
         for index, value in enumerate(values)

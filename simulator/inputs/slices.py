@@ -14,6 +14,7 @@ from simulator.inputs.inventory import (
     TOPOLOGY_ANNOTATIONS,
     Inventory,
 )
+from simulator.inputs.limits import MAX_DERIVED_ENDPOINTS
 from simulator.inputs.pods import addresses_of, is_ready
 from simulator.inputs.ranges import address_or_none
 from simulator.inputs.selection import LabelIndex
@@ -77,14 +78,17 @@ def derive_slices(inventory: Inventory) -> None:
         (pod.metadata.namespace, pod.metadata.labels, pod)
         for _, pod in sorted(inventory.pods.items())
     )
+    selections, total = [], 0
     for key, service in sorted(inventory.services.items()):
         spec = service.spec
-        if key in described or not spec.selector or spec.type == "ExternalName":
-            continue
-        groups = _selected(
-            inventory, service, pods.select(service.metadata.namespace, spec.selector)
-        )
-        _add_slices(inventory, service, SLICE_CONTROLLER, groups)
+        if key not in described and spec.selector and spec.type != "ExternalName":
+            chosen = pods.select(service.metadata.namespace, spec.selector)
+            selections.append((key, service, chosen))
+            if (total := total + len(chosen)) > MAX_DERIVED_ENDPOINTS:
+                reason = f"brings the cluster past the limit of {MAX_DERIVED_ENDPOINTS:,} endpoints"
+                raise inventory.error(service, reason, "spec", "selector")
+    for key, service, chosen in selections:
+        _add_slices(inventory, service, SLICE_CONTROLLER, _selected(inventory, service, chosen))
         inventory.assumptions.add("Made EndpointSlices from the selectors of", key)
         if _wants_automatic_hints(service):
             statement = "Gave no topology hints, since mode Auto depends on the nodes' CPUs, to"

@@ -103,6 +103,7 @@ class _Builder:
     def _written_value(self, event: Any, depth: int) -> Any:
         self._written += 1
         if type(event) is events.ScalarEvent:
+            self._written += len(event.value) // 64
             is_text = event.tag in _STRING_TAGS if event.tag else event.style
             return event.value if is_text else _plain_value(event.value)
         if depth >= self._deepest:
@@ -137,7 +138,7 @@ class _Builder:
             key = event.value if is_bare else self._unusual_key(event, depth)
             value = self._value(self._next(), depth)
             if key == "<<" and is_bare and not event.style:
-                inherited = _merged(value, event) | inherited
+                inherited |= _merged(value, event)
             elif key in mapping and mapping[key] != value:
                 reason = f"{quoted(key)} is given twice; is a '---' missing between two objects?"
                 raise _refuse(reason, event)

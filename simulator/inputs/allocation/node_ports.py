@@ -49,11 +49,11 @@ class NodePorts:
                 if is_shared or self._pool.claim(number):
                     port.node_port = number
                     kept.add((port.protocol, number))
-                    self._note(service)
+                    self._note_kept(service)
         number = old.spec.health_check_node_port
         if self._lacks_health_check(spec) and number and self._pool.claim(number):
             spec.health_check_node_port = number
-            self._note(service)
+            self._note_kept(service)
 
     def fill(self, service: schema.Service) -> None:
         spec = service.spec
@@ -85,6 +85,11 @@ class NodePorts:
             raise self._inventory.error(service, reason, "spec", "ports")
         self._note(service)
         return number
+
+    def _note_kept(self, service: schema.Service) -> None:
+        # A dump's ports are real.
+        if service.key not in self._inventory.replaced_services:
+            self._note(service)
 
     def _note(self, service: schema.Service) -> None:
         self._inventory.assumptions.add("Made up node ports for", service.key)

@@ -101,6 +101,13 @@ def test_what_an_api_server_refuses_is_refused(spec, field):
         ([node("a", cidr="10.1.0.0/16"), node("b", cidr="10.1.2.0/24")], "overlaps 10.1.0.0/16"),
         ([node("a", cidr="10.1.0.0/30"), workload(replicas=2)], "no address is left for pod"),
         ([workload(replicas=10**9)], "limit of 500,000 pods"),
+        (
+            [
+                workload(replicas=1001),
+                *(service(f"s{n}", selector={"app": "web"}) for n in range(1000)),
+            ],
+            "limit of 1,000,000 endpoints",
+        ),
         ([workload(replica=3)], "did you mean 'replicas'"),
         ([manifest("Deployment", "web", spec={"replicas": 2})], "Kustomize patch"),
         ([pod("a", ip="10.0.0.256")], "status.podIP: '10.0.0.256' is not an IP"),

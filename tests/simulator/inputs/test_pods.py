@@ -1,6 +1,7 @@
 import pytest
 
 from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.objects import Conditions
 from proxy.net import Cidr, format_address
 from simulator.cluster import InputError
 from tests.support.manifests import (
@@ -203,6 +204,18 @@ def test_a_changed_service_over_a_dump_keeps_its_address_and_gets_new_slices():
 def test_a_changed_workload_over_a_dump_is_rolled_out(change, pods, endpoints):
     cluster = build(*DUMP.values(), change)
     assert (len(cluster.pods), len(targets(cluster))) == (pods, endpoints)
+
+
+def test_inferred_pods_keep_their_labels_ports_and_state_for_a_changed_service():
+    conditions = {"ready": False, "serving": True, "terminating": True}
+    cluster = build(
+        applied(service(ports=[{"port": 1, "targetPort": "http"}])),
+        applied(endpoint_slice(endpoint("10.1.0.5", "a", "x", conditions=conditions))),
+        service(ports=[{"name": "renamed", "port": 2, "targetPort": "http"}]),
+    )
+    (remade,) = cluster.slices.values()
+    assert [(port.name, port.port) for port in remade.ports] == [("renamed", 80)]
+    assert [each.conditions for each in remade.endpoints] == [Conditions(**conditions)]
 
 
 def test_generated_names_are_distinct():

@@ -62,7 +62,10 @@ def test_anchors_and_merges_work():
 
 @given(
     st.recursive(
-        st.none() | st.booleans() | st.integers(-(10**9), 10**9) | st.text("ab :#-'\"\né"),
+        st.none()
+        | st.booleans()
+        | st.integers(-(10**9), 10**9)
+        | st.text("ab :#-'\"\né\U0001f600"),
         lambda inner: st.lists(inner) | st.dictionaries(st.text("ab :"), inner),
         max_leaves=10,
     )
@@ -83,6 +86,7 @@ def deepening(levels):
 
 REFUSED = {
     "alias bomb": (doubling(60), "aliases expand to more than"),
+    "long text by aliases": (f"- &a {'x' * 100_000}\n" + "- *a\n" * 2000, "aliases expand"),
     "deep by aliases": (deepening(1000), "nested more than 200"),
     "deep flow": ("[" * 1_000_000, "nested more than 200|maximum nesting depth"),
     "deep block": ("- " * 100_000, "nested more than 200"),
@@ -91,6 +95,7 @@ REFUSED = {
     "cycle": ("&a [*a]", "no finished anchor"),
     "lost separator": ("kind: A\nkind: B", "in.yaml:2: 'kind' is given twice; is a '---' missing"),
     "repeated JSON key": ('{"a": 1, "a": 2}', "'a' is given twice"),
+    "half a character": (r'{"a": "\ud800"}', "lacks its other half"),
     "cut JSON": ('{"a":\n[1, ', "in.yaml:2: not valid JSON"),
     "template": ("a:\n  {{- include 'x' . }}\n  b: 1", "render it first"),
     "template value": ("a: {{ .Values.a }}", "render it first"),
@@ -112,7 +117,7 @@ def test_bad_text_is_refused_with_its_cause(case):
 def test_oversized_input_is_refused(tmp_path, monkeypatch):
     with (tmp_path / "big.yaml").open("wb") as file:
         file.truncate(reader.MAX_BYTES + 1)
-    with pytest.raises(InputError, match="limit of 512 MiB"):
+    with pytest.raises(InputError, match="limit of 256 MiB"):
         read_sources([tmp_path])
     monkeypatch.setattr(reader, "MAX_BYTES", 1 << 20)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bytes(9 << 20))))
