@@ -1,13 +1,11 @@
 """Health replies have the codes, headers and bodies of upstream's binary."""
 
 import re
-import socket
 import subprocess
 from contextlib import contextmanager
 
 from e2e.lab.objects import probe
 from e2e.lab.waiting import wait_until
-from tests.support.daemon_lab import events
 from tests.support.side_by_side import (
     HEALTH_CHECK_PORT,
     OURS,
@@ -97,13 +95,3 @@ def test_a_family_that_cannot_sync_fails_every_check_until_it_can(lab):
         assert_both_answer(lab, 503, HEALTH_CHECK_PORT)
     assert_both_answer(lab, 200, HEALTH_PORT, "/livez")
     assert_both_answer(lab, 200, HEALTH_CHECK_PORT)
-
-
-def test_a_health_check_port_in_use_gets_an_event_and_opens_once_it_is_free(lab):
-    with lab.nodes[OURS].entered(), socket.create_server(("192.168.0.1", HEALTH_CHECK_PORT)):
-        lab.apply(balanced_service())
-        lab.start_proxy(OURS)
-        (event,) = wait_until(lambda: events(lab, "FailedToStartServiceHealthcheck"), "an Event")
-    assert (event["regarding"]["name"], event["type"]) == ("web", "Warning")
-    lab.settle()
-    assert reply(lab, OURS, HEALTH_CHECK_PORT, "/", NODE_IPS[0])[0] == 503

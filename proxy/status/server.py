@@ -125,21 +125,21 @@ class HttpServer:
         try:
             if not connection.unsent and not self._answer(connection):
                 self._receive(connection)
-            if connection.unsent:
+            was_answering = bool(connection.unsent)
+            if was_answering:
                 connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
-                has_work = bool(connection.unsent or connection.received)
-            else:
-                has_work = False
         except BlockingIOError:
-            has_work = bool(connection.unsent)
+            was_answering = bool(connection.unsent)
         except OSError:
             self._drop(connection)
             return
         if connection.is_ending and not connection.unsent:
             self._drop(connection)
-        else:
-            events = selectors.EVENT_WRITE if has_work else selectors.EVENT_READ
-            self._selector.modify(connection.socket, events, connection)
+            return
+        # A request that has been read already causes no read event, so it waits on a write event.
+        has_work = was_answering and (connection.unsent or connection.received)
+        events = selectors.EVENT_WRITE if has_work else selectors.EVENT_READ
+        self._selector.modify(connection.socket, events, connection)
 
     def _receive(self, connection: _Connection) -> None:
         if data := connection.socket.recv(http.MAX_REQUEST_BYTES):

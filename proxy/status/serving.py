@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 5
 _ENOUGH_DESCRIPTORS = 2**20
 # While a sync computes, the serving thread waits this long for the interpreter after each of its
-# system calls. Python's default, 5 ms, would leave it about 25 replies a second.
-_SWITCH_SECONDS = 0.0002
+# system calls, at worst. Python's default is 5 ms, and a reply takes several calls.
+_SWITCH_SECONDS = 0.001
 
 
 class Site(NamedTuple):
