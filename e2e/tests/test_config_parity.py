@@ -62,7 +62,7 @@ ACCEPTED = [
     ("--metrics-bind-address= --healthz-bind-address= --bind-address= --healthz-port=77", None),
     ("--cluster-cidr=unused --detect-local-mode=NodeCIDR --ipvs-exclude-cidrs=unused", None),
     ("--logging-format=json", None),
-    ("", KUBEADM),
+    *(("", KUBEADM.replace('mode: ""', f'mode: "{mode}"')) for mode in ("", "ipvs", "nftables")),
     ("--hostname-override=Node-A", KIND),
     (EVERY_FLAG, "featureGates: {LoggingAlphaOptions: true}\nhostnameOverride: Other"),
     ("--hostname-override= --feature-gates=Unknown=true", "hostnameOverride: Kept"),
@@ -112,6 +112,16 @@ REFUSED_FILES = [
     "logging: {format: json, vmodule: [{filePattern: a, verbosity: 2}]}",
     "logging: {format: json}\nfeatureGates: {AllBeta: false}",
 ]
+# Each has only one possible meaning. The compatibility page lists them.
+ACCEPTED_ONLY_HERE = [
+    ("--cluster-cidr=", None),
+    ("", "clusterCIDR: 10.0.0.0/8, fd00::/8"),
+    ("", "hostnameOverride: 123"),
+    ("", "oomScoreAdj: '5'"),
+    ("", "iptables: {syncPeriod: null}"),
+    ("", "iptables: {syncPeriod: 0}"),
+    ("", f"kind: InitConfiguration\n---\n{HEADER}"),
+]
 
 
 def run_upstream(*argv):
@@ -150,6 +160,13 @@ def test_what_upstream_refuses_is_refused(flags, file, tmp_path):
     assert upstream_config(argv, tmp_path) is None
     with pytest.raises(ConfigError):
         options(*argv)
+
+
+@pytest.mark.parametrize(("flags", "file"), ACCEPTED_ONLY_HERE, ids=short)
+def test_some_spellings_that_upstream_refuses_are_accepted(flags, file, tmp_path):
+    argv = arguments(flags, file, tmp_path)
+    assert upstream_config(argv, tmp_path) is None
+    assert options(*argv).settings.mode == "iptables"
 
 
 def test_upstream_reads_back_the_file_that_we_write(tmp_path):

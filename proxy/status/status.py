@@ -119,7 +119,7 @@ class Status:
         for triggered in map(_timestamp, trigger_times):
             if triggered > self._started_at:
                 self._tally.observe(catalog.PROGRAMMING, max(now - triggered, 0), family)
-        self._statistics[family] = statistics if callable(statistics) else lambda: statistics
+        self._statistics[family] = statistics
 
     def sync_failed(self, plan: Plan, error: Exception, *, seconds: float, is_full: bool) -> None:
         family = plan.node.family
