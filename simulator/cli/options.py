@@ -4,12 +4,10 @@ import argparse
 import sys
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from proxy.config import document
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
-from proxy.settings import DetectLocal, Settings
+from proxy.settings import Settings
 from simulator.cluster import Cluster, InputError
+from simulator.cluster_cidr import with_default_cidr
 from simulator.inputs import Sourced, build_cluster, read_sources
 from simulator.inputs.wording import printable
 
@@ -80,20 +78,11 @@ def with_cluster_cidr(
     arguments: argparse.Namespace, settings: Settings, cluster: Cluster
 ) -> Settings:
     """Default the cluster CIDR to the pods' ranges, unless the user has said that there is none."""
-    is_used = settings.detect_local is DetectLocal.CLUSTER_CIDR
-    if settings.cluster_cidrs or not is_used or not cluster.pod_cidrs or _states_cidr(arguments):
-        return settings
-    ranges = ",".join(map(str, cluster.pod_cidrs))
-    _say(arguments, [f"The proxy runs with --cluster-cidr={ranges} (an empty value means none)."])
-    return replace(settings, cluster_cidrs=cluster.pod_cidrs)
-
-
-def _states_cidr(arguments: argparse.Namespace) -> bool:
-    flags = dict(getattr(arguments, "rule_flags", ()))
-    if "cluster-cidr" in flags or not (path := flags.get("config")):
-        return "cluster-cidr" in flags
-    config = document.documents(path, document.read_bytes(path))
-    return any(key.value == "clusterCIDR" for node in config[:1] for key, _ in node.value)
+    result = with_default_cidr(settings, cluster, dict(getattr(arguments, "rule_flags", ())))
+    if result != settings:
+        flag = f"--cluster-cidr={','.join(map(str, result.cluster_cidrs))}"
+        _say(arguments, [f"The proxy runs with {flag} (an empty value means none)."])
+    return result
 
 
 def _live_documents(arguments: argparse.Namespace) -> list[Sourced]:

@@ -5,6 +5,7 @@ The walk has already decided what happens. An object is blamed only if the endin
 
 from contextlib import suppress
 
+from proxy.backends.ipvs.chains import DISCARD
 from proxy.cluster.objects import Service, SliceEndpoint
 from proxy.net import Cidr, family_of, format_address, is_loopback
 from proxy.plan.model import FrontendKind
@@ -19,9 +20,10 @@ def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     """Empty for a connection that was delivered."""
     if outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
         return outcome.reason
-    translator = next((hop.node for hop in outcome.hops if hop.action is Action.DNAT), None)
-    if translator:
-        reason = _after_translation(outcome, translator)
+    translation = next((hop for hop in outcome.hops if hop.action is Action.DNAT), None)
+    # IPVS mode refuses some packets by sending them to an address that it then drops.
+    if translation and translation.header.destination not in DISCARD.values():
+        reason = _after_translation(outcome, translation.node)
     elif frontend := frontend_of(simulation, probe):
         reason = _at_frontend(simulation, probe, outcome, frontend)
     else:

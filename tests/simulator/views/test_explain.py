@@ -32,6 +32,11 @@ CASES = [
         OUTSIDE,
         "203.0.113.9 is outside loadBalancerSourceRanges (10.0.0.0/8)",
     ),
+    (
+        [web(loadBalancerSourceRanges=["10.0.0.0/8"]), REMOTE],
+        probe("node-1", BALANCER, 80),
+        "is outside loadBalancerSourceRanges",
+    ),
     ([web(), UNREADY], INSIDE, "Service default/web has no ready endpoint (1 not ready)"),
     ([web(selector={"app": "wbe"})], INSIDE, "no running pod matches app=wbe"),
     ([web()], probe(CLIENT, "192.168.0.1", 30080), "it has no selector"),
