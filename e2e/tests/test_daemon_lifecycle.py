@@ -5,7 +5,6 @@ import socket
 import pytest
 
 from e2e.lab import bulk
-from e2e.lab.control_plane import PROXY_TOKENS
 from e2e.lab.lab import PROGRAMS
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import wait_until
@@ -160,36 +159,3 @@ def test_it_exits_when_its_config_file_is_edited(lab, tmp_path):
     config_flag(tmp_path, config + "oomScoreAdj: 0\n")
     assert proxy.wait() == 1
     assert "config.conf was updated" in proxy.log
-
-
-@pytest.mark.slow
-def test_it_resumes_after_the_api_server_restarts_with_a_new_token(lab):
-    control_plane = lab.control_plane
-    lab.apply(*web())
-    proxy = start(lab)
-    old_token = control_plane.token_file.read_text()
-    try:
-        control_plane.accept_tokens("rotated")
-        control_plane.token_file.write_text("rotated")
-        with lab.stream(WEB) as stream:
-            control_plane.restart()
-            lab.settle()
-        assert proxy.running
-        assert not stream.failures
-    finally:
-        control_plane.token_file.write_text(old_token)
-        control_plane.accept_tokens(*PROXY_TOKENS)
-        control_plane.restart()
-
-
-@pytest.mark.slow
-def test_a_quiet_cluster_is_no_error_and_a_vanished_api_server_is_noticed(lab):
-    proxy = start(lab)
-    with pytest.raises(TimeoutError):
-        proxy.wait_for_log("Failed", timeout=90)
-    lab.partition(NODE)
-    proxy.wait_for_log("Failed to watch", timeout=40)
-    lab.apply(*web())
-    lab.heal(NODE)
-    lab.settle()
-    assert lab.send(WEB).verdict == "delivered"

@@ -1,5 +1,7 @@
 """UDP clients that keep one socket, and so one tracked flow."""
 
+import os
+import signal
 import subprocess
 from contextlib import contextmanager
 
@@ -38,6 +40,11 @@ def at(host):
     return [f"10.244.2.{host}:8080", f"[fd00:10:244:2::{host}]:8080", f"10.244.2.{host}:8080"]
 
 
+def wait_for_first_passes(lab):
+    passes = "conntrack_reconciler_sync_duration_seconds_count"
+    wait_until(lambda: metric(lab, passes) >= 2, "both families' flows to be checked")
+
+
 @pytest.fixture
 def reached(lab):
     """Sends on the same three sockets each time, and gives the endpoints that answered."""
@@ -70,6 +77,17 @@ def test_a_client_that_started_before_its_service_is_served(lab, reached):
     wait_until(lambda: reached() == at(11), "the flows to be served")
 
 
+def test_a_client_that_started_between_a_flush_and_its_repair_is_served(lab, reached):
+    lab.apply(DNS, *slices(11))
+    proxy = start(lab)
+    wait_for_first_passes(lab)
+    os.kill(proxy.pid, signal.SIGSTOP)
+    lab.nodes[NODE].run("nft", "-f", "-", stdin=f"flush ruleset\n{OTHER_NAT}")
+    assert reached() == [None] * 3
+    os.kill(proxy.pid, signal.SIGCONT)
+    wait_until(lambda: reached() == at(11), "the flows to be served")
+
+
 def test_a_restart_keeps_healthy_flows_and_affinity(lab, reached):
     sticky = service("sticky", "10.96.0.11", sessionAffinity="ClientIP")
     pool = endpoint_slice("sticky", [endpoint(f"10.244.2.{host}") for host in range(20, 40)])
@@ -84,8 +102,7 @@ def test_a_restart_keeps_healthy_flows_and_affinity(lab, reached):
 
     proxy.restart()
     lab.settle()
-    passes = "conntrack_reconciler_sync_duration_seconds_count"
-    wait_until(lambda: metric(lab, passes) >= 2, "both families' flows to be checked")
+    wait_for_first_passes(lab)
     assert metric(lab, "conntrack_reconciler_deleted_entries_total") == 0
     assert reached() == at(11)
     assert all(pinned)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse
+from http.client import HTTPException, HTTPResponse, IncompleteRead
 from urllib.parse import SplitResult, urlencode
 
 import msgspec
@@ -88,6 +88,8 @@ class ApiClient:
         try:
             while piece := reply.read1(_PIECE_BYTES):
                 yield piece
+        except IncompleteRead as error:
+            raise ConnectionError("the connection to the API server was lost") from error
         except TimeoutError as error:
             if error.errno:  # The kernel gave up on the connection.
                 raise
