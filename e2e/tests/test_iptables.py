@@ -121,7 +121,7 @@ def test_with_least_privilege_it_serves_and_repairs_each_table(lab, variant, cap
         host.run(f"iptables-{variant}", "--wait", "-t", table, "--flush")
         wait_until(lambda n=count: metric(lab, "sync_proxy_rules_repairs_total") == n, "a repair")
         assert verdicts(lab, *probes) == expected
-    assert metric(lab, "iptables_localhost_nodeports_accepted_packets_total") in (2, 3)
+    assert metric(lab, "iptables_localhost_nodeports_accepted_packets_total") == 3
 
 
 def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab):

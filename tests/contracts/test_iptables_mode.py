@@ -5,13 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from fakes.kernel import FakeKernel
 from proxy.backends.iptables import MODE
 from proxy.kernel.iptables.api import FILTER, NAT, PrependRule, SetChain, SetPolicy
 from proxy.kernel.iptables.linux import LinuxIptables
+from proxy.kernel.iptables.parser import parse_save
 from proxy.kernel.iptables.programs import Variant
 from proxy.kernel.iptables.rules import Verdict
 from proxy.net import Cidr, Family
 from proxy.settings import DetectLocal, Settings
+from simulator.walk.engines.iptables import listings
 from tests.support.iptables import VARIANTS, chain, contents, kernel_of_variant, load, rule
 from tests.support.planning import changes, endpoints, every_feature, planner, service
 
@@ -175,6 +178,20 @@ def test_clean_up_empties_a_chain_that_a_plugin_still_uses(kernel):
         (NAT, "CNI-HOSTPORT"): (rule("-j KUBE-MARK-MASQ"),),
         (NAT, "KUBE-MARK-MASQ"): (),
     }
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("variant", Variant)
+def test_the_simulators_listing_loads_into_a_fresh_host(linux, variant):
+    fake = FakeKernel()
+    for plan in planned(*every_feature()).plans.values():
+        start(fake, plan)
+    for family, listing in zip(Family, listings(fake), strict=True):
+        tool = listing.tool.replace("-", f"-{variant}-")
+        subprocess.run([tool], input=listing.text, text=True, check=True)
+        loaded = {name: LinuxIptables(variant).read(family, name) for name in (NAT, FILTER)}
+        assert loaded == parse_save(listing.text).tables
+        assert loaded[NAT].chains.keys() == fake.iptables.read(family, NAT).chains.keys()
 
 
 @pytest.mark.root

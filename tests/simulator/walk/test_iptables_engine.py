@@ -3,13 +3,11 @@
 import pytest
 
 from proxy.kernel.iptables.api import FILTER, NAT, PrependRule, SetPolicy
-from proxy.kernel.iptables.parser import parse_save
 from proxy.kernel.iptables.rules import Verdict
 from proxy.net import Family
 from proxy.settings import Settings
 from simulator.inputs import EXAMPLE_CLUSTER, build_cluster, read_file
 from simulator.simulation import Simulation
-from simulator.walk.engines.iptables import listings
 from tests.support.iptables import chain, rule
 
 V4 = Family.IPV4
@@ -96,10 +94,3 @@ def test_a_policy_of_drop_is_named(simulation):
 def test_hops_name_the_service_port(simulation):
     hops = trace(simulation, FILTER, "FORWARD")[0].hops
     assert any(hop.site.subject.startswith("shop/cart") for hop in hops if hop.site)
-
-
-def test_listings_read_back_as_the_same_tables(simulation):
-    kernel = simulation.kernel(CLIENT.node)
-    for family, listing in zip(Family, listings(kernel), strict=True):
-        tables = {name: kernel.iptables.read(family, name) for name in (NAT, FILTER)}
-        assert parse_save(listing.text).tables == tables

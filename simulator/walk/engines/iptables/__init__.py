@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from fakes.kernel import FakeKernel
-from proxy.kernel.iptables.api import FILTER, MANGLE, NAT, Table
-from proxy.kernel.iptables.rules import Verdict
+from proxy.kernel.iptables.api import FILTER, MANGLE, NAT, Rules, Table
+from proxy.kernel.iptables.rules import Count, Rule, Verdict
 from proxy.kernel.iptables.writer import format_tables
 from proxy.kernel.nftables.api import Hook
 from proxy.net import Family
@@ -34,8 +34,25 @@ def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
 def listings(kernel: FakeKernel) -> Iterator[Listing]:
     for family, tool in _TOOLS.items():
         tables = _tables(kernel, family)
-        if used := {name: table for name, table in tables.items() if table != Table.empty(name)}:
+        used = {
+            name: Table(
+                {chain: _uncounted(rules) for chain, rules in table.chains.items()}, table.policies
+            )
+            for name, table in tables.items()
+            if table != Table.empty(name)
+        }
+        if used:
             yield Listing(tool, format_tables(used))
+
+
+def _uncounted(rules: Rules) -> Rules:
+    """iptables-restore can't create an nfacct counter, and refuses a rule that lacks its own."""
+    kept = []
+    for rule in rules:
+        matches = tuple(match for match in rule.matches if not isinstance(match, Count))
+        if rule.target is not None or matches == rule.matches:
+            kept.append(Rule(matches, rule.target))
+    return tuple(kept)
 
 
 def _tables(kernel: FakeKernel, family: Family) -> dict[str, Table]:

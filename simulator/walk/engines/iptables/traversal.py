@@ -63,7 +63,9 @@ class Traversal:
 
         A whole run of draws becomes one choice, or a pool's cost would be the square of its size.
         """
-        places, odds, left, packet = [], [], 1.0, self._packet
+        places: list[_Place] = []
+        odds: list[float] = []
+        left, packet = 1.0, self._packet
         for index in range(start, len(steps)):
             settled = 0
             result: bool | None = True
