@@ -78,9 +78,19 @@ class FakeIpvs:
         counts = Counter(each.server for each in service.connections.values() if each.expiry > now)
         return {server: counts[socket] for socket, server in service.servers.items()}
 
-    def apply(self, changes: Iterable[Change]) -> None:
+    def apply(self, changes: Iterable[Change]) -> list[RealServer]:
         self._check("change IPVS")
-        try_each(changes, self._apply)
+        unusable: list[RealServer] = []
+
+        def perform(change: Change) -> None:
+            verb, server = change
+            if verb is Verb.ADD and isinstance(server, RealServer) and _is_no_host(server.address):
+                unusable.append(server)
+            else:
+                self._apply(change)
+
+        try_each(changes, perform)
+        return unusable
 
     def timeouts(self) -> Timeouts:
         self._require_presence()
@@ -149,3 +159,10 @@ class FakeIpvs:
                 original = Direction(*client, listener.address, listener.port)
                 if flow := conntrack.find(listener.protocol, original):
                     conntrack.track(flow, seconds=0)
+
+
+def _is_no_host(address: Address) -> bool:
+    if len(address) == 4:
+        return address[0] >> 4 == 0xE or address in (bytes(4), b"\xff" * 4)
+    is_link_local = int.from_bytes(address[:2]) >> 6 == 0xFE80 >> 6
+    return address[0] == 0xFF or is_link_local or not any(address)

@@ -17,9 +17,17 @@ Request: TypeAlias = tuple[int, int, bytes]
 _REQUESTS_PER_CALL = 128
 
 
-def request_each(socket: NetlinkSocket, items: Sequence[T], encode: Callable[[T], Request]) -> None:
-    """Make a request for every item, in order. Then raise the first refusal, naming its item."""
-    refusal = None
+def request_each(
+    socket: NetlinkSocket,
+    items: Sequence[T],
+    encode: Callable[[T], Request],
+    is_excused: Callable[[T, int], bool] = lambda item, code: False,
+) -> list[T]:
+    """Make a request for every item, in order. Then raise the first refusal, naming its item.
+
+    Returns the items whose refusal `is_excused`, given its errno.
+    """
+    refusals: list[tuple[T, int]] = []
     for start in range(0, len(items), _REQUESTS_PER_CALL):
         sent, messages = {}, []
         for item in items[start : start + _REQUESTS_PER_CALL]:
@@ -29,8 +37,9 @@ def request_each(socket: NetlinkSocket, items: Sequence[T], encode: Callable[[T]
             messages.append(message(kind, flags, sequence, payload))
         socket.send(b"".join(messages))
         for reply in socket.queued():
-            if not refusal and reply.type == ERROR and reply.errno and reply.sequence in sent:
-                text = f"{sent[reply.sequence]}: {os.strerror(reply.errno)}"
-                refusal = OSError(reply.errno, text)
-    if refusal:
-        raise refusal
+            if reply.type == ERROR and reply.errno and reply.sequence in sent:
+                refusals.append((sent[reply.sequence], reply.errno))
+    for item, code in refusals:
+        if not is_excused(item, code):
+            raise OSError(code, f"{item}: {os.strerror(code)}")
+    return [item for item, _ in refusals]

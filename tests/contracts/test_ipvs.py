@@ -88,6 +88,13 @@ def test_refusals_name_the_change_and_spare_the_others(ipvs):
     assert ipvs.virtual_servers() == [WEB]
 
 
+def test_real_servers_that_are_not_one_host_are_returned_rather_than_raised(ipvs):
+    odd = [replace(POD, address=parse_address(a)) for a in ("239.0.0.1", "255.255.255.255")]
+    odd += [replace(DNS_POD, address=parse_address(a)) for a in ("ff05::1", "fe80::1", "::")]
+    assert ipvs.apply(add(WEB, DNS, *odd, POD)) == odd
+    assert ipvs.real_servers(WEB.listener) == {POD: 0}
+
+
 def test_more_changes_than_fit_one_call(ipvs):
     pods = [replace(POD, port=port) for port in range(1, 401)]
     ipvs.apply(add(WEB, *pods))

@@ -101,8 +101,7 @@ class IpvsBackend:
         offer = self._offers.current.get(listener)
         if offer is None:
             return True
-        address = listener.address
-        is_unbound = address in self._device.bound and not self._kernel.links.is_local(address)
+        is_unbound = self._device.has_lost(listener.address)
         return not is_unbound and self._servers.is_intact(listener, offer)
 
     def _set_timeouts(self) -> None:

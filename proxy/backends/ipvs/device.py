@@ -63,6 +63,15 @@ class Device:
         if to_unbind:
             self._links.unbind(IPVS_DEVICE, to_unbind)
 
+    def has_lost(self, address: Address) -> bool:
+        links = self._links
+        if address not in self.bound or links.is_local(address):
+            return False
+        # An IPv6 address becomes local a moment after it is bound, so only the list can tell.
+        return not links.exists(IPVS_DEVICE) or address not in links.bound(
+            IPVS_DEVICE, self._family
+        )
+
     def _count(self, moves: Moves) -> Iterable[Address]:
         """Returns the addresses that have gained or lost a frontend."""
         touched: dict[Address, None] = {}

@@ -1,6 +1,7 @@
 """Keeps virtual and real servers equal to what is on offer, letting TCP connections drain."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -8,6 +9,8 @@ from proxy.backends.ipvs.offers import Moves, Offer
 from proxy.kernel.ipvs.api import Change, Flags, Ipvs, Listener, RealServer, Verb, VirtualServer
 from proxy.net import Family, Transport, family_of
 from proxy.settings import IpvsSettings
+
+log = logging.getLogger(__name__)
 
 # Without FALLBACK, these refuse every client whose hash leads to a draining server.
 _SCHEDULER_FLAGS = {"mh": Flags.FALLBACK | Flags.SOURCE_PORT, "sh": Flags.FALLBACK}
@@ -29,6 +32,8 @@ class Servers:
         self._flags = _SCHEDULER_FLAGS.get(settings.scheduler, Flags.NONE)
         # Those at weight 0, which go once their connections have ended.
         self._draining: dict[Listener, list[RealServer]] = {}
+        # Those whose address the kernel won't take. Each is tried again when its frontend changes.
+        self._unusable: dict[Listener, set[RealServer]] = {}
         # Ours, though inside excludeCIDRs. After a failed sync, only this tells them from others'.
         self._claimed: set[Listener] = set()
 
@@ -46,17 +51,18 @@ class Servers:
             server = found.get(listener)
             real = self._ipvs.real_servers(listener) if server else ()
             changes += self._changes(listener, offer, server, real)
-        self._apply(changes, offers)
+        self._unusable = {each: known for each, known in self._unusable.items() if each in offers}
+        made = self._apply(changes, offers)
         self._claimed.intersection_update(offers)
-        return bool(changes)
+        return made > 0
 
     def update(self, moves: Moves) -> None:
         changes: list[Change] = []
         for listener, (old, new) in moves.items():
             server = self._virtual_server(listener, old) if old else None
-            draining = self._draining.pop(listener, [])
+            real = self._believed(listener, old) if old else []
+            self._draining.pop(listener, None)
             if new:
-                real = [*_real_servers(listener, old), *draining] if old else []
                 changes += self._changes(listener, new, server, real)
             elif server:
                 changes.append(Change(Verb.DELETE, server))
@@ -76,17 +82,29 @@ class Servers:
             self._ipvs.apply(changes)
 
     def is_intact(self, listener: Listener, offer: Offer) -> bool:
-        wanted = {*_real_servers(listener, offer), *self._draining.get(listener, ())}
+        wanted = set(self._believed(listener, offer))
         return (
             self._ipvs.virtual_server(listener) == self._virtual_server(listener, offer)
             and self._ipvs.real_servers(listener).keys() == wanted
         )
 
-    def _apply(self, changes: list[Change], listeners: Iterable[Listener]) -> None:
-        if changes:
-            self._ipvs.apply(changes)
+    def _believed(self, listener: Listener, offer: Offer) -> list[RealServer]:
+        """What the kernel holds, if `offer` was the last to be written."""
+        unusable = self._unusable.get(listener, ())
+        serving = [server for server in _real_servers(listener, offer) if server not in unusable]
+        return serving + self._draining.get(listener, [])
+
+    def _apply(self, changes: list[Change], listeners: Collection[Listener]) -> int:
+        """Returns how many of the changes were made."""
+        unusable = self._ipvs.apply(changes) if changes else []
+        known = {server for each in listeners for server in self._unusable.pop(each, ())}
+        for server in unusable:
+            self._unusable.setdefault(server.listener, set()).add(server)
+            if server not in known:
+                log.warning("IPVS can't forward to this address", extra={"server": str(server)})
         # Counting only now, at weight 0, leaves no moment in which a connection could slip in.
         self.end_drains(listeners)
+        return len(changes) - len(unusable)
 
     def _virtual_server(self, listener: Listener, offer: Offer) -> VirtualServer:
         return VirtualServer(

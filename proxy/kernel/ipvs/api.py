@@ -97,11 +97,14 @@ class Ipvs(Protocol):
     def real_servers(self, listener: Listener) -> Connections:
         """Empty if there is no such virtual server."""
 
-    def apply(self, changes: Iterable[Change]) -> None:
+    def apply(self, changes: Iterable[Change]) -> list[RealServer]:
         """Not atomic: every change is tried, in order, and then the first refusal is raised.
 
         EEXIST: it is there already. ESRCH: no such virtual server. ENOENT: no such real server,
         or scheduler. Deleting a virtual server deletes its real servers.
+
+        Returns, rather than raising, the real servers that can't be added because their address
+        is not one host's: multicast, broadcast (which depends on the routes), or IPv6 link-local.
         """
 
     def timeouts(self) -> Timeouts: ...

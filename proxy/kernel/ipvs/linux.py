@@ -65,8 +65,9 @@ class LinuxIpvs:
         replies = self._socket.dump(self._family_id, _command(_GET_DESTINATION, listener))
         return dict(_read_real_server(listener, _fields(each, _DESTINATION)) for each in replies)
 
-    def apply(self, changes: Iterable[Change]) -> None:
-        request_each(self._socket, list(changes), self._encode)
+    def apply(self, changes: Iterable[Change]) -> list[RealServer]:
+        refused = request_each(self._socket, list(changes), self._encode, _is_bad_address)
+        return [server for _, server in refused if isinstance(server, RealServer)]
 
     def timeouts(self) -> Timeouts:
         [reply] = self._socket.request(self._family_id, _command(_GET_CONFIG))
@@ -94,6 +95,11 @@ class LinuxIpvs:
         else:
             payload = _command(_DESTINATION_COMMANDS[verb], server.listener) + _destination(server)
         return self._family_id, 0, payload
+
+
+def _is_bad_address(change: Change, code: int) -> bool:
+    is_new = change.verb is Verb.ADD
+    return code == errno.EINVAL and is_new and isinstance(change.server, RealServer)
 
 
 def _command(number: int, listener: Listener | None = None, settings: bytes = b"") -> bytes:

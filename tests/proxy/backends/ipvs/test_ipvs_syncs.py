@@ -64,10 +64,12 @@ def calls_for_one_new_endpoint(services):
     proxy = Proxy(kernel, *objects)
     kernel.faults.check = lambda call: calls.update([call])
     apply = kernel.ipvs.apply
-    kernel.ipvs.apply = lambda changes: (
-        calls.update(each.verb for each in changes),
-        apply(changes),
-    )
+
+    def counted(changes):
+        calls.update(each.verb for each in changes)
+        return apply(changes)
+
+    kernel.ipvs.apply = counted
     proxy.change(endpoints("s1", endpoint("10.244.1.9", node="here")))
     made = calls.copy()
     assert weights(kernel)["10.96.0.1:80/TCP"] == {"10.244.1.9:8080": 1}
@@ -130,6 +132,22 @@ def test_our_own_server_inside_the_excluded_ranges_goes_even_if_that_sync_fails(
         proxy.change(deleted=[web])
     proxy.backend.reconcile(proxy.plan)
     assert weights(kernel) == {}
+
+
+def test_an_endpoint_that_ipvs_refuses_costs_one_warning_and_harms_nothing(caplog):
+    kernel = FakeKernel()
+    proxy = Proxy(kernel, service("web", "10.96.0.1"), endpoints("web", "239.0.0.1", "10.244.2.1"))
+    assert not proxy.backend.has_drifted()
+    assert not proxy.backend.reconcile(proxy.plan)
+    proxy.change(endpoints("web", "239.0.0.1", "10.244.2.2"))
+    proxy.change(endpoints("web", "10.244.2.2"))
+    assert (weights(kernel), bound(kernel)) == (
+        {"10.96.0.1:80/TCP": {"10.244.2.2:8080": 1}},
+        {"10.96.0.1"},
+    )
+    assert [record.server for record in caplog.records] == [
+        "real server 239.0.0.1:8080 of 10.96.0.1:80/TCP"
+    ]
 
 
 def test_a_set_outgrows_the_kernels_default_limit():
