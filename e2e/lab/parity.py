@@ -54,7 +54,7 @@ class Comparison(Struct):
     def is_decided(self) -> bool:
         if self.tries < self.round_size:
             return False
-        if not self.can_see_all:
+        if not self.can_see_all or self.seen - self.predicted.keys():
             return True
         most_tries = math.ceil(_CERTAINTY / min(self.predicted.values()))
         return self.seen >= self.predicted.keys() or self.tries >= most_tries

@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import select
 import socket
 import struct
 import time
@@ -18,8 +17,6 @@ from simulator.outcome import Outcome, Probe, Verdict
 
 # Packets cross the lab within the sender's system call, so a short silence is a drop.
 PATIENCE = 0.2
-# Once a handshake is done, the greeting is only a matter of time.
-_PATIENCE_WHEN_CONNECTED = 10
 _AT_ONCE = 500
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _VERDICTS = {
@@ -87,14 +84,6 @@ class Flow:
             return _ending(Verdict.UNREACHABLE) if strayed else None
         return self._delivery(answers[-1]) if answers else _ending(Verdict.REJECTED)
 
-    @property
-    def is_connected(self) -> bool:
-        if self._probe.protocol is Transport.UDP:
-            return False
-        poll = select.poll()
-        poll.register(self.socket, select.POLLOUT)
-        return [events for _, events in poll.poll(0)] == [select.POLLOUT]
-
     def _delivery(self, answer: str) -> Outcome:
         destination, source = answer.split()
         return Outcome(
@@ -144,12 +133,9 @@ def _ask_all(network: Network, flows: list[Flow], patience: float) -> list[Outco
         waited = time.monotonic() - started
         network.echo.answer_waiting()
         for flow in pending:
-            overdue = waited > scaled(patience) and (
-                waited > scaled(_PATIENCE_WHEN_CONNECTED) or not flow.is_connected
-            )
             if outcome := flow.result():
                 outcomes[flow] = outcome
-            elif overdue:
+            elif waited > scaled(patience):
                 outcomes[flow] = _ending(Verdict.DROPPED)
         if len(outcomes) < len(flows):
             time.sleep(min(max(waited, 0.0005), 0.05))
