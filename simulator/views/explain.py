@@ -5,9 +5,8 @@ The walk has already decided what happens. An object is blamed only if the endin
 
 from contextlib import suppress
 
-from proxy.backends.ipvs.chains import DISCARD
 from proxy.cluster.objects import Service, SliceEndpoint
-from proxy.net import Cidr, family_of, format_address, is_loopback
+from proxy.net import Address, Cidr, family_of, format_address, is_loopback
 from proxy.plan.model import FrontendKind
 from simulator.inputs.wording import some_of
 from simulator.outcome import Action, Cause, Outcome, Probe, Verdict
@@ -21,14 +20,20 @@ def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     if outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
         return outcome.reason
     translation = next((hop for hop in outcome.hops if hop.action is Action.DNAT), None)
-    # IPVS mode refuses some packets by sending them to an address that it then drops.
-    if translation and translation.header.destination not in DISCARD.values():
+    if translation and not _is_discard(translation.header.destination):
         reason = _after_translation(outcome, translation.node)
     elif frontend := frontend_of(simulation, probe):
         reason = _at_frontend(simulation, probe, outcome, frontend)
     else:
         reason = _without_frontend(simulation, probe, outcome)
     return reason or _plainly(outcome)
+
+
+def _is_discard(address: Address) -> bool:
+    """IPVS mode refuses some packets by sending them to an address that it then drops."""
+    from proxy.backends.ipvs.chains import DISCARD
+
+    return address in DISCARD.values()
 
 
 def _plainly(outcome: Outcome) -> str:
