@@ -3,7 +3,6 @@
 import itertools
 import os
 import socket
-import time
 from contextlib import suppress
 
 # Below the range that clients' ports come from, so that none of those takes one meanwhile.
@@ -18,10 +17,3 @@ def free_ports(count):
         if len(found) == count:
             return found
     raise OSError("too few ports are free")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)

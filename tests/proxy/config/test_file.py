@@ -3,7 +3,10 @@ import json
 import pytest
 import yaml
 
+from proxy.config.document import to_yaml
 from proxy.config.errors import ConfigError
+from proxy.config.export import file_layout
+from proxy.config.schema import KubeProxyConfiguration, fields_of
 from proxy.config.watch import config_file_changed
 from tests.support.configs import HEADER, KUBEADM, config_flag, options
 
@@ -119,6 +122,24 @@ def test_aliases_cannot_multiply_the_work(load):
     levels = "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 30))
     content = f"a0: &a0 {{scheduler: lc}}\n{levels}ipvs: *a29\nconntrack: &self {{<<: *self}}"
     assert load(content).config.ipvs.scheduler == "lc"
+
+
+_SCRAPS = ["[[a]]", "[null]", "{a: {}}", "{[a]: 1}", "-1", "1e99", "'\\'", "*x", '"\\0"']
+
+
+@pytest.mark.parametrize("scrap", _SCRAPS)
+def test_any_value_in_any_field_is_taken_or_refused_without_a_crash(load, scrap):
+    for path, _, _ in fields_of(KubeProxyConfiguration()):
+        *parents, name = path.split(".")
+        content = (
+            "".join(f"{parent}: {{" for parent in parents) + f"{name}: {scrap}" + "}" * len(parents)
+        )
+        try:
+            layout = file_layout(load(content).config)
+        except ConfigError as error:
+            assert "config.conf" in str(error)  # noqa: PT017
+        else:
+            assert file_layout(load(to_yaml(layout)).config) == layout
 
 
 def test_an_edit_is_a_change_but_a_rewrite_of_the_same_content_is_not(load, tmp_path):

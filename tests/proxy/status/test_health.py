@@ -3,11 +3,12 @@ import socket
 
 import pytest
 
+from e2e.lab.waiting import wait_until
 from fakes.clock import FakeClock
 from proxy.net import Family
 from proxy.status.health import Health
 from proxy.status.serving import RETRY_SECONDS
-from tests.support.sockets import free_ports, wait_for
+from tests.support.sockets import free_ports
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_an_address_in_use_is_tried_again(make_node, caplog):
     assert "will retry" in caplog.text
     assert node.is_open(node.metrics_port)
     node.clock.advance(RETRY_SECONDS)
-    wait_for(lambda: node.is_open(node.health_port))
+    wait_until(lambda: node.is_open(node.health_port), "the port to open")
 
 
 def test_an_address_in_use_is_fatal_on_request(make_node):

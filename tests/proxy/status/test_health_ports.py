@@ -4,10 +4,11 @@ import threading
 import msgspec
 import pytest
 
+from e2e.lab.waiting import wait_until
 from proxy.net import Family, parse_address
 from proxy.status.serving import RETRY_SECONDS
 from tests.support.planning import endpoint, endpoints, service
-from tests.support.sockets import free_ports, wait_for
+from tests.support.sockets import free_ports
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_a_port_in_use_gets_one_event_and_is_tried_again_without_a_sync(node, po
     assert (key, reason) == ("ns/web", "FailedToStartServiceHealthcheck")
     assert message.endswith(f"127.0.0.1:{port}: Address already in use")
     node.clock.advance(RETRY_SECONDS)
-    wait_for(lambda: node.is_open(port))
+    wait_until(lambda: node.is_open(port), "the port to open")
 
 
 def test_ports_follow_the_nodes_addresses(node, port):

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from e2e.lab.waiting import wait_until
 from fakes.clock import FakeClock
 from proxy.net import parse_address
 from proxy.status.http import MAX_REQUEST_BYTES, Response
 from proxy.status.server import IDLE_SECONDS, HttpServer
-from tests.support.sockets import wait_for
 
 LIMIT = 60
 LARGE = 16 * 2**20
@@ -134,7 +134,7 @@ def test_trickling_bytes_does_not_keep_a_connection_open(site):
 def test_a_connection_that_its_client_closed_is_forgotten(site):
     site.connect(request("/large")).close()
     site.connect(b"GET /").close()
-    wait_for(lambda: site.server.poll(0) or not site.listener.connections)
+    wait_until(lambda: site.server.poll(0) or not site.listener.connections, "both to be dropped")
 
 
 @pytest.mark.parametrize(
