@@ -23,11 +23,13 @@ class _Step(Struct, gc=False):
 
 
 class Branch:
-    __slots__ = ("_effects", "_position", "_steps", "_writes", "hops", "probability")
+    __slots__ = ("_effects", "_position", "_steps", "_writes", "hops", "probability", "unanswered")
 
     def __init__(self, steps: list[_Step] | None = None) -> None:
         self.probability = 1.0
         self.hops: list[Hop] = []
+        # How many of the flows that it met have yet to see a reply.
+        self.unanswered = 0
         self._steps = steps or []
         self._position = 0
         self._writes: dict[tuple[int, Any], tuple[MutableMapping[Any, Any], Any]] = {}

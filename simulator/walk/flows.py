@@ -84,9 +84,12 @@ class Flows:
         if connection.flow is not None:
             connection = copy(connection)
             connection.flow, connection.is_renewed = None, True
+            packet.branch.unanswered += not connection.has_seen_reply
             self._store(packet, connection)
         packet.is_returning = header != connection.original
-        connection.has_seen_reply |= packet.is_returning
+        if packet.is_returning and not connection.has_seen_reply:
+            connection.has_seen_reply = True
+            packet.branch.unanswered -= 1
         if connection.has_seen_reply or packet.is_opening:
             packet.connection = connection
             packet.ct_state = ESTABLISHED if connection.has_seen_reply else NEW
@@ -96,6 +99,7 @@ class Flows:
         connection = packet.connection
         if connection is not None and not connection.is_confirmed:
             connection.is_confirmed = True
+            packet.branch.unanswered += 1
             self._store(packet, connection)
 
     def bind_source(

@@ -38,7 +38,8 @@ class Journey(Struct, frozen=True):
             is_datagram = self.protocol is Transport.UDP
             packet = Packet(branch, self.protocol, seen.reversed(), True, is_datagram)
             self._expect(packet, self._carry(packet, server), self.client, self.header.reversed())
-            if self.via and not is_datagram and self._bypassed_via(branch):
+            # A node that missed the reply takes the rest of the handshake to be invalid.
+            if branch.unanswered and not is_datagram:
                 packet = Packet(branch, self.protocol, self.header, is_opening=False)
                 self._expect(packet, self._carry(packet, self.client), server, seen)
         except Ended as ending:
@@ -51,11 +52,6 @@ class Journey(Struct, frozen=True):
             masqueraded=seen.source != self.header.source,
             hops=tuple(branch.hops),
         )
-
-    def _bypassed_via(self, branch: Branch) -> bool:
-        """A node that missed the reply takes the rest of the handshake to be invalid."""
-        entry = branch.hops[1].node
-        return bool(entry) and not any(hop.is_reply and hop.node == entry for hop in branch.hops)
 
     def _carry(self, packet: Packet, start: Station) -> Station:
         """Take a packet from a socket to where it is received."""

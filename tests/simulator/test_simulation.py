@@ -104,6 +104,16 @@ def test_an_update_reaches_nodes_that_have_started_and_those_that_have_not():
         assert destinations(simulation.trace(probe(pod, "10.96.0.10", 80))) == ["10.244.2.12:8080"]
 
 
+def test_a_reply_on_another_flow_does_not_answer_the_entry_node():
+    simulation = simulate(
+        *web(backends={"10.244.1.12": "node-1"}, node_port=30080), mode="iptables"
+    )
+    detour = probe("203.0.113.9", "10.244.2.1", 30080, via="node-1")
+    [outcome] = simulation.trace(detour)
+    assert outcome.verdict == "dropped"
+    assert "the next packet is invalid" in outcome.reason
+
+
 def test_the_walk_follows_the_kernel_and_not_the_objects():
     simulation = simulate(*web())
     assert simulation.trace(WEB)[0].verdict == "delivered"
