@@ -3,6 +3,7 @@
 import http.client
 import json
 import ssl
+import time
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ _GROUPS = {
     "/apis/apps/v1": ("Deployment", "DaemonSet", "StatefulSet"),
     "/apis/rbac.authorization.k8s.io/v1": ("ClusterRole", "ClusterRoleBinding"),
 }
+# The API server hangs up after 90 s.
+_LONGEST_IDLE = 30
 _SET_BY_SERVER = ("resourceVersion", "uid", "creationTimestamp", "managedFields")
 
 
@@ -47,11 +50,15 @@ class Api:
             host, port, context=context, timeout=scaled(120)
         )
         self._token = token
+        self._last_used = time.monotonic()
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """The reply, decoded if it is JSON. A PATCH is a merge patch."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
+        if time.monotonic() - self._last_used > _LONGEST_IDLE:
+            self.close()
+        self._last_used = time.monotonic()
         try:
             self._connection.request(
                 method, path, None if body is None else json.dumps(body), headers
