@@ -1,12 +1,15 @@
 """Runs the daemon's threads, and decides when the process ends."""
 
 import logging
-import queue
+import os
 import signal
 import threading
 from collections.abc import Callable
 
 log = logging.getLogger(__name__)
+
+# Neither is the number of a signal.
+_DONE, _FAILED = b"\xfe", b"\xff"
 
 
 class FatalError(Exception):
@@ -17,31 +20,31 @@ class Supervisor:
     """Any thread that dies, started here or not, takes the process with it."""
 
     def __init__(self) -> None:
-        # The one queue that a signal handler may safely use.
-        self._statuses: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._endings, self._end = os.pipe()
         threading.excepthook = self._on_death
+        # A signal may land on any thread, and its handler would not wake the main one. The
+        # interpreter writes to this descriptor wherever it lands.
+        os.set_blocking(self._end, False)
+        signal.set_wakeup_fd(self._end)
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stop())
+            signal.signal(number, lambda *_: None)
 
     def spawn(self, name: str, work: Callable[[], object]) -> None:
         """Start a thread. When its work returns, the process has done its job."""
 
         def run() -> None:
             work()
-            self.stop()
+            os.write(self._end, _DONE)
 
         threading.Thread(target=run, name=name, daemon=True).start()
 
-    def stop(self) -> None:
-        self._statuses.put(0)
-
     def fail(self, reason: str) -> None:
         log.error("Exiting", extra={"err": reason})
-        self._statuses.put(1)
+        os.write(self._end, _FAILED)
 
     def wait(self) -> int:
-        """The status to exit with. Only the main thread hears signals, so it must call this."""
-        return self._statuses.get()
+        """The status to exit with."""
+        return 1 if os.read(self._endings, 1) == _FAILED else 0
 
     def _on_death(self, death: threading.ExceptHookArgs) -> None:
         try:
@@ -51,4 +54,4 @@ class Supervisor:
                 name = death.thread.name if death.thread else ""
                 log.error("Exiting: a thread died", exc_info=death.exc_value, extra={"task": name})
         finally:
-            self._statuses.put(1)
+            os.write(self._end, _FAILED)

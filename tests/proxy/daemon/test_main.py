@@ -32,6 +32,7 @@ def outcome(*arguments):
     [
         ("return", 0, []),
         ("os.kill(os.getpid(), signal.SIGTERM)", 0, []),
+        ("time.sleep(0.1); signal.pthread_kill(threading.get_ident(), signal.SIGTERM)", 0, []),
         ("supervisor.fail('the Node was deleted')", 1, ['err="the Node was deleted"']),
         ("throw(FatalError('no way on'))", 1, ['"Exiting" err="no way on"']),
         ("supervisor.spawn('watch', lambda: 1 / 0)", 1, ['"watch"', "ZeroDivisionError"]),
