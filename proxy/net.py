@@ -48,6 +48,13 @@ def is_loopback(address: Address) -> bool:
     return address[0] == 127 if len(address) == 4 else address == _IPV6_LOOPBACK
 
 
+def is_unicast(address: Address) -> bool:
+    """Whether it could be one host's: not unspecified, multicast or broadcast."""
+    if len(address) == 4:
+        return any(address) and address[0] >> 4 != 0xE and address != b"\xff" * 4
+    return any(address) and address[0] != 0xFF
+
+
 def parse_address(text: str) -> Address:
     """Read an IP address as Kubernetes does, or raise ValueError."""
     try:

@@ -6,7 +6,16 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from proxy.cluster.objects import Key, Service, ServicePort
-from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
+from proxy.net import (
+    Address,
+    Cidr,
+    Family,
+    Transport,
+    family_of,
+    is_loopback,
+    is_unicast,
+    parse_address,
+)
 from proxy.plan.model import FrontendKind, Problem
 
 _DEFAULT_AFFINITY_SECONDS = 10800
@@ -90,8 +99,8 @@ class _Reader:
         except ValueError as error:
             self._skip(field, str(error))
             return None
-        # A rule for one of these would capture the node's own traffic.
-        if is_loopback(address) or not any(address):
+        # A rule for one of these would capture the node's own traffic, and IPVS can't bind them.
+        if is_loopback(address) or not is_unicast(address):
             self._skip(field, f"{text!r} can't be a Service's address")
             return None
         return address
