@@ -1,0 +1,83 @@
+"""The benchmark's samples, kept as JSON, and their summary."""
+
+import os
+import platform
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+
+class Measure(Struct):
+    samples: list[float]
+    median: float
+    least: float
+    most: float
+    # The run was stopped at the cap, so the true figure is higher.
+    is_bound: bool = False
+
+    @classmethod
+    def of(cls, samples: list[float], is_bound: bool = False) -> "Measure":
+        samples = [_rounded(each) for each in samples]
+        median = _rounded(statistics.median(samples))
+        return cls(samples, median, min(samples), max(samples), is_bound)
+
+    def __str__(self) -> str:
+        if self.is_bound:
+            return f"> {self.median:g}"
+        spread = f" ({self.least:g} to {self.most:g})" if len(self.samples) > 1 else ""
+        return f"{self.median:g}{spread}"
+
+
+class Comparison(Struct, kw_only=True):
+    mode: str
+    load: str
+    services: int
+    endpoints: int
+    machine: str
+    # By program, then by measure.
+    measures: dict[str, dict[str, Measure]]
+    # Upstream's median over ours.
+    ratios: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
+        self.ratios = {
+            name: _rounded(upstream[name].median / measure.median)
+            for name, measure in ours.items()
+            if name in upstream and measure.median
+        }
+
+    def lines(self) -> Iterator[str]:
+        yield f"\n{self.mode}, {self.load}: {self.endpoints} endpoints"
+        yield f"{'':22}{'ours':28}{'upstream':28}ratio"
+        upstream = self.measures.get("upstream", {})
+        for name, ours in self.measures.get("ours", upstream).items():
+            bound = "> " if name in upstream and upstream[name].is_bound else ""
+            ratio = f"{bound}{self.ratios[name]:g}" if name in self.ratios else ""
+            yield f"{name:22}{ours!s:28}{upstream.get(name, '')!s:28}{ratio}"
+
+
+def describe_machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kernel = ".".join(platform.release().split(".")[:2])
+    processor = model[1] if model else platform.machine()
+    return (
+        f"{os.cpu_count()} cores of {processor}, Linux {kernel}, Python {platform.python_version()}"
+    )
+
+
+def save(path: Path, comparison: Comparison) -> list[Comparison]:
+    """Add it to the file, in place of an earlier run of its mode and load. Returns them all."""
+    earlier = msgspec.json.decode(path.read_bytes(), type=list[Comparison]) if path.exists() else []
+    by_case = {(each.mode, each.load): each for each in [*earlier, comparison]}
+    comparisons = sorted(by_case.values(), key=lambda each: (each.mode, each.endpoints))
+    path.write_bytes(b"[\n%b\n]\n" % b",\n".join(map(msgspec.json.encode, comparisons)))
+    return comparisons
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
