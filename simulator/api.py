@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from proxy.config.command_line import parse_command_line
 from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Family, Transport, family_of, format_host_port
 from proxy.settings import Settings
 from simulator.cluster import InputError
+from simulator.cluster_cidr import with_default_cidr
 from simulator.inputs import load_cluster
 from simulator.names import find
 from simulator.outcome import Outcome, Probe, Verdict
@@ -22,9 +22,6 @@ from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier
 from simulator.views.explain import explain
-
-# With either, an empty cluster CIDR is meant.
-_STATING_FLAGS = ("--cluster-cidr", "--config")
 
 
 class SimulatedCluster:
@@ -40,11 +37,10 @@ class SimulatedCluster:
         """`paths` are files and folders, and `flags` are the daemon's."""
         if not paths:
             raise InputError("name at least one file or folder")
-        settings = _settings([*flags, f"--proxy-mode={mode}"] if mode else flags)
+        flags = [*flags, f"--proxy-mode={mode}"] if mode else flags
+        settings = _settings(flags)
         cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs)
-        is_stated = any(flag.replace("_", "-").startswith(_STATING_FLAGS) for flag in flags)
-        if not is_stated and not settings.cluster_cidrs:
-            settings = replace(settings, cluster_cidrs=cluster.pod_cidrs)
+        settings = with_default_cidr(settings, cluster, parse_command_line(flags))
         self._simulation = Simulation(cluster, settings)
         self._names = Names(cluster)
 

@@ -1,1 +1,1 @@
-"""Which connections end differently in two simulations. Both sides are walked; no oracle is asked."""
+"""Which connections end differently in two simulations. Both are walked; no oracle is asked."""

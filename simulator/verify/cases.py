@@ -87,7 +87,7 @@ class Cases:
         self._taken = self._hosts | catalog.addresses
         self._host_ports = {each.port for each in backends if each.address in sites.node_by_address}
         used_ports = {each.port for each in catalog.frontends} | self._host_ports
-        self._unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
+        self.unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
         self._outsiders = {
             family: self._outsider(cidr for cidr in _OUTSIDE_RANGES if cidr.family is family)
             for family in Family
@@ -123,8 +123,8 @@ class Cases:
         if frontend.kind is Kind.NODE_PORT and frontend.port not in self._host_ports:
             loopback = _LOOPBACK[frontend.offer.family]
             yield "NodePort on loopback", loopback, [(Source.NODE, Sender(node=node.name))]
-            if node.gateway:
-                yield "NodePort on a secondary address", node.gateway, self._client(node)
+            for address in filter(None, (node.secondary, node.gateway)):
+                yield "NodePort on a secondary address", address, self._usual_senders(node)
 
     def _usual_senders(self, node: NodeSite) -> Iterator[tuple[Source, Sender]]:
         yield from self._client(node)
@@ -170,7 +170,7 @@ class Cases:
                         yield Case(service, subject, target, source, node.name, probe)
 
     def _non_frontends(self) -> Iterator[tuple[Key, str, str, Address, Transport, int]]:
-        port = self._unused_port
+        port = self.unused_port
         by_address = {each.address: each for each in reversed(self._catalog.frontends)}
         for address, frontend in reversed(by_address.items()):
             if address and port:

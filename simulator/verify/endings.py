@@ -14,9 +14,10 @@ def endings_of(outcomes: Iterable[Outcome], like: Endings) -> Endings:
     """Without the source, wherever `like` leaves it open."""
     endings: Endings = defaultdict(float)
     for outcome in outcomes:
-        ending = Ending(outcome.verdict, outcome.destination, outcome.source)
-        if ending not in like and Ending(outcome.verdict, outcome.destination) in like:
-            ending = Ending(outcome.verdict, outcome.destination)
+        is_reply_lost = outcome.destination is None and outcome.hops[-1].is_reply
+        ending = Ending(outcome.verdict, outcome.destination, outcome.source, is_reply_lost)
+        if ending not in like and ending._replace(source=None) in like:
+            ending = ending._replace(source=None)
         endings[ending] += outcome.probability
     return endings
 
@@ -36,6 +37,7 @@ def describe(endings: Endings, shown: int = 6) -> str:
         + ending.verdict
         + (f" to {ending.destination}" if ending.destination else "")
         + (f" from {ending.source}" if ending.source else "")
+        + (" on the way back" if ending.is_reply_lost else "")
         for ending, share in sorted(endings.items(), key=str)
     ]
     more = [f"and {len(parts) - shown} more"] if len(parts) > shown else []

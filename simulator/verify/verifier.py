@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
-from proxy.net import format_host_port
+from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
 from simulator.cluster import Cluster
 from simulator.outcome import Verdict
@@ -30,7 +30,11 @@ class Verifier:
         [cluster] = with_clients(cluster)
         self.simulation = Simulation(cluster, settings)
         self._oracle = Oracle(cluster, settings)
-        self._cases = list(Cases(cluster, self._oracle.catalog, nodes))
+        cases = Cases(cluster, self._oracle.catalog, nodes)
+        self._cases = list(cases)
+        # A program on each node listens on the unused port, so only a rule can reject it.
+        listeners = {(name, Transport.TCP, cases.unused_port) for name in cluster.nodes}
+        self.simulation.network.listeners |= listeners
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)

@@ -84,7 +84,7 @@ def _iptables(table, table_name, other):
             masquerades = isinstance(target, ipt.Masquerade) or rule.next_chain == "KUBE-MARK-MASQ"
             kind = "lose a masquerade" if masquerades else "drop a rule"
             yield Mutant(kind, place, put(_with(rules, index)))
-            if isinstance(target, ipt.Dnat):
+            if isinstance(target, ipt.Dnat) and target.address in other:
                 swapped = replace(rule, target=replace(target, address=other[target.address]))
                 yield Mutant("swap an endpoint", place, put(_with(rules, index, swapped)))
 

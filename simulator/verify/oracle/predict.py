@@ -20,6 +20,8 @@ class Ending(NamedTuple):
     destination: str | None = None
     # None, when delivered, for a node that reaches itself: any of its addresses will do.
     source: str | None = None
+    # Whether it counts as dropped though an endpoint received it.
+    is_reply_lost: bool = False
 
 
 Endings: TypeAlias = dict[Ending, float]
@@ -173,7 +175,7 @@ class Oracle:
             source = arrival.source
         else:
             # The reply goes straight to the client, past the node that would undo the NAT.
-            return Ending(Verdict.DROPPED)
+            return Ending(Verdict.DROPPED, is_reply_lost=True)
         return Ending(Verdict.DELIVERED, backend.text, format_address(source))
 
 

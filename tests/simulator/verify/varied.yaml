@@ -39,7 +39,7 @@ objects:
     metadata: {name: empty}
     spec:
       type: LoadBalancer
-      externalIPs: [192.0.2.11, 198.51.100.3]
+      externalIPs: [192.0.2.99, 198.51.100.3]
       loadBalancerSourceRanges: [203.0.113.0/28]
       ports: [{port: 80, nodePort: 30080}]
   # A program on the node listens where `empty` must reject.

@@ -1,0 +1,111 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from proxy.settings import Settings
+from simulator.cli import main, progress
+from simulator.inputs import EXAMPLE_CLUSTER
+from simulator.scenarios.loader import builtin_scenarios
+from simulator.verify import verifier
+from simulator.verify.oracle.predict import Oracle
+from tests.support.scenarios import scenario_text, send, web
+
+EXAMPLE = ("-f", str(EXAMPLE_CLUSTER), "--node", "worker-1")
+
+
+@pytest.fixture
+def verify(capsys):
+    def run(*arguments):
+        status = main(["verify", "-q", *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def failing(tmp_path):
+    path = tmp_path / "story.yaml"
+    step = send("dropped") | {"name": "a <b>\x1b[2J name"}
+    path.write_text(scenario_text(send("delivered"), step, modes=["nftables", "ipvs"]))
+    return path
+
+
+def test_without_input_the_built_in_scenarios_run(verify):
+    status, out, _ = verify("--proxy-mode", "ipvs", "--output", "json")
+
+    suites = [(suite["name"], suite["mode"]) for suite in json.loads(out)["suites"]]
+    assert (status, suites) == (0, [(path.stem, "ipvs") for path in builtin_scenarios()])
+
+
+def test_a_scenario_runs_in_each_of_its_modes_and_fails_with_status_1(verify, failing):
+    status, out, _ = verify("-f", failing)
+
+    assert status == 1
+    assert out.splitlines()[:2] == [
+        "FAIL  story (nftables): 2 checks",
+        r"  step 2 (a <b>\x1b[2J name)",
+    ]
+    assert out.endswith("4 checks, 2 failures, 0 warnings\n")
+
+
+def test_junit_has_a_case_for_each_step(verify, failing):
+    root = ElementTree.fromstring(verify("-f", failing, "--output", "junit")[1])
+
+    assert (root.get("tests"), root.get("failures"), len(root)) == ("4", "2", 2)
+    assert "expected dropped, got delivered to web-1" in root.find(".//failure").text
+
+
+def test_a_folder_may_hold_scenarios_and_manifests(verify, failing):
+    failing.with_name("web.yaml").write_text(yaml.safe_dump(web()))
+
+    _, out, _ = verify("-f", failing.parent, "--proxy-mode", "ipvs", "--output", "json")
+
+    assert [suite["name"] for suite in json.loads(out)["suites"]] == ["story", "cluster"]
+
+
+def test_warnings_fail_only_on_request(verify):
+    status, out, _ = verify(*EXAMPLE)
+    strict_status, junit, _ = verify(*EXAMPLE, "--fail-on-warnings", "--output", "junit")
+
+    assert (status, strict_status) == (0, 1)
+    assert "[external-local-drops]" in out
+    assert ElementTree.fromstring(junit).get("failures") == "1"
+
+
+def test_a_disagreement_with_the_oracle_gives_status_1(verify, monkeypatch):
+    monkeypatch.setattr(verifier, "Oracle", lambda cluster, _: Oracle(cluster, Settings()))
+
+    status, out, _ = verify(*EXAMPLE, "--output", "json")
+
+    assert status == 1
+    assert json.loads(out)["suites"][0]["failures"][0].keys() == {
+        "subject",
+        "connection",
+        "problem",
+    }
+
+
+def test_input_that_would_check_nothing_is_refused(verify, failing, tmp_path):
+    empty = tmp_path / "empty.json"
+    empty.write_text('{"kind": "ConfigMap", "apiVersion": "v1"}')
+
+    for arguments, message in [
+        (("-f", empty), "holds no Service and no scenario"),
+        (("-f", failing, "--proxy-mode", "iptables"), "no scenario runs in that proxy mode"),
+        (("-f", EXAMPLE_CLUSTER, "--node", "worker1"), "did you mean 'worker-1'"),
+    ]:
+        status, out, err = verify(*arguments)
+        assert (status, out) == (2, "")
+        assert message in err
+
+
+def test_only_a_long_run_on_a_terminal_shows_progress(verify, monkeypatch):
+    monkeypatch.setattr(progress, "_FEWEST_WORTH_A_BAR", 10)
+    assert verify(*EXAMPLE)[2] == ""
+
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+
+    assert "Walking" in verify(*EXAMPLE)[2]

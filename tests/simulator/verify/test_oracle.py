@@ -1,0 +1,79 @@
+import pytest
+from msgspec.structs import replace
+
+from simulator.scenarios.format import MODES
+from simulator.scenarios.loader import builtin_scenarios, load_scenario
+from simulator.verify.cases import Source
+from simulator.verify.verifier import Verifier
+from tests.support.random_cluster import RandomCluster
+from tests.support.scenarios import scenario, web
+
+
+def disagreements(cluster, settings):
+    suite = Verifier(cluster, settings).suite("cluster")
+    assert suite.checks
+    # That cuts a node off, as it would on real nodes.
+    if any(doubt.code == "node-address-taken" for doubt in suite.warnings):
+        return []
+    return [f"{subject}: {failure}" for subject, failure in suite.failures]
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_the_rules_agree_with_the_oracle_on_random_clusters(mode, seeds):
+    for seed in seeds:
+        made = RandomCluster(seed, mode, ("TCP", "UDP", "SCTP"))
+        assert disagreements(made.cluster, made.settings) == [], f"seed {seed}"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_they_agree_on_hints_and_terminating_endpoints(mode):
+    [path] = [path for path in builtin_scenarios() if path.stem == "endpoints"]
+    story = load_scenario(path)
+
+    assert disagreements(story.cluster, story.options.settings(mode)) == []
+
+
+@pytest.mark.parametrize("scheduler", ["lc", "sh", "mh"])
+def test_any_ipvs_scheduler_passes(scheduler):
+    story = scenario(
+        flags=[f"--ipvs-scheduler={scheduler}"],
+        objects=[web(), web("sticky", sessionAffinity="ClientIP")],
+        endpoints={"web": ["web-1", "web-2"], "sticky": ["web-1", "web-2"]},
+    )
+
+    assert disagreements(story.cluster, story.options.settings("ipvs")) == []
+
+
+def test_every_frontend_is_tried_from_every_class_of_source_on_every_node():
+    service = web(externalIPs=["198.51.100.1"], loadBalancerSourceRanges=["203.0.113.0/28"])
+    story = scenario(objects=[service])
+
+    checks = Verifier(story.cluster, story.options.settings("nftables")).check()
+
+    tried = {(case.target, case.source, case.node) for case, _ in checks}
+    assert tried >= {
+        (target, source, node)
+        for target in ("ClusterIP", "NodePort", "externalIP", "load balancer IP")
+        for source in (Source.POD, Source.NODE, Source.OUTSIDE)
+        for node in ("node-1", "node-2")
+    }
+    assert ("load balancer IP", Source.ALLOWED, "node-2") in tried
+    assert ("ClusterIP", Source.ENDPOINT, "node-2") in tried
+
+
+def test_a_failure_says_what_was_expected_and_what_happened():
+    story = scenario(endpoints={"web": ["web-1"]})
+    verifier = Verifier(story.cluster, story.options.settings("nftables"), ["node-1"])
+    verifier.simulation.settings = replace(verifier.simulation.settings, masquerade_all=True)
+
+    [(subject, failure)] = verifier.suite("cluster").failures
+
+    assert subject == "default/web:http"
+    assert failure.connection.endswith(":80/TCP from a pod on node-1")
+    assert failure.problem == (
+        "expected delivered to 10.244.1.100:80 from 10.244.1.254; "
+        "got delivered to 10.244.1.100:80 from 10.244.1.1"
+    )
