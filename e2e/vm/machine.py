@@ -21,7 +21,9 @@ _KERNEL_OPTIONS = (
 )
 _MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
 _BYTECODE = CACHE / "bytecode"
-_PASSED_ON = re.compile(r"PATH|HOME|LANG|CI|TERM|XDG_CACHE_HOME|(PYTHON|PYTEST|KUBE|LAB)\w*")
+_PASSED_ON = re.compile(
+    r"LAB_TIME_SCALE|PATH|HOME|LANG|CI|TERM|XDG_CACHE_HOME|(PYTHON|PYTEST|KUBE)\w*"
+)
 
 
 def run_in_vm(
@@ -29,8 +31,12 @@ def run_in_vm(
     results: Path | None = None,
     seconds: float = 3600,
     memory_mb: int = 4096,
+    devices: Sequence[str] = (),
 ) -> int:
-    """The guest sees the host's files at their own paths. What it writes in `results` stays."""
+    """The guest sees the host's files at their own paths. What it writes in `results` stays.
+
+    `devices` are more options for QEMU.
+    """
     image = prepare_image()
     writable = {"bytecode": _BYTECODE} | ({"results": results.resolve()} if results else {})
     with tempfile.TemporaryDirectory(prefix="vm-") as scratch:
@@ -40,7 +46,7 @@ def run_in_vm(
             folder.mkdir(parents=True, exist_ok=True)
             shares += _share(tag, folder)
         (job / "job.sh").write_text(_job_script(command, image, writable))
-        _boot([*_hardware(memory_mb), *shares], image, seconds)
+        _boot([*_hardware(memory_mb), *devices, *shares], image, seconds)
         try:
             return int((job / "status").read_text())
         except FileNotFoundError:
