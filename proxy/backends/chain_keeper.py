@@ -75,7 +75,10 @@ class ChainKeeper:
         differed = self._iptables.read_chain(self._family, MANGLE, _CANARY) is not None
         if differed:
             self._iptables.commit(self._family, MANGLE, [DeleteChain(_CANARY)])
-        for name in (NAT, FILTER):
+        # Refusals go first, so that nothing slips out before them. But a predecessor may serve
+        # packets without translating them, as IPVS does, and those must not meet our refusals.
+        has_predecessor = bool(self._iptables.read_chain(self._family, NAT, "KUBE-POSTROUTING"))
+        for name in (NAT, FILTER) if has_predecessor else (FILTER, NAT):
             table = self._iptables.read(self._family, name)
             chains = layout.chains.get(name, {})
             jumps = {

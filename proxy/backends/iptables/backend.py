@@ -36,12 +36,12 @@ class IptablesBackend:
         abilities = self._abilities()
         self._contents = Contents(plan.node, abilities)
         chains = skeleton.fixed_chains(plan.node, abilities)
-        for table, edits in self._contents.change(plan, plan.services).items():
+        for table, edits in self._contents.change(plan, plan.services):
             chains[table] |= {name: rules for name, rules in edits.items() if rules is not None}
         differed = self._keeper.reconcile(Layout(chains, skeleton.jumps(plan.node)))
         for table, written in chains.items():
             self._sizes[table].clear()
-            self._figures[_TOTAL, table] = 0
+            self._figures[_TOTAL, table] = self._figures[_LAST, table] = 0
             self._count_rules(table, written)
         return differed
 
@@ -49,9 +49,9 @@ class IptablesBackend:
         if self._contents is None or plan.node != self._contents.node:
             self.reconcile(plan)
             return
-        # nat goes first: filter's refusals don't touch a translated packet, so one that is out
-        # of date for a moment does no harm.
-        for table, edits in self._contents.change(plan, changed).items():
+        for table in self._sizes:
+            self._figures[_LAST, table] = 0
+        for table, edits in self._contents.change(plan, changed):
             self._keeper.update(table, edits)
             self._count_rules(table, edits)
 
@@ -83,5 +83,6 @@ class IptablesBackend:
         before = sum(sizes.pop(name, 0) for name in written)
         new_sizes = {name: len(rules) for name, rules in written.items() if rules}
         sizes |= new_sizes
-        self._figures[_LAST, table] = after = sum(new_sizes.values())
+        after = sum(new_sizes.values())
+        self._figures[_LAST, table] += after
         self._figures[_TOTAL, table] += after - before

@@ -28,10 +28,9 @@ class Contents:
         self._services: dict[Key, ServicePlan] = {}
         self._endpoints: Counter[Address] = Counter()
         self._health_ports: Counter[int] = Counter()
-        self._is_new = True
 
-    def change(self, plan: Plan, changed: Iterable[Key]) -> dict[str, Edits]:
-        """Take in these Services, and return the chains to write, by table."""
+    def change(self, plan: Plan, changed: Iterable[Key]) -> list[tuple[str, Edits]]:
+        """Take in these Services, and return the transactions to make: a table and its chains."""
         old, new = Rendering(self.node, self._abilities), Rendering(self.node, self._abilities)
         for key in dict.fromkeys(changed):
             if service := self._services.pop(key, None):
@@ -44,12 +43,26 @@ class Contents:
         entries[Door.HEALTH_CHECKS] = _recount(
             self._health_ports, old.health_ports, new.health_ports, _health_check
         )
-        chains: dict[str, Edits] = {NAT: _edits(old.chains, new.chains), FILTER: {}}
+        # A refusal doesn't touch a translated packet. So refusals come before nat changes and go
+        # after it, and no packet slips out with neither.
+        added = {door: _only(entries[door], deletions=False) for door in Door}
+        removed = {door: _only(entries[door], deletions=True) for door in Door}
+        return [
+            (FILTER, self._change_trees(FILTER, added)),
+            (NAT, _edits(old.chains, new.chains) | self._change_trees(NAT, entries)),
+            (FILTER, self._change_trees(FILTER, removed)),
+        ]
+
+    def _change_trees(self, table: str, entries: Mapping[Door, Edits]) -> Edits:
+        chains: Edits = {}
         for door, tree in self._trees.items():
-            if entries[door] or self._is_new:
-                chains[tree.spec.table] |= tree.change(entries[door])
-        self._is_new = False
+            if tree.spec.table == table:
+                chains |= tree.change(entries[door])
         return chains
+
+
+def _only(edits: Edits, deletions: bool) -> Edits:
+    return {key: rules for key, rules in edits.items() if (rules is None) == deletions}
 
 
 def _edits(old: Mapping[str, Rules], new: Mapping[str, Rules]) -> Edits:

@@ -52,8 +52,10 @@ class Tree:
 
     def change(self, entries: Mapping[str, Rules | None]) -> dict[str, Rules | None]:
         """Set or, with None, remove entries. Returns the chains to set or, with None, delete."""
-        self._store(entries)
         is_first = not self._nodes
+        if not entries and not is_first:
+            return {}
+        self._store(entries)
         stale = set() if is_first else {key[:end] for key in entries for end in range(len(key))}
         fresh: dict[str, _Node] = {}
         kept: set[str] = set()

@@ -77,6 +77,22 @@ def test_partial_syncs_end_where_a_fresh_start_does(seed):
         assert kernel.iptables.lines_written == written
 
 
+def test_a_frontend_is_translated_or_refused_at_every_moment_of_a_change(monkeypatch):
+    both = service("a", "10.96.0.1"), service("b", "10.96.0.2")
+    node = Node(*both, endpoints("a", "10.244.1.1"))
+    commit, moments = node.iptables.commit, []
+
+    def commit_and_look(*arguments):
+        commit(*arguments)
+        chains = [node.iptables.read_chain(V4, table, "KUBE-SERVICES") for table in (NAT, FILTER)]
+        handled = [each for rules in chains for each in rules if each.target != "ACCEPT"]
+        moments.append({each.comment[:4] for each in handled} >= {"ns/a", "ns/b"})
+
+    monkeypatch.setattr(node.iptables, "commit", commit_and_look)
+    node.lines_for(endpoints("a"), endpoints("b", "10.244.1.1"))
+    assert moments == [True] * 3
+
+
 def test_reconciling_mends_a_failed_sync():
     node = Node()
     node.kernel.faults.fail_next()
