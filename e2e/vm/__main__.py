@@ -4,14 +4,18 @@ import argparse
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-from e2e.vm.image import VmError
+from e2e import sandbox
+from e2e.vm.image import VmError, prepare_image
+from e2e.vm.lending import lend_control_plane
 from e2e.vm.machine import guest_environment, run_in_vm
 
 _PACKAGES = ("proxy", "fakes", "simulator", "e2e")
 _PYTEST = [sys.executable, "-m", "e2e", "-m", "full_kernel and not slow"]
-_EMULATED_TEST_SECONDS = 3000
+_WHEN_EMULATED = ["-p", "no:cacheprovider", "--timeout=3000"]
+_DAEMON_IMPORTS = "import proxy.main, proxy.daemon.app, pyroute2"
 _PROBE = 'ip link add probe type dummy && ipvsadm --list --numeric && "$0" -c "$1"'
 _OPEN_SCTP = "from socket import *; socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP)"
 
@@ -23,16 +27,19 @@ def main() -> int:
         parser.error("--run takes a command, and leaves no room for pytest's arguments")
     if not options.always and _host_kernel_suffices():
         return subprocess.run(options.run or [*_PYTEST, *pytest_arguments]).returncode
-    tests = [
-        *_PYTEST,
-        "-p",
-        "no:cacheprovider",
-        f"--timeout={_EMULATED_TEST_SECONDS}",
-        *pytest_arguments,
-    ]
-    _cache_bytecode(None if options.run else tests)
+    in_vm = partial(
+        run_in_vm, results=options.results, seconds=options.seconds, memory_mb=options.memory
+    )
     try:
-        return run_in_vm(options.run or tests, options.results, options.seconds, options.memory)
+        if options.run:
+            _cache_bytecode()
+            return in_vm(options.run)
+        prepare_image()  # It may need the network, which the sandbox lacks.
+        sandbox.enter()
+        tests = [*_PYTEST, *_WHEN_EMULATED, *pytest_arguments]
+        _cache_bytecode([*tests, "--collect-only"])
+        with lend_control_plane() as cable:
+            return in_vm(tests, devices=cable)
     except VmError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 125
@@ -61,13 +68,10 @@ def _host_kernel_suffices() -> bool:
     return subprocess.run(probe, capture_output=True).returncode == 0
 
 
-def _cache_bytecode(tests: list[str] | None) -> None:
+def _cache_bytecode(*rehearsals: list[str]) -> None:
     """Compile here, where it is ten times quicker. Errors are the guest's to report."""
-    commands = [
-        [sys.executable, "-m", "compileall", *_PACKAGES],
-        [sys.executable, "-c", "import proxy.main"],
-    ]
-    for command in [*commands, [*tests, "--collect-only"]] if tests else commands:
+    compile_ours = [sys.executable, "-m", "compileall", *_PACKAGES]
+    for command in (compile_ours, [sys.executable, "-c", _DAEMON_IMPORTS], *rehearsals):
         subprocess.run(command, env=guest_environment(), capture_output=True)
 
 

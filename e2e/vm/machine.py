@@ -11,6 +11,9 @@ from pathlib import Path
 
 from e2e.vm.image import CACHE, Image, VmError, prepare_image
 
+# In the guest: the network namespace that it booted in, which has its network devices.
+FIRST_NAMESPACE = "/dev/first-network"
+
 _QEMU = "qemu-system-x86_64"
 _KERNEL_OPTIONS = (
     "console=ttyS0 quiet loglevel=3 panic=-1 tsc=reliable "
@@ -103,6 +106,8 @@ def _job_script(command: Sequence[str], image: Image, writable: dict[str, Path])
         [busybox, "mkdir", "-p", "/lib/modules"],
         [busybox, "mount", "--bind", str(image.modules), "/lib/modules"],
         [busybox, "ip", "link", "set", "lo", "up"],
+        [busybox, "touch", FIRST_NAMESPACE],
+        [busybox, "mount", "--bind", "/proc/1/ns/net", FIRST_NAMESPACE],
     ]
     for tag, folder in writable.items():
         steps.append([busybox, "mount", "-t", "9p", "-o", _MOUNT_OPTIONS, tag, str(folder)])
