@@ -77,6 +77,12 @@ def test_a_refused_address_does_not_stop_the_rest(kernel, address):
     assert kernel.links.addresses() == []
 
 
+def test_an_interface_is_deleted_with_its_addresses(kernel):
+    add_interface(kernel, "eth0", ["192.0.2.1/24"])
+    kernel.links.delete("eth0")
+    assert (kernel.links.exists("eth0"), kernel.links.addresses()) == (False, [])
+
+
 def test_a_missing_interface_is_named(kernel):
     links = kernel.links
     assert not links.exists("gone")

@@ -1,6 +1,7 @@
 """Interfaces and addresses, over rtnetlink."""
 
 import errno
+import os
 import socket
 import struct
 from collections.abc import Iterable, Iterator
@@ -10,15 +11,14 @@ from typing import NamedTuple
 from proxy.kernel import netlink
 from proxy.kernel.bulk import Request, request_each
 from proxy.kernel.links.api import InterfaceAddress
-from proxy.kernel.netlink import attribute, attribute_map, nested, string
+from proxy.kernel.netlink import attribute, attribute_map, string
 from proxy.net import Address, Family, family_of, format_address
 
-_NEW_LINK, _DELETE_LINK, _GET_LINK = 16, 17, 18
+_GET_LINK = 18
 _NEW_ADDRESS, _DELETE_ADDRESS, _GET_ADDRESS = 20, 21, 22
 _GET_ROUTE = 26
 
-_LINK_NAME, _LINK_INFO, _LINK_FILTER = 3, 18, 29
-_INFO_KIND = 1
+_LINK_NAME, _LINK_FILTER = 3, 29
 _WITHOUT_STATISTICS = attribute(_LINK_FILTER, struct.pack("=I", 1 << 3))
 _PEER_ADDRESS, _LOCAL_ADDRESS = 1, 2
 _NO_DUPLICATE_DETECTION = 0x02
@@ -92,11 +92,10 @@ class LinuxLinks:
             raise
 
     def add_dummy(self, name: str) -> None:
-        kind = nested(_LINK_INFO, string(_INFO_KIND, "dummy"))
-        self._link_request(_NEW_LINK, name, kind, netlink.CREATE | netlink.EXCLUSIVE)
+        _manage_link("add", name, kind="dummy")
 
     def delete(self, name: str) -> None:
-        self._link_request(_DELETE_LINK, name)
+        _manage_link("del", name, index=self._index(name))
 
     def bound(self, name: str, family: Family) -> list[Address]:
         index, size = self._index(name), family.address_size
@@ -125,15 +124,12 @@ class LinuxLinks:
 
         request_each(self._socket, [_Binding(name, address) for address in addresses], encode)
 
-    def _link_request(self, kind: int, name: str, more: bytes = b"", flags: int = 0) -> list[bytes]:
-        payload = _LINK_HEADER.pack(0) + string(_LINK_NAME, name) + more
-        try:
-            return self._socket.request(kind, payload, flags)
-        except OSError as error:
-            raise OSError(error.errno, f"interface {name}: {error.strerror}") from None
-
     def _index(self, name: str) -> int:
-        [link] = self._link_request(_GET_LINK, name, _WITHOUT_STATISTICS)
+        question = _LINK_HEADER.pack(0) + string(_LINK_NAME, name) + _WITHOUT_STATISTICS
+        try:
+            [link] = self._socket.request(_GET_LINK, question)
+        except OSError as error:
+            raise _about(name, error.errno or errno.EIO) from None
         return int(_LINK_HEADER.unpack_from(link)[0])
 
     def _names(self) -> dict[int, str]:
@@ -169,3 +165,18 @@ class LinuxLinks:
             with suppress(netlink.DumpInterruptedError):
                 return list(self._socket.dump(kind, payload))
         return list(self._socket.dump(kind, payload))
+
+
+def _manage_link(command: str, name: str, **fields: object) -> None:
+    # Imported late: it takes a quarter of a second, and most starts neither add nor delete a link.
+    from pyroute2 import IPRoute, NetlinkError
+
+    try:
+        with IPRoute(groups=0) as routing:
+            routing.link(command, ifname=name, **fields)
+    except NetlinkError as error:
+        raise _about(name, error.code) from None
+
+
+def _about(name: str, code: int) -> OSError:
+    return OSError(code, f"interface {name}: {os.strerror(code)}")
