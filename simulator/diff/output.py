@@ -99,4 +99,4 @@ def _entry(change: Change) -> dict[str, object]:
 
 def _outcome(outcome: Outcome) -> dict[str, object]:
     names = ("verdict", "probability", "destination", "source", "masqueraded")
-    return {name: value for name in names if (value := getattr(outcome, name)) is not None}
+    return {name: getattr(outcome, name) for name in names}

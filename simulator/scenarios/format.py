@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from proxy.net import Family
 from simulator.cluster import Document, InputError
 from simulator.inputs.reader import SCENARIO_KEY
-from simulator.inputs.wording import suggestion
+from simulator.inputs.wording import quoted, suggestion
 from simulator.outcome import Verdict
 
 VERSION = 1
@@ -115,9 +115,11 @@ def decode_file(document: object) -> File:
     if not isinstance(document, dict) or SCENARIO_KEY not in document:
         raise InputError(f"this is not a scenario file, which has `{SCENARIO_KEY}: {VERSION}`")
     version = document[SCENARIO_KEY]
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int:
+        raise InputError(f"{SCENARIO_KEY} must be a whole number, not {quoted(version)}")
+    if version != VERSION:
         raise InputError(
-            f"{SCENARIO_KEY} is {version!r}, and this release reads only version {VERSION}"
+            f"{SCENARIO_KEY} is {version}, and this release reads only version {VERSION}"
         )
     return _decode(document, File)
 

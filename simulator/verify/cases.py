@@ -11,7 +11,7 @@ from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.cluster import Cluster, Pod
 from simulator.outcome import Probe, Sender
-from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, parse_service_address
 from simulator.verify.oracle.sites import NodeSite, Sites, nth_address, parsed
 
 _OUTSIDE_RANGES = tuple(map(Cidr.parse, ("203.0.113.0/24", "100.64.0.0/10", "2001:db8:ffff::/48")))
@@ -179,7 +179,7 @@ class Cases:
         for key, service in self._cluster.services.items():
             ingress = service.status.load_balancer.ingress
             proxied = (entry.ip for entry in ingress if entry.ip_mode == "Proxy")
-            for address in parsed(parse_address, proxied):
+            for address in parsed(parse_service_address, proxied):
                 for entry in service.spec.ports[:1]:
                     protocol = Transport.__members__.get(entry.protocol, Transport.TCP)
                     yield (

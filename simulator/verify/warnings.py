@@ -6,12 +6,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from proxy.cluster.objects import Key, Service
-from proxy.net import Cidr, family_of, format_host_port, parse_address
+from proxy.net import Cidr, family_of, format_host_port
 from simulator.cluster import Cluster, Document
 from simulator.inputs.inventory import SOURCE_RANGES_ANNOTATION
 from simulator.inputs.wording import some_of, suggestion
 from simulator.verify.oracle.backends import any_usable, local_pool
-from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, Offer, cluster_ips_of
+from simulator.verify.oracle.catalog import (
+    Catalog,
+    Frontend,
+    Kind,
+    Offer,
+    cluster_ips_of,
+    parse_service_address,
+)
 from simulator.verify.oracle.sites import parsed
 from simulator.verify.oracle.traits import Traits
 
@@ -108,11 +115,12 @@ def _of_addresses(service: Service) -> Iterator[tuple[str, str]]:
         return
     ingress = [entry.ip for entry in service.status.load_balancer.ingress if entry.ip]
     for text in (*service.spec.external_ips, *ingress):
-        if not any(family_of(address) in families for address in parsed(parse_address, [text])):
-            yield "skipped-address", f"{text} is skipped: it is not of the Service's IP families"
+        if not families.keys() & map(family_of, parsed(parse_service_address, [text])):
+            reason = "it is not a unicast address in one of the Service's families"
+            yield "skipped-address", f"{text} is skipped: {reason}"
     ranges = service.spec.load_balancer_source_ranges
     guarded = {cidr.family for cidr in parsed(Cidr.parse, ranges)}
-    for family in {family_of(address) for address in parsed(parse_address, ingress)}:
+    for family in {family_of(address) for address in parsed(parse_service_address, ingress)}:
         if ranges and family in families and family not in guarded:
             yield (
                 "source-ranges",

@@ -60,10 +60,13 @@ steps:
   - *stays
   - *stays-local
 
-  - endpoints: {moving: [web-2, {name: web-1, state: terminating}]}
+  - endpoints: {moving: [web-2, web-3, {name: web-1, state: terminating}]}
   - name: it moves when its endpoint leaves the pool
+    send: {from: client, to: svc/moving:80, remember: second}
+    expect: {endpoints: [web-2, web-3]}
+  - name: and stays with the new one
     send: {from: client, to: svc/moving:80}
-    expect: {endpoints: [web-2]}
+    expect: {sameAs: second}
 
   # IPVS also keeps a client's choice for as long as it tracks any of its connections.
   - name: it is free again after the timeout

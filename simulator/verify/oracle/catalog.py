@@ -13,6 +13,7 @@ from simulator.verify.oracle.backends import Backend, any_usable, backends_of
 from simulator.verify.oracle.sites import Sites, parsed
 
 _DEFAULT_AFFINITY_SECONDS = 10800
+_BROADCAST = parse_address("255.255.255.255")
 
 
 class Kind(StrEnum):
@@ -105,20 +106,31 @@ class Catalog:
         return is_reserved or self.at(address, *spot) is not None
 
 
+def parse_service_address(text: str) -> Address:
+    """Raise ValueError also for an address that can't stand for one host."""
+    address = parse_address(text)
+    is_multicast = address[0] >> 4 == 14 if len(address) == 4 else address[0] == 0xFF
+    if is_multicast or is_loopback(address) or not any(address) or address == _BROADCAST:
+        raise ValueError(f"{text} can't be a Service's address")
+    return address
+
+
 def cluster_ips_of(service: Service) -> dict[Family, Address]:
     """Empty for a Service that proxies leave alone."""
     spec = service.spec
     if service.is_excluded or spec.type == "ExternalName":
         return {}
-    addresses = parsed(parse_address, spec.cluster_ips or (spec.cluster_ip,))
+    addresses = parsed(parse_service_address, spec.cluster_ips or (spec.cluster_ip,))
     return {family_of(address): address for address in addresses}
 
 
 def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Frontend]:
     spec = service.spec
     ingress = service.status.load_balancer.ingress
-    balanced = parsed(parse_address, (entry.ip for entry in ingress if entry.ip_mode != "Proxy"))
-    external = parsed(parse_address, spec.external_ips)
+    balanced = parsed(
+        parse_service_address, (entry.ip for entry in ingress if entry.ip_mode != "Proxy")
+    )
+    external = parsed(parse_service_address, spec.external_ips)
     ranges = parsed(Cidr.parse, spec.load_balancer_source_ranges)
     for family, cluster_ip in cluster_ips_of(service).items():
         addresses = [

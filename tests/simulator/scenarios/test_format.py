@@ -13,7 +13,7 @@ def refusal(*steps, **fields):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("version", [2, 0, "1", 1.5, True, None])
+@pytest.mark.parametrize("version", [2, 0])
 def test_another_version_is_refused_before_its_fields_are_judged(version):
     message = refusal(scenarioVersion=version, newField=1)
 
@@ -25,6 +25,8 @@ def test_another_version_is_refused_before_its_fields_are_judged(version):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
+        ({"scenarioVersion": "1"}, "scenarioVersion must be a whole number, not '1'"),
+        ({"scenarioVersion": True}, "scenarioVersion must be a whole number, not True"),
         ({"familes": []}, "unknown field 'familes'; did you mean 'families'?"),
         ({"modes": ["nftable"]}, "modes[0]: unknown value 'nftable'; did you mean 'nftables'?"),
         ({"families": ["ipv6"]}, "families[0]: unknown value 'ipv6'; did you mean 'IPv6'?"),

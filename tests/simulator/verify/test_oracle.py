@@ -36,6 +36,18 @@ def test_they_agree_on_hints_and_terminating_endpoints(mode):
     assert disagreements(story.cluster, story.options.settings(mode)) == []
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_they_agree_that_only_unicast_addresses_are_served(mode):
+    addresses = ["0.0.0.0", "127.0.0.1", "239.1.1.1", "255.255.255.255", "198.51.100.1"]
+    status = {"loadBalancer": {"ingress": [{"ip": each} for each in addresses]}}
+    story = scenario(objects=[web() | {"status": status}])
+
+    suite = Verifier(story.cluster, story.options.settings(mode)).suite("cluster")
+
+    assert suite.failures == []
+    assert [doubt.code for doubt in suite.warnings] == ["skipped-address"] * 4
+
+
 @pytest.mark.parametrize("scheduler", ["lc", "sh", "mh"])
 def test_any_ipvs_scheduler_passes(scheduler):
     story = scenario(

@@ -1,0 +1,47 @@
+"""The examples in the pages on scenarios, verify and migration are true."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from simulator import assert_scenario
+from simulator.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def _in_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.mark.parametrize("page", ["verify.md", "migration.md"])
+def test_commands_print_what_the_page_shows(page, capsys):
+    sessions = blocks(page, "console")
+    assert sessions
+    for session in sessions:
+        command, _, shown = session.partition("\n")
+        main(shlex.split(command)[2:])
+        assert capsys.readouterr().out == shown
+
+
+def test_the_scenario_passes(tmp_path):
+    [text] = blocks("scenarios.md", "yaml")
+    (tmp_path / "example.yaml").write_text(text)
+
+    assert_scenario(tmp_path / "example.yaml")
+
+
+def test_the_python_test_passes():
+    [code] = blocks("scenarios.md", "python")
+    names = {}
+    exec(code, names)
+
+    names["test_the_shop"]()
