@@ -31,13 +31,14 @@ class _Events(list):
 class LoopRig:
     """To restart the proxy, make another rig on the same kernel."""
 
-    def __init__(self, *flags, kernel=None, mode=None):
+    def __init__(self, *flags, kernel=None, mode=None, node=HERE):
         chosen = options("--proxy-mode=nftables", *flags)
         mode = mode or load_mode(chosen.settings.mode)
         self.kernel = kernel or FakeKernel()
-        self.kernel.links.add_interface("eth0", HERE.ips)
+        self.kernel.links.add_interface("eth0", node.ips)
         self.clock = self.kernel.clock
-        node = with_host_addresses(HERE, self.kernel)
+        self.settings = chosen.settings
+        node = with_host_addresses(node, self.kernel)
         self.planner = Planner(Family, chosen.settings, mode.capabilities, node)
         self.events = _Events()
         self.syncs = []

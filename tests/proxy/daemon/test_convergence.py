@@ -1,40 +1,98 @@
-from random import Random
+"""Whatever happened before, the kernel ends as a fresh start on the final objects leaves it."""
+
+import logging
+from collections import Counter
 
 import pytest
 
-from proxy.backends import mode_names
+from proxy.backends import load_mode, mode_names
+from proxy.cluster.reflector import Reflector
+from proxy.daemon.family_sync import FamilySync
+from proxy.net import Family
 from tests.support.loop_rig import LoopRig
-from tests.support.planning import endpoints, service
+from tests.support.ordeal import Ordeal
+
+ROUND = 50
+
+pytestmark = pytest.mark.parametrize("mode", mode_names())
 
 
-def random_object(random):
-    n = random.randrange(1, 6)
-    if random.random() < 0.4:
-        ports = [{"port": 80, "nodePort": random.choice([0, 30000 + n])}]
-        return service(f"s{n}", f"10.96.0.{n}", f"fd00:10:96::{n}", type="NodePort", ports=ports)
-    family, prefix = random.choice([("IPv4", "10.244.2."), ("IPv6", "fd00:10:244:2::")])
-    hosts = random.sample(range(1, 9), random.randrange(4))
-    return endpoints(f"s{n}", *(f"{prefix}{host}" for host in hosts), family=family)
+@pytest.fixture(autouse=True)
+def _quiet():
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("mode", mode_names())
-def test_after_failing_kernel_calls_a_restart_finds_nothing_to_mend(mode):
-    random, objects = Random(0), {}
+def endure(mode, seed, rounds):
+    ordeal = Ordeal(mode, seed)
+    # While a tenth of calls fail, a sync that makes dozens seldom ends. So some rounds are milder.
+    for failure_rate in [0.1] * rounds + [0.01] * (1 + rounds // 5):
+        ordeal.run(ROUND, failure_rate)
+        ordeal.check()
+    ordeal.run(ROUND // 2, may_upset=False)
+    ordeal.check(seconds=2)
+    ordeal.delete_services()
+    ordeal.check(seconds=2)
+    return ordeal.seen
+
+
+def test_the_kernel_converges(mode):
+    seen = sum((endure(mode, seed, rounds=1) for seed in range(2)), Counter())
+    upsets = {"repeat_events", "relist", "restart", "vandalise", "failed sync", "repair"}
+    assert upsets <= seen.keys()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_the_kernel_converges_through_100_000_steps(mode):
+    """Run with -s to see what happened in them."""
+    print(mode, dict(sum((endure(mode, seed, rounds=20) for seed in range(100)), Counter())))
+
+
+def backend_class(mode):
     rig = LoopRig(f"--proxy-mode={mode}")
-    rig.kernel.faults.fail_at_random(0.1)
-    for _ in range(200):
-        each = random_object(random)
-        if random.random() < 0.2:
-            objects.pop((type(each), each.key), None)
-            rig.deliver(deleted=[each])
-        else:
-            objects[type(each), each.key] = each
-            rig.deliver(each)
-        rig.run_for(random.choice([0, 0.5, 2]))
-    assert any(result.error for _, result in rig.syncs)
-    rig.kernel.faults.fail_at_random(0)
-    rig.run_for(10)
+    return type(load_mode(mode).create(rig.kernel, Family.IPV4, rig.settings))
 
-    restarted = LoopRig(f"--proxy-mode={mode}", kernel=rig.kernel)
-    restarted.deliver(*objects.values())
-    assert [(result.error, result.differed) for _, result in restarted.syncs] == [(None, False)] * 2
+
+def ignore_drift(monkeypatch, mode):
+    monkeypatch.setattr(backend_class(mode), "has_drifted", lambda self: False)
+
+
+def forget_deletions(monkeypatch, mode):
+    apply = backend_class(mode).apply
+
+    def careless(self, plan, changed):
+        apply(self, plan, [key for key in changed if key in plan.services])
+
+    monkeypatch.setattr(backend_class(mode), "apply", careless)
+
+
+def never_retry(monkeypatch, mode):
+    monkeypatch.setattr(FamilySync, "_lose_track", lambda self, retry_in: self._regain_track())
+
+
+def relist_without_deletions(monkeypatch, mode):
+    relist = Reflector._list
+
+    def careless(self):
+        self._versions = {}
+        relist(self)
+
+    monkeypatch.setattr(Reflector, "_list", careless)
+
+
+@pytest.mark.parametrize(
+    "sabotage",
+    [
+        forget_deletions,
+        *[
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in (ignore_drift, never_retry, relist_without_deletions)
+        ],
+    ],
+)
+def test_a_careless_proxy_is_found_out(mode, sabotage, monkeypatch):
+    sabotage(monkeypatch, mode)
+    with pytest.raises(AssertionError, match="differs from a fresh start"):
+        [endure(mode, seed, rounds=4) for seed in range(30)]
