@@ -1,5 +1,6 @@
 """iptables mode on a live node: takeover, repair, privileges, and the rules beyond Services."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -40,10 +41,11 @@ def switch_to(lab, program="ours", mode="iptables", **options):
     return proxy
 
 
-def chains(lab, variant=Variant.NFT):
-    """The names of the chains in use, in either family."""
+def chains(lab):
+    """The chains in use in either family. Endpoints' count as one, as the marker's keeps moving."""
     with lab.nodes[NODE].entered():
-        return {key for family in Family for key in contents(LinuxIptables(variant), family)}
+        found = [key for family in Family for key in contents(LinuxIptables(Variant.NFT), family)]
+    return {(table, re.sub(r"SEP-\w{16}", "SEP-*", name)) for table, name in found}
 
 
 def verdicts(lab, *probes):
@@ -73,11 +75,9 @@ def test_modes_and_programs_replace_each_other_without_a_gap_or_leftovers(lab):
         assert [name for _, name in ours if "-SEP-" in name] == ["KUBE-SEP-HAIRPIN"]
 
         switch_to(lab, "upstream")
-        wait_until(lambda: chains(lab) >= upstreams, "upstream's chains")
         # Upstream deletes none from filter. Nothing leads to ours there any more.
-        wait_until(
-            lambda: {table for table, _ in chains(lab) - upstreams} == {FILTER}, "its tidying"
-        )
+        expected = upstreams | {(table, name) for table, name in ours if table == FILTER}
+        wait_until(lambda: chains(lab) == expected, "upstream's chains")
 
         switch_to(lab, mode="nftables")
         guard = {(FILTER, name) for name in ("INPUT", "OUTPUT", "KUBE-FIREWALL")}
