@@ -68,6 +68,9 @@ class ControlPlane:
         """Delete what a test applied."""
         if not self.apiserver.running:
             self.start()
+        self.delete_objects()
+
+    def delete_objects(self) -> None:
         for kind in _RESET_KINDS:
             for item in self.api.list(kind):
                 if (kind, key := key_of(item, kind)) not in BUILT_IN:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import Lab
 from e2e.lab.objects import small_cluster
+from e2e.vm.lending import open_control_plane
 
 _LABS = pytest.StashKey[list]()
 _LOG_TAIL = 6000
@@ -30,7 +30,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def session_control_plane():
-    control_plane = ControlPlane()
+    control_plane = open_control_plane()
     yield control_plane
     control_plane.close()
 
