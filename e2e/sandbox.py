@@ -11,8 +11,11 @@ from pathlib import Path
 from e2e import binaries
 
 _OUTER_NETWORK = "LAB_OUTER_NETWORK"
-_UNSHARE = ("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
-_TOOLS = ("unshare", "mount", "ip", "nft", "openssl")
+_UNSHARE = (
+    *("setpriv", "--pdeathsig", "KILL"),  # so that the sandbox ends even if we are killed
+    *("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"),
+)
+_TOOLS = ("setpriv", "unshare", "mount", "ip", "nft", "openssl")
 
 # In memory, and seen by this sandbox alone.
 SCRATCH = Path("/run/lab")

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from e2e.lab.bed import LabBed
 from e2e.lab.lab import PROGRAMS
@@ -34,3 +35,11 @@ def test_scenario(make_lab, scenario, mode, program):
     assert judged
     failures = [str(result) for result in judged if result.faults]
     assert not failures, "\n".join(failures)
+
+
+def test_a_proxy_that_does_something_else_fails_the_scenario(make_lab):
+    scenario = load_scenario(next(p for p in builtin_scenarios() if p.stem == "decision-table"))
+    options = replace(scenario.options, flags=("--masquerade-all",))
+    with closing(LabBed(make_lab(scenario.cluster), "ours", "nftables", options)) as bed:
+        results = run_scenario(scenario, "nftables", bed)
+    assert any("expected the sender's address" in str(result) for result in results)
