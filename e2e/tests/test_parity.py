@@ -96,7 +96,7 @@ def test_upstream_does_the_same(make_lab, mode, seed, record_property):
     simulation = Simulation(world.cluster, world.settings)
     comparisons = compare(lab.network, simulation, world.probes(2 * PROBES_EACH_TIME))
     if mode == "iptables":
-        # There, upstream fails some connections in another way: see docs/testing.md.
+        # There, upstream fails some connections in another way: see docs/compatibility.md.
         comparisons = [each for each in comparisons if involves_a_delivery(each)]
     assert comparisons
     assert_agreement(world, comparisons)
