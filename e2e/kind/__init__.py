@@ -1,0 +1,1 @@
+"""The image and `deploy/`, tested in a kind cluster."""

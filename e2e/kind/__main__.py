@@ -1,0 +1,14 @@
+"""`python -m e2e.kind [pytest arguments]`: needs Docker, kind and kubectl.
+
+KIND_CONFIG replaces cluster.yaml, and KIND_BUILD_ARGS ("NAME=VALUE ...") goes to `docker build`.
+"""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+if __name__ == "__main__":
+    # Every wait has its own limit. A path on the command line replaces this one.
+    defaults = ["-o", f"testpaths={Path(__file__).with_name('tests')}", "--timeout=0", "-v"]
+    sys.exit(pytest.main([*defaults, *sys.argv[1:]]))

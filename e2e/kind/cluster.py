@@ -1,0 +1,83 @@
+"""A kind cluster with no proxy, and a pod network that only routes."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from e2e.kind.commands import run
+
+CONFIG = Path(__file__).with_name("cluster.yaml")
+POD_CIDR = "10.244.0.0/16"
+NETWORK = "kind"
+
+
+class Node(NamedTuple):
+    """Its name is also its container's."""
+
+    name: str
+    address: str
+    pod_cidr: str
+
+    def run(self, *command: str, given: str = "") -> str:
+        return run("docker", "exec", "--interactive", self.name, *command, given=given)
+
+
+class Cluster:
+    def __init__(self, name: str, kubeconfig: Path) -> None:
+        """The user's own kubeconfig is never read or changed."""
+        self.name = name
+        self.kubeconfig = kubeconfig
+
+    def create(self) -> None:
+        config = os.environ.get("KIND_CONFIG", CONFIG)
+        # --retain leaves the nodes of a failed start, for their logs.
+        options = ("--retain", f"--config={config}", f"--kubeconfig={self.kubeconfig}")
+        self._kind("create", "cluster", *options)
+        self.kubectl("wait", "nodes", "--all", "--for=jsonpath={.spec.podCIDR}", "--timeout=10m")
+
+    def delete(self) -> None:
+        self._kind("delete", "cluster", f"--kubeconfig={self.kubeconfig}")
+
+    def export_logs(self, folder: Path) -> None:
+        self._kind("export", "logs", str(folder))
+
+    def load(self, image: str) -> None:
+        # `kind load docker-image` would need crictl on the nodes.
+        with tempfile.TemporaryDirectory() as scratch:
+            archive = f"{scratch}/image.tar"
+            run("docker", "save", f"--output={archive}", image)
+            self._kind("load", "image-archive", archive)
+
+    def kubectl(self, *arguments: str, given: str = "") -> str:
+        return run("kubectl", f"--kubeconfig={self.kubeconfig}", *arguments, given=given)
+
+    def nodes(self) -> list[Node]:
+        """The control plane first."""
+        items = json.loads(self.kubectl("get", "nodes", "--output=json"))["items"]
+        return sorted(
+            Node(
+                each["metadata"]["name"],
+                each["status"]["addresses"][0]["address"],
+                each["spec"]["podCIDR"],
+            )
+            for each in items
+        )
+
+    def connect_pods(self) -> None:
+        nodes = self.nodes()
+        for node in nodes:
+            routes = (f"route replace {x.pod_cidr} via {x.address}\n" for x in nodes if x != node)
+            node.run("ip", "-batch", "-", given="".join(routes))
+            write = "mkdir -p /etc/cni/net.d && cat > /etc/cni/net.d/10-ptp.conflist"
+            node.run("sh", "-c", write, given=_cni_config(node))
+
+    def _kind(self, *arguments: str) -> None:
+        run("kind", *arguments, f"--name={self.name}")
+
+
+def _cni_config(node: Node) -> str:
+    ipam = {"type": "host-local", "subnet": node.pod_cidr, "routes": [{"dst": "0.0.0.0/0"}]}
+    plugins = [{"type": "ptp", "ipam": ipam}]
+    return json.dumps({"cniVersion": "0.3.1", "name": "pods", "plugins": plugins})

@@ -1,0 +1,78 @@
+"""Boots the VM, joins it to the sandbox by a tap device, and fills its Docker with images."""
+
+import os
+import socket
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from e2e import sandbox
+from e2e.kind.commands import run
+from e2e.kind.offline.disk import Parts
+from e2e.lab.waiting import scaled, wait_until
+from e2e.vm.image import VmError
+from e2e.vm.machine import run_in_vm
+
+ADDRESS = "192.0.2.2"
+_DOCKER_PORT, _STOP_PORT = 2375, 2380
+_GUEST = Path(__file__).with_name("guest.sh")
+_NODE_SETTINGS = (
+    "ENV container=docker",
+    "STOPSIGNAL SIGRTMIN+3",
+    'ENTRYPOINT ["/usr/local/sbin/entrypoint"]',
+)
+
+
+@contextmanager
+def docker_host(disk: Path) -> Iterator[None]:
+    """Within it, DOCKER_HOST names the VM. Images and build caches stay on the disk."""
+    sandbox.require()
+    run("ip", "tuntap", "add", "vm0", "mode", "tap")
+    run("ip", "address", "add", "192.0.2.1/24", "dev", "vm0")
+    run("ip", "link", "set", "vm0", "up")
+    os.environ["DOCKER_HOST"] = f"tcp://{ADDRESS}:{_DOCKER_PORT}"
+    # It gets its name back after a clean stop. After any other, the next run makes a new one.
+    in_use = disk.replace(disk.with_suffix(".in-use"))
+    machine = ThreadPoolExecutor().submit(_run_machine, in_use)
+    wait_until(lambda: _is_listening(machine), "Docker in the VM")
+    try:
+        yield
+    finally:
+        socket.create_connection((ADDRESS, _STOP_PORT), scaled(10)).close()
+        if machine.result(scaled(60)) == 0:
+            in_use.replace(disk)
+
+
+def import_images(parts: Parts) -> tuple[str, str, str]:
+    """The names of the node image, the base and the builder."""
+    node, base = _import(parts.node, *_NODE_SETTINGS), _import(parts.base)
+    builder = f"offline:{parts.builder.name}"
+    run("docker", "build", f"--tag={builder}", f"--build-arg=BASE={base}", parts.builder)
+    return node, base, builder
+
+
+def _import(root: Path, *settings: str) -> str:
+    name = f"offline:{root.name}"
+    if not run("docker", "images", "--quiet", name):
+        print(f"Importing {name}", flush=True)
+        run("docker", "import", *(f"--change={each}" for each in settings), root, name)
+    return name
+
+
+def _run_machine(disk: Path) -> int:
+    devices = [
+        *("-drive", f"file={str(disk).replace(',', ',,')},format=raw,if=virtio,cache=unsafe"),
+        *("-netdev", "tap,id=link,ifname=vm0,script=no,downscript=no"),
+        *("-device", "virtio-net-pci,netdev=link,romfile="),
+    ]
+    command = ["sh", str(_GUEST), f"{ADDRESS}/24", str(_DOCKER_PORT), str(_STOP_PORT)]
+    return run_in_vm(command, seconds=3 * 3600, memory_mb=6144, devices=devices)
+
+
+def _is_listening(machine: Future[int]) -> bool:
+    if machine.done():
+        raise VmError(f"the VM ended with status {machine.result()} before Docker had started")
+    with suppress(OSError), socket.create_connection((ADDRESS, _DOCKER_PORT), 1):
+        return True
+    return False

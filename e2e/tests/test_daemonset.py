@@ -1,0 +1,154 @@
+"""The daemon, started as the kubelet would start the pod that `deploy/` describes."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+
+from e2e.kind import manifests
+from e2e.kind.commands import run
+from e2e.lab.control_plane import API_ADDRESS, API_PORT
+from e2e.lab.lab import PROGRAMS
+from e2e.lab.waiting import wait_until
+from proxy.cluster import resources
+from tests.support.daemon_lab import NODE, WEB, events, web
+
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+CAPABILITIES = {"NET_ADMIN": 1 << 12, "NET_RAW": 1 << 13}
+
+
+class Pod:
+    """Its mounts, environment and privileges come from the manifests. Its files are this host's."""
+
+    def __init__(self, lab, documents, folder):
+        self.lab, self.folder = lab, folder
+        self.spec = manifests.only("DaemonSet", documents)["spec"]["template"]["spec"]
+        self.maps = {x["metadata"]["name"]: x["data"] for x in documents if "data" in x}
+        account = f"kube-system/serviceaccounts/{self.spec['serviceAccountName']}"
+        path = f"/api/v1/namespaces/{account}/token"
+        token = lab.api.request("POST", path, {"spec": {}})["status"]["token"]
+        authority = lab.control_plane.certificate.read_text()
+        self.credentials = self._write("credentials", {"token": token, "ca.crt": authority})
+
+    def start(self, container):
+        env = {each["name"]: self._value(each["valueFrom"]) for each in container["env"]}
+        program, *arguments = (
+            re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], word)
+            for word in container["command"]
+        )
+        assert program == "/usr/local/bin/kube-proxy"
+        script = f'{" && ".join(map(shlex.join, self._mounts(container)))} && exec "$@"'
+        prefix = ["unshare", "--mount", "sh", "-c", script, "sh", *confinement(container)]
+        return self.lab.start(
+            NODE, [*prefix, *PROGRAMS["ours"], *arguments], container["name"], env
+        )
+
+    def _value(self, source):
+        if reference := source.get("configMapKeyRef"):
+            return self.maps[reference["name"]][reference["key"]]
+        return {"spec.nodeName": NODE}[source["fieldRef"]["fieldPath"]]
+
+    def _mounts(self, container):
+        volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
+        sources = {SERVICE_ACCOUNT: self.credentials}
+        for mount in container["volumeMounts"]:
+            sources[mount["mountPath"]] = self._volume(volumes[mount["name"]])
+        # Mount points are made in memory, over the host's folders.
+        for top in ("/run", "/var/lib"):
+            yield "mount", "-t", "tmpfs", "tmpfs", top
+        for target, source in sources.items():
+            yield ("mkdir", "-p", target) if source.is_dir() else ("touch", target)
+            yield "mount", "--bind", str(source), target
+        security = container["securityContext"]
+        if security["readOnlyRootFilesystem"]:
+            yield from (("mount", "-o", "remount,bind,ro", x) for x in ("/", "/run", "/var/lib"))
+        if not security.get("privileged"):
+            yield "mount", "--bind", "-o", "ro", "/proc/sys", "/proc/sys"
+
+    def _volume(self, volume):
+        if "configMap" in volume:
+            return self._write(volume["name"], self.maps[volume["configMap"]["name"]])
+        return self._write(volume["name"], {"file": ""}) / "file"
+
+    def _write(self, name, files):
+        (self.folder / name).mkdir(exist_ok=True)
+        for file, text in files.items():
+            (self.folder / name / file).write_text(text)
+        return self.folder / name
+
+
+def confinement(container):
+    security = container["securityContext"]
+    if security.get("privileged"):
+        return []
+    assert security["capabilities"]["drop"] == ["ALL"]
+    kept = "".join(f",+{name.lower()}" for name in security["capabilities"]["add"])
+    return ["setpriv", "--no-new-privs", f"--bounding-set=-all{kept}"]
+
+
+def render(mode):
+    return manifests.render(mode, "kube-proxy-py:lab", API_ADDRESS, API_PORT)
+
+
+@pytest.mark.parametrize(
+    ("mode", "capabilities"),
+    [
+        ("nftables", ["NET_ADMIN"]),
+        ("iptables", ["NET_ADMIN", "NET_RAW"]),
+        pytest.param("ipvs", ["NET_ADMIN", "NET_RAW"], marks=pytest.mark.full_kernel),
+    ],
+)
+def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode, capabilities):
+    documents = render(mode)
+    lab.apply(*web(), *documents)
+    pod = Pod(lab, documents, tmp_path)
+    [init], [container] = pod.spec["initContainers"], pod.spec["containers"]
+    assert pod.start(init).wait() == 0
+    proxy = lab.proxies[NODE] = pod.start(container)
+    lab.settle()
+
+    assert lab.send(WEB).destination == "10.244.2.11:8080"
+    assert lab.http_get(NODE, 10249, "/proxyMode")[2] == mode
+    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+        request = container[probe]["httpGet"]
+        assert lab.http_get(NODE, request["port"], request["path"], "192.168.0.1")[0] == 200
+    status = dict(
+        x.split(":\t") for x in Path(f"/proc/{proxy.pid}/status").read_text().splitlines()
+    )
+    assert int(status["CapEff"], 16) == sum(CAPABILITIES[name] for name in capabilities)
+    requested = int(container["resources"]["requests"]["memory"].removesuffix("Mi"))
+    assert int(status["VmRSS"].split()[0]) < requested * 1024
+    wait_until(lambda: events(lab, "Starting"), "the Event")
+    assert proxy.stop() == 0
+    assert [line for line in proxy.log.splitlines() if not line.startswith("I")] == []
+
+
+def test_the_role_grants_only_what_the_daemon_asks_for():
+    rules = manifests.only("ClusterRole", render("nftables"))["rules"]
+    granted = {
+        (group, resource, verb)
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+    watched = [
+        resources.SERVICES,
+        resources.SLICES,
+        resources.SERVICE_CIDRS,
+        resources.node_named(NODE),
+    ]
+    paths = [re.fullmatch(r"/apis?/?(.*)/v1/(\w+)", each.path).groups() for each in watched]
+    needed = {(*path, verb) for path in paths for verb in ("list", "watch")}
+    assert granted == needed | {("events.k8s.io", "events", "create")}
+
+
+@pytest.mark.parametrize("mode", manifests.FOLDERS)
+def test_the_api_server_knows_every_field(control_plane, mode):
+    kubeconfig = f"--kubeconfig={control_plane.admin_kubeconfig}"
+    options = ("--dry-run=server", "--server-side", "--force-conflicts", "--validate=strict")
+    documents = render(mode)
+    said = run("kubectl", kubeconfig, "apply", *options, "-f-", given=yaml.safe_dump_all(documents))
+    assert said.count("serverside-applied") == len(documents)
