@@ -56,6 +56,26 @@ def e2e_vm(session: nox.Session) -> None:
 
 
 @nox.session
+def e2e_kind(session: nox.Session) -> None:
+    """The image and deploy/, in a kind cluster. Needs Docker, kind and kubectl."""
+    _install(session, "simulator", "test", "e2e")
+    session.run("python", "-m", "e2e.kind", *session.posargs)
+
+
+@nox.session
+def e2e_kind_offline(session: nox.Session) -> None:
+    """The same with no Docker engine or registry, under QEMU. Needs root on Debian."""
+    _install(session, "simulator", "test", "e2e")
+    session.run("python", "-m", "e2e.kind.offline", *session.posargs)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install from a wheel and from a git URL, and run both commands outside the checkout."""
+    session.run("python", "-m", "e2e.packaging")
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """This proxy and upstream's, side by side, timed by packets arriving. Needs root."""
     _install(session, "simulator", "e2e")
