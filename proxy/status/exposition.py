@@ -39,12 +39,16 @@ def slis_page(pings: int) -> Response:
     return _page([check, total, *started])
 
 
-def _page(families: list[MetricFamily]) -> Response:
-    class Fixed(Collector):
-        def collect(self) -> Iterable[MetricFamily]:
-            return families
+class _Collected(Collector):
+    def __init__(self, families: list[MetricFamily]) -> None:
+        self._families = families
 
-    return Response(200, generate_latest(Fixed()), _CONTENT_TYPE)
+    def collect(self) -> Iterable[MetricFamily]:
+        return self._families
+
+
+def _page(families: list[MetricFamily]) -> Response:
+    return Response(200, generate_latest(_Collected(families)), _CONTENT_TYPE)
 
 
 def _family(metric: Metric, series: Series) -> MetricFamily:

@@ -1,10 +1,14 @@
+import gc
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from prometheus_client.samples import Sample
 
 from proxy.net import Family
+from proxy.status.exposition import metrics_page
+from proxy.status.tally import Tally
 from tests.support.planning import endpoint, endpoints, service
 
 RULES = "sync_proxy_rules_"
@@ -123,3 +127,17 @@ def test_start_up_does_without_the_slow_imports():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "proxy.status.server" in loaded
     assert slow.isdisjoint(loaded)
+
+
+def test_a_scrape_is_freed_without_the_garbage_collector():
+    def samples_held():
+        return sum(type(each) is Sample for each in gc.get_objects())
+
+    tally = Tally("nftables", Family)
+    gc.disable()
+    try:
+        before = samples_held()
+        metrics_page(tally, {})
+        assert samples_held() == before
+    finally:
+        gc.enable()
