@@ -1,10 +1,12 @@
 """`python -m e2e.bench`: measure both proxies, and write results.json and a plot."""
 
 import argparse
+import compileall
 from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+import proxy
 from e2e import sandbox
 from e2e.bench.loads import Load, Workload
 from e2e.bench.results import Comparison, Measure, describe_machine, save
@@ -20,6 +22,8 @@ _LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
 def main() -> None:
     options = _parser().parse_args()
     sandbox.enter()
+    # As in an installed copy, whatever PYTHONDONTWRITEBYTECODE says.
+    compileall.compile_dir(Path(proxy.__file__).parent, quiet=1)
     options.output.mkdir(parents=True, exist_ok=True)
     for load in options.loads:
         with closing(ControlPlane()) as control_plane:
