@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from proxy.cluster.client import ApiError, Status
+from proxy.cluster.lenient_json import decode
 from proxy.cluster.objects import ApiObject, Key, Metadata
 from proxy.cluster.resources import Resource, T
 
@@ -46,6 +47,10 @@ class _Event(Struct):
     object: Raw
 
 
+_IDENTIFIED, _LIST, _EVENT = Decoder(_Identified), Decoder(_List), Decoder(_Event)
+_RAW_ITEMS, _STATUS = Decoder(list[Raw]), Decoder(Status)
+
+
 class Event(NamedTuple, Generic[T]):
     version: str
     # Empty for a bookmark.
@@ -73,7 +78,7 @@ class ReplyDecoder(Generic[T]):
                 objects += self._take_whole_items(unread)
                 enough = 2 * len(unread) + _BATCH_BYTES
         try:
-            rest = msgspec.json.decode(unread, type=_List)
+            rest = decode(_LIST, unread)
         except ValueError as error:
             raise ConnectionError(f"an unreadable list of {self._kind}s: {error}") from error
         return objects + self._decode_each(rest.items or ()), rest.metadata.resource_version
@@ -98,10 +103,10 @@ class ReplyDecoder(Generic[T]):
             return []
         array = b"[" + unread[start:end] + b"]"
         try:
-            objects = self._many.decode(array)
+            objects = decode(self._many, array)
         except ValueError:
             try:
-                objects = self._decode_each(msgspec.json.decode(array, type=list[Raw]))
+                objects = self._decode_each(decode(_RAW_ITEMS, array))
             except ValueError:
                 return []  # The cut fell inside an item.
         del unread[start : end + 1]
@@ -112,7 +117,7 @@ class ReplyDecoder(Generic[T]):
 
     def _decode(self, raw: Raw) -> T | None:
         try:
-            return self._one.decode(raw)
+            return decode(self._one, raw)
         except ValueError as error:
             fields = {"kind": self._kind, "object": _identify(raw).key, "err": str(error)}
             log.warning("Skipping a malformed object", extra=fields)
@@ -131,9 +136,9 @@ class ReplyDecoder(Generic[T]):
 
     def _decode_event(self, line: bytearray) -> Event[T]:
         try:
-            event = msgspec.json.decode(line, type=_Event)
+            event = decode(_EVENT, line)
             if event.type == "ERROR":
-                status = msgspec.json.decode(event.object, type=Status)
+                status = decode(_STATUS, event.object)
                 raise WatchError(status.code, status.message)
         except ValueError as error:
             raise ConnectionError(f"an unreadable watch event: {error}") from error
@@ -147,5 +152,5 @@ def _identify(raw: Raw) -> ApiObject:
     """As much as can be learnt of an object that may be malformed."""
     found = _Identity()
     with suppress(ValueError):
-        found = msgspec.json.decode(raw, type=_Identified).metadata
+        found = decode(_IDENTIFIED, raw).metadata
     return ApiObject(Metadata(found.name, found.namespace, found.resource_version))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from proxy.cluster import resources
+from proxy.cluster import lenient_json, resources
 from proxy.cluster.client import ApiClient, ApiError
 from simulator.cluster import Document, InputError
 from simulator.inputs import schema
@@ -77,7 +77,9 @@ def _read_collection(client: ApiClient, collection: _Collection, origin: str) ->
 def _items(client: ApiClient, path: str) -> Iterator[dict[str, Any]]:
     query = {"limit": str(PAGE_SIZE)}
     while True:
-        page = msgspec.json.decode(b"".join(client.stream(path, query)), type=_Page)
+        page = lenient_json.decode(
+            msgspec.json.Decoder(_Page), b"".join(client.stream(path, query))
+        )
         yield from page.items or ()
         if page.metadata.next_page in ("", query.get("continue")):
             return

@@ -92,3 +92,34 @@ def test_an_endless_event_is_refused(monkeypatch):
     monkeypatch.setattr(decoding, "MAX_EVENT_BYTES", 100)
     with pytest.raises(ConnectionError, match="over 100 bytes"):
         list(ReplyDecoder(SERVICES).read_watch([b"x" * 60] * 2))
+
+
+def nested(depth, opening=b'{"f:]\\"":', closing=b"}"):
+    return opening * depth + b"{}" + closing * depth
+
+
+AWKWARD = {
+    "as deep as Go allows": nested(9990),
+    "deep lists": nested(9990, b"[", b"]"),
+    "half a surrogate pair": rb'"\ud800 \uDC00 \\ud800 \ud83d\ude00"',
+    "not UTF-8": b'"\xff"',
+}
+
+
+@pytest.mark.parametrize("value", AWKWARD.values(), ids=AWKWARD)
+def test_json_that_only_go_would_take_harms_no_object(value, monkeypatch, caplog):
+    monkeypatch.setattr(decoding, "_BATCH_BYTES", 1)
+    odd = item("odd", note="?")
+    whole = listing([item("a"), odd, item("b")]).replace(b'"?"', value)
+    assert names([whole]) == names(cut(whole, len(whole) // 3)) == ["a", "odd", "b"]
+    line = json.dumps({"type": "ADDED", "object": odd}).encode().replace(b'"?"', value)
+    [[event]] = ReplyDecoder(SERVICES).read_watch([line + b"\n"])
+    assert event.object.spec.ports[0].port == 80
+    assert not caplog.messages
+    with pytest.raises(ConnectionError):
+        names([whole[: len(whole) // 2]])
+
+
+def test_broken_text_in_a_name_is_replaced_as_go_does():
+    whole = listing([item("?")]).replace(b"?", b"\xff" + rb"\ud800-\\ud800-\ud83d\ude00")
+    assert names([whole]) == ["\ufffd\ufffd-\\ud800-\U0001f600"]
