@@ -22,6 +22,8 @@ _ABSENT_RETRY_SECONDS = 300
 # The server has forgotten our version, or (after a restore) has not reached it.
 _VERSION_UNUSABLE = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 _NOT_SERVED = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+# A cut connection fails one watch. A server that is away fails the next one too.
+_FAILURES_OF_AN_OUTAGE = 2
 
 
 def list_objects(client: ApiClient, resource: Resource[T]) -> list[T]:
@@ -50,6 +52,7 @@ class Reflector(Generic[T]):
         self._version = "0"
         self._must_list = True
         self._has_delivered = False
+        self._failures = 0
 
     def run(self) -> NoReturn:
         while True:
@@ -63,6 +66,7 @@ class Reflector(Generic[T]):
                 self._list()
                 return 0
             self._watch()
+            self._failures = 0
         except OSError as error:
             if self._is_not_served(error):
                 return self._do_without(error)
@@ -84,7 +88,7 @@ class Reflector(Generic[T]):
             if known.pop(key, None) != each.metadata.resource_version:
                 changed[key] = each
         changed.update(dict.fromkeys(known))
-        self._version, self._must_list = version, False
+        self._version, self._must_list, self._failures = version, False, 0
         self._pass_on(changed)
 
     def _watch(self) -> None:
@@ -96,6 +100,7 @@ class Reflector(Generic[T]):
             "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
         }
         for events in self._decoder.read_watch(self._client.stream(self._resource.path, query)):
+            self._failures = 0
             self._pass_on(self._absorb(events))
 
     def _absorb(self, events: list[Event[T]]) -> dict[Key, T | None]:
@@ -136,7 +141,16 @@ class Reflector(Generic[T]):
         elif isinstance(error, SilenceError) and not self._must_list:
             # A cluster where nothing changes sends no bookmarks. The next request will tell.
             log.log(logging.INFO - 2, "Renewing a silent watch", extra=fields)
+            self._failures = 0
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
             # Resuming would only meet the same event again.
             self._must_list |= isinstance(error, WatchError)
+            # It may come back restored from a backup. A watch from a version that it has not
+            # reached is accepted, and hears nothing until it has. Only a list finds that out.
+            self._failures += _suggests_an_outage(error)
+            self._must_list |= self._failures >= _FAILURES_OF_AN_OUTAGE
+
+
+def _suggests_an_outage(error: OSError) -> bool:
+    return not isinstance(error, ApiError) or error.code >= HTTPStatus.INTERNAL_SERVER_ERROR

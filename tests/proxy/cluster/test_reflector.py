@@ -104,6 +104,17 @@ def test_a_server_restored_from_a_backup_is_listed_afresh(follower):
     assert follower.asked == ("list", "")
 
 
+def test_a_server_that_was_away_is_listed_again_and_a_busy_one_is_not(follower):
+    for status in (429, 429, 401, 401):
+        follower.hears({}, status=status)
+    for _ in range(2):
+        follower.hears(event("BOOKMARK", "", 5), CUT)
+    follower.hears({}, status=503)
+    assert follower.asked == ("watch", "5")
+    assert follower.hears(listing(6, item("a", 1))) == {"b": None}
+    assert follower.asked == ("list", "5")
+
+
 def test_a_server_whose_cache_is_broken_mid_watch_is_listed_again(follower):
     follower.hears({"type": "ERROR", "object": {"code": 500, "message": "undecodable"}})
     follower.hears(listing(9))
