@@ -1,13 +1,17 @@
 """Credentials from exec plugins, auth providers and merged kubeconfigs, through `kubernetes`."""
 
+import sys
 import threading
 from pathlib import Path
 from typing import Any
 
 from kubernetes.client import Configuration
-from kubernetes.config import load_kube_config
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
+from proxy.cluster import time_limit
 from proxy.cluster.credentials import Credentials, CredentialsError
+
+_PLUGIN_SECONDS = 60
 
 
 class PluginCredentials:
@@ -37,9 +41,16 @@ class PluginCredentials:
             self._loaded = None
 
     def _load(self) -> Any:
+        config = KubeConfigMerger(self._kubeconfig).config
+        if config is None:
+            raise FileNotFoundError("no such file")
+        # On a terminal, a plugin may be waiting for a person to log in.
+        if not sys.stdout.isatty():
+            for entry in config.value["users"]:
+                _limit_time((entry.value.get("user") or {}).get("exec") or {})
         loaded = Configuration()
         loaded.proxy = None
-        load_kube_config(self._kubeconfig, self._context or None, loaded, persist_config=False)
+        KubeConfigLoader(config, self._context or None, config_base_path=None).load_and_set(loaded)
         return loaded
 
     def _translate(self, loaded: Any) -> Credentials:
@@ -53,6 +64,14 @@ class PluginCredentials:
             key=_read(loaded.key_file),
             authorization=loaded.auth_settings().get("BearerToken", {}).get("value", "").strip(),
         )
+
+
+def _limit_time(plugin: dict[str, Any]) -> None:
+    """The package would wait for a plugin for ever, and every request would wait behind it."""
+    if "command" in plugin:
+        command = [plugin["command"], *(plugin.get("args") or ())]
+        plugin["command"] = sys.executable
+        plugin["args"] = ["-IS", time_limit.__file__, str(_PLUGIN_SECONDS), *command]
 
 
 def _read(path: str | None) -> bytes:

@@ -118,6 +118,19 @@ def test_an_expired_token_from_a_plugin_is_replaced(server, tmp_path):
     assert token_sent(client, server) != token_sent(client, server)
 
 
+def test_a_plugin_that_hangs_is_ended_and_run_again(server, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("proxy.cluster.plugins._PLUGIN_SECONDS", 0.2)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: False)
+    user = plugin(tmp_path, "2120-01-01T00:00:00Z")
+    # Its child holds the pipe open too.
+    hanging = {"exec": user["exec"] | {"command": "sh", "args": ["-c", "sleep 600; true"]}}
+    client = ApiClient.connect(server.kubeconfig(hanging))
+    assert "sh gave no answer in 0.2 s" in caplog.text
+    monkeypatch.undo()
+    server.kubeconfig(user)
+    assert token_sent(client, server) == "Bearer run-1"
+
+
 def test_the_common_cases_do_not_import_the_kubernetes_package(server):
     code = (
         "import sys; from proxy.cluster.client import ApiClient;"
