@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from proxy.conntrack.sysctls import apply_conntrack_sysctls, apply_sysctls
 from proxy.daemon.supervisor import FatalError
 from proxy.kernel.api import Kernel
 from proxy.kernel.links.api import IPVS_DEVICE
-from proxy.net import Family
+from proxy.net import Family, Transport
 from proxy.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def set_oom_score(adjustment: int) -> None:
 
 
 def set_sysctls(kernel: Kernel, conntrack: Conntrack, of_mode: Mapping[str, int]) -> None:
+    _load_conntrack(kernel)
     apply_conntrack_sysctls(
         kernel.sysctls,
         conntrack.max_per_core,
@@ -57,6 +59,16 @@ def set_sysctls(kernel: Kernel, conntrack: Conntrack, of_mode: Mapping[str, int]
         udp_stream=int(conntrack.udp_stream_timeout),
     )
     apply_sysctls(kernel.sysctls, of_mode)
+
+
+def _load_conntrack(kernel: Kernel) -> None:
+    """Its sysctls appear with its module, which nothing may have needed yet on a new node."""
+    try:
+        kernel.sysctls.read("net.netfilter.nf_conntrack_max")
+    except OSError:
+        # Any request has the kernel load it. If that fails, so will the sysctls, and say more.
+        with suppress(OSError):
+            next(kernel.conntrack.flows(Family.IPV4, Transport.UDP, 0), None)
 
 
 def with_host_addresses(node: NodeFacts, kernel: Kernel) -> NodeFacts:

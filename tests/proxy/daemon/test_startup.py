@@ -97,6 +97,14 @@ def test_each_conntrack_flag_reaches_its_sysctl():
     }
 
 
+def test_conntrack_is_loaded_before_its_sysctls_are_set():
+    kernel = FakeKernel()
+    values, kernel.sysctls.values = kernel.sysctls.values, {}
+    kernel.conntrack.flows = lambda *_: iter(kernel.sysctls.values.update(values) or ())
+    host.set_sysctls(kernel, options().config.conntrack, {})
+    assert kernel.sysctls.read("net.netfilter.nf_conntrack_tcp_timeout_close_wait") == 3600
+
+
 @pytest.mark.parametrize("heir", [None, "nftables"])
 def test_clean_up_visits_every_other_mode_despite_failures(monkeypatch, caplog, heir):
     visited = []
