@@ -43,6 +43,8 @@ class Monitor:
         # In a user namespace the default must do; it only means checking more often.
         with suppress(PermissionError):
             self._listener.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_SIZE)
+        # Every commit up to this generation is accounted for. Unknown until it is first needed.
+        self._heard: int | None = None
 
     def watch(self, table: TableId) -> Watch:
         self.catch_up()
@@ -52,12 +54,15 @@ class Monitor:
     def catch_up(self) -> None:
         try:
             for notification in self._listener.queued():
-                if notification.sender != self._writer.port_id:
+                if notification.type == Msg.NEW_GENERATION:
+                    self._heard = _generation_in(notification.payload)
+                elif notification.sender != self._writer.port_id:
                     self._note(notification)
         except OSError as error:
             if error.errno != errno.ENOBUFS:
                 raise
             self._suspect_all()
+            self._heard = None
             # The backlog says nothing new, and until it is gone further losses go unreported.
             with suppress(OSError):
                 for _ in self._listener.queued():
@@ -67,25 +72,26 @@ class Monitor:
     def looking_away(self) -> Iterator[None]:
         """For one large commit. A listener makes the kernel allocate a page for each element.
 
-        Every commit raises the generation by one, which shows whether another slipped in.
+        Every commit raises the generation by one, which shows whether another slipped in. The
+        count starts from the last that was heard of, since the kernel raises it before it notifies.
         """
-        expected = self._generation()
+        self.catch_up()
+        expected = self._heard or self._generation()
         self._listener.set_membership(_NFTABLES_GROUP, False)
         try:
             yield
             expected += 1
         finally:
             self._listener.set_membership(_NFTABLES_GROUP, True)
-            if self._generation() != expected:
+            self._heard = self._generation()
+            if self._heard != expected:
                 self._suspect_all()
 
     def _generation(self) -> int:
         (reply,) = self._writer.request(Msg.GET_GENERATION, netfilter_header(0))
-        return int.from_bytes(attribute_map(reply, 4)[codes.GENERATION_ID])
+        return _generation_in(reply)
 
     def _note(self, notification: Message) -> None:
-        if notification.type == Msg.NEW_GENERATION:
-            return
         family = notification.payload[0]
         name = read_string(attribute_map(notification.payload, 4).get(codes.TABLE, b""))
         for watch in self._watches:
@@ -95,3 +101,7 @@ class Monitor:
     def _suspect_all(self) -> None:
         for watch in self._watches:
             watch.is_touched = True
+
+
+def _generation_in(payload: bytes) -> int:
+    return int.from_bytes(attribute_map(payload, 4)[codes.GENERATION_ID])

@@ -52,9 +52,11 @@ def write_element_lists(elements: Iterable[tuple[ElementKey, ElementData]]) -> I
         yield nested(codes.ELEMENT_LIST, bytes(pending))
 
 
-def read_element_list(payload: bytes, into: Elements) -> None:
+def read_element_list(payload: bytes, into: Elements) -> int:
+    """Returns how many the list held."""
     plain: _Layout | None = None
-    for _, element in read_attributes(payload):
+    listed = read_attributes(payload)
+    for _, element in listed:
         if plain is not None and len(element) == plain.size:
             into[element[plain.key]] = plain.data and element[plain.data]
             continue
@@ -62,6 +64,7 @@ def read_element_list(payload: bytes, into: Elements) -> None:
         into[key] = data
         if isinstance(key, bytes) and not isinstance(data, Verdict):
             plain = _plain_layout(element, key, data)
+    return len(listed)
 
 
 def _write_element(key: ElementKey, data: ElementData) -> bytes:

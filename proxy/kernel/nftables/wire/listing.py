@@ -1,6 +1,7 @@
 """Reads one table out of the kernel."""
 
 import errno
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ from proxy.kernel.nftables.wire.userdata import read_comment, read_types
 
 _ATTEMPTS = 10
 _HEADER_SIZE = 4
+_RESIZE_SECONDS = 0.02
 
 
 def address_table(table: TableId) -> bytes:
@@ -83,13 +85,27 @@ class Listing:
         }
 
     def _elements(self, name: str) -> Elements:
+        """The kernel resizes a hash set in the background, for a while after a large commit.
+
+        A dump resumes by position, so one that meets the resize gives some elements twice in
+        place of others, and the kernel doesn't flag it.
+        """
+        for attempt in range(_ATTEMPTS):
+            elements, listed = self._list_elements(name)
+            if listed == len(elements):
+                return elements
+            time.sleep(attempt * _RESIZE_SECONDS)
+        raise DumpInterruptedError(f"set {name} kept changing while it was being read")
+
+    def _list_elements(self, name: str) -> tuple[Elements, int]:
         elements: Elements = {}
+        listed = 0
         # A commit to any table interrupts this, so on a busy node a large set could never be read
         # undisturbed. Only a commit to this table matters, and a watch reports those.
         with suppress(DumpInterruptedError):
             for found in self._dump(Msg.GET_ELEMENTS, string(codes.SET_NAME, name)):
-                read_element_list(found.get(codes.ELEMENT_LIST, b""), elements)
-        return elements
+                listed += read_element_list(found.get(codes.ELEMENT_LIST, b""), elements)
+        return elements, listed
 
 
 def _number(attributes: dict[int, bytes], kind: int) -> int:
