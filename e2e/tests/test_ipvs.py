@@ -19,7 +19,7 @@ from simulator.node_proxy import NodeProxy, changes_between
 from simulator.outcome import Verdict
 from tests.support.ipvs import cluster_with, weights
 
-pytestmark = pytest.mark.full_kernel
+pytestmark = [pytest.mark.full_kernel, pytest.mark.slow]
 
 NODE, POD, OUTSIDER = "node-1", "default/pod-1-1", "203.0.113.1"
 VIP, BALANCER = "10.96.0.1", "198.51.100.1"
@@ -90,7 +90,6 @@ def test_tcp_drains_through_a_restart_and_the_endpoint_can_return(node):
         assert (connection.ask().destination, node.endings(*[WEB] * 4)) == (A, {A, B})
 
 
-@pytest.mark.slow
 def test_a_drain_ends_after_its_last_connection(node):
     node.start(*web(A))
     with Flow(node.network, WEB) as connection:
@@ -141,7 +140,6 @@ def test_local_policies_never_leave_a_node_that_has_no_endpoint(node):
     assert node.endings(probe(NODE, BALANCER, 80)) == {A}
 
 
-@pytest.mark.slow
 def test_a_set_serves_past_the_kernels_default_limit(node):
     ranges = [f"172.16.{n}.0/24" for n in range(255)] + ["203.0.113.0/31"]
     balancers = [f"198.18.{n // 200}.{n % 200 + 1}" for n in range(257)]

@@ -28,7 +28,11 @@ def main() -> int:
     if not options.always and _host_kernel_suffices():
         return subprocess.run(options.run or [*_PYTEST, *pytest_arguments]).returncode
     in_vm = partial(
-        run_in_vm, results=options.results, seconds=options.seconds, memory_mb=options.memory
+        run_in_vm,
+        results=options.results,
+        seconds=options.seconds,
+        memory_mb=options.memory,
+        cores=options.cores,
     )
     try:
         if options.run:
@@ -57,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--results", type=Path, metavar="FOLDER", help="a folder that the guest can write to")
     add("--seconds", type=float, default=3600, help="stop the VM after this long (default: 3600)")
     add("--memory", type=int, default=4096, metavar="MB", help="the VM's memory (default: 4096)")
+    add("--cores", type=int, default=0, metavar="N", help="(default: the host's, up to 8)")
     add("--run", nargs=argparse.REMAINDER, help="run the rest of the line instead of pytest")
     return parser
 

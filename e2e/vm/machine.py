@@ -35,10 +35,11 @@ def run_in_vm(
     seconds: float = 3600,
     memory_mb: int = 4096,
     devices: Sequence[str] = (),
+    cores: int = 0,
 ) -> int:
     """The guest sees the host's files at their own paths. What it writes in `results` stays.
 
-    `devices` are more options for QEMU.
+    `devices` are more options for QEMU. Without `cores`, it has as many as the host, up to 8.
     """
     image = prepare_image()
     writable = {"bytecode": _BYTECODE} | ({"results": results.resolve()} if results else {})
@@ -49,7 +50,7 @@ def run_in_vm(
             folder.mkdir(parents=True, exist_ok=True)
             shares += _share(tag, folder)
         (job / "job.sh").write_text(_job_script(command, image, writable))
-        _boot([*_hardware(memory_mb), *devices, *shares], image, seconds)
+        _boot([*_hardware(memory_mb, cores), *devices, *shares], image, seconds)
         try:
             return int((job / "status").read_text())
         except FileNotFoundError:
@@ -81,10 +82,10 @@ def _boot(options: list[str], image: Image, seconds: float) -> None:
         raise VmError(f"{_QEMU} (Debian's qemu-system-x86) failed with status {status}")
 
 
-def _hardware(memory_mb: int) -> list[str]:
+def _hardware(memory_mb: int, cores: int) -> list[str]:
     # Emulated AVX is slower than the code that programs use without it.
     processor = "-accel kvm -cpu host" if _has_kvm() else "-accel tcg,thread=multi -cpu Westmere"
-    cores = min(len(os.sched_getaffinity(0)), 8)
+    cores = cores or min(len(os.sched_getaffinity(0)), 8)
     devices = "-nodefaults -nic none -display none -serial stdio -no-reboot -device virtio-rng-pci"
     return f"{processor} -smp {cores} -m {memory_mb} {devices}".split()
 

@@ -20,6 +20,8 @@ from tests.support.ipvs import Proxy, bound, state, weights, with_loopback
 from tests.support.planning import endpoints, every_feature, service
 
 V4, V6 = Family
+# Emulated, each test spends seconds in iptables programs.
+REAL = [pytest.mark.root, pytest.mark.full_kernel, pytest.mark.slow]
 WEB = service("web", "10.96.0.1"), endpoints("web", "10.244.1.1")
 LISTENER = Listener(parse_address("10.96.0.1"), Transport.TCP, 80)
 POD = RealServer(LISTENER, parse_address("10.244.1.1"), 8080)
@@ -35,9 +37,10 @@ DAMAGE = {
 }
 
 
-@pytest.fixture
-def kernel(full_kernel):
-    return with_loopback(full_kernel)
+@pytest.fixture(params=["fake", pytest.param("linux", marks=REAL)])
+def kernel(request):
+    is_fake = request.param == "fake"
+    return FakeKernel() if is_fake else with_loopback(request.getfixturevalue("linux"))
 
 
 def add_foreign_server(kernel, address):
@@ -139,6 +142,7 @@ def test_checking_support_leaves_nothing_and_names_a_missing_scheduler(kernel):
     assert not kernel.links.exists("kube-probe0")
 
 
+@pytest.mark.slow
 @pytest.mark.root
 @pytest.mark.full_kernel
 def test_the_real_tools_load_the_simulators_listings(linux):
