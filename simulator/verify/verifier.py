@@ -1,8 +1,10 @@
 """Walk every case, and hold it against the oracle."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
@@ -21,6 +23,8 @@ _Verdicts: TypeAlias = Iterator[tuple[Case, Failure | None]]
 
 # How many of a port's endpoints a client is pinned to in turn. Each costs a walk to all the others.
 _MOST_PINS = 3
+# Below the ports that traces send from.
+_FIRST_PORT = 1024
 
 
 class Verifier:
@@ -32,6 +36,7 @@ class Verifier:
         self._oracle = Oracle(cluster, settings)
         cases = Cases(cluster, self._oracle.catalog, nodes)
         self._cases = list(cases)
+        self._connections: Counter[object] = Counter()
         # A program on each node listens on the unused port, so only a rule can reject it.
         listeners = {(name, Transport.TCP, cases.unused_port) for name in cluster.nodes}
         self.simulation.network.listeners |= listeners
@@ -94,7 +99,11 @@ class Verifier:
             yield case, self._compare(case, pin, "on returning")
 
     def _connect(self, case: Case, endpoint: str | None = None) -> str | None:
-        self.simulation.send(case.probe, endpoint)
+        """From a port of its own, so that no later connection is taken for part of this flow."""
+        client = case.subject, case.probe.sender
+        self._connections[client] += 1
+        sender = replace(case.probe.sender, port=_FIRST_PORT + self._connections[client])
+        self.simulation.send(replace(case.probe, sender=sender), endpoint)
         return self.simulation.sent.destination if self.simulation.sent else None
 
     def _outwait(self, seconds: int) -> None:

@@ -59,6 +59,13 @@ def test_any_ipvs_scheduler_passes(scheduler):
     assert disagreements(story.cluster, story.options.settings("ipvs")) == []
 
 
+def test_affinity_is_judged_rightly_when_source_ports_come_round_again(monkeypatch):
+    monkeypatch.setattr("simulator.simulation._EPHEMERAL_PORTS", range(40000, 40001))
+    story = scenario(objects=[web(sessionAffinity="ClientIP")])
+
+    assert disagreements(story.cluster, story.options.settings("nftables")) == []
+
+
 def test_every_frontend_is_tried_from_every_class_of_source_on_every_node():
     service = web(externalIPs=["198.51.100.1"], loadBalancerSourceRanges=["203.0.113.0/28"])
     story = scenario(objects=[service])
