@@ -45,7 +45,12 @@ def has_timed_a_change(lab, node):
 
 
 @pytest.mark.parametrize(
-    "mode", ["nftables", "iptables", pytest.param("ipvs", marks=pytest.mark.full_kernel)]
+    "mode",
+    [
+        "nftables",
+        "iptables",
+        pytest.param("ipvs", marks=[pytest.mark.full_kernel, pytest.mark.slow]),
+    ],
 )
 def test_no_series_of_upstreams_is_missing(lab, mode):
     lab.apply(balanced_service("UDP"), *slices_on_both(protocol="UDP"))
