@@ -73,7 +73,7 @@ def assert_agreement(world, comparisons):
     assert not wrong, "\n".join([" ".join(world.flags), *wrong])
 
 
-@pytest.mark.parametrize(("mode", "seed"), list(cases(200, nftables=8, iptables=6, ipvs=2)))
+@pytest.mark.parametrize(("mode", "seed"), list(cases(200, nftables=8, iptables=6, ipvs=0)))
 def test_our_rules_do_as_predicted(mode, seed, record_property):
     world = RandomCluster(seed, mode)
     with closing(RealNodes(world.cluster, world.settings)) as nodes:

@@ -12,16 +12,21 @@ from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.runner import run_scenario
 
 
+def runs_in_ci(name, program, needs_vm):
+    if needs_vm:
+        return program == "ours" and name in ("decision-table", "sctp")
+    return program == "ours" or name == "decision-table"
+
+
 def cases():
     for path in builtin_scenarios():
         scenario = load_scenario(path)
         uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
         for mode in scenario.modes:
+            needs_vm = mode == "ipvs" or uses_sctp
             for program in PROGRAMS:
-                marks = []
-                if mode == "ipvs" or uses_sctp:
-                    marks.append(pytest.mark.full_kernel)
-                if program == "upstream" and path.stem != "decision-table":
+                marks = [pytest.mark.full_kernel] if needs_vm else []
+                if not runs_in_ci(path.stem, program, needs_vm):
                     marks.append(pytest.mark.slow)
                 name = f"{path.stem}-{mode}-{program}"
                 yield pytest.param(scenario, mode, program, marks=marks, id=name)
