@@ -1,0 +1,79 @@
+"""Faults that service proxies have shipped, each through the whole loop in every mode."""
+
+import pytest
+
+from proxy.backends import mode_names
+from proxy.kernel.conntrack.api import Direction, Flow
+from proxy.net import Family, Transport, parse_address
+from tests.support.kernel_state import kernel_state
+from tests.support.loop_rig import LoopRig
+from tests.support.planning import endpoints, service
+
+UDP = {"name": "", "protocol": "UDP"}
+DNS = service("dns", "10.96.0.10", ports=[UDP | {"port": 53}])
+
+pytestmark = pytest.mark.parametrize("mode", mode_names())
+
+
+def started(mode, *objects):
+    rig = LoopRig(f"--proxy-mode={mode}")
+    rig.deliver(*objects)
+    rig.run_for(2)
+    return rig
+
+
+def dns_pods(*addresses):
+    return endpoints("dns", *addresses, ports=[UDP | {"port": 53}])
+
+
+def test_the_retry_of_a_failed_sync_still_clears_udp_flows(mode):
+    rig = started(mode, DNS, dns_pods("10.244.2.1"))
+    client, frontend, pod = map(parse_address, ("10.244.1.9", "10.96.0.10", "10.244.2.1"))
+    flow = Flow(Transport.UDP, Direction(client, 9, frontend, 53), Direction(pod, 53, client, 9))
+    rig.kernel.conntrack.track(flow, seconds=600)
+    # The partial sync, and the full one that follows at once.
+    rig.kernel.faults.fail_next(times=2)
+    rig.deliver(dns_pods("10.244.2.2"))
+    assert sum(bool(result.error) for _, result in rig.syncs) == 2
+    assert rig.flows[Family.IPV4].run_pass() == 0
+    rig.run_for(5)
+    assert rig.flows[Family.IPV4].run_pass() == 1
+
+
+@pytest.mark.parametrize("affinity", ["None", "ClientIP"])
+@pytest.mark.parametrize("pause", [0, 1], ids=["in one sync", "in two"])
+def test_an_endpoint_that_goes_and_returns_at_once_fails_no_transaction(mode, affinity, pause):
+    both = endpoints("web", "10.244.2.1", "10.244.2.2")
+    rig = started(mode, service("web", "10.96.0.1", sessionAffinity=affinity), both)
+    before = kernel_state(rig.kernel, mode)
+    for fewer in (endpoints("web", "10.244.2.2"), endpoints("web")) * 2:
+        rig.deliver(fewer)
+        rig.run_for(pause)
+        rig.deliver(both)
+    rig.run_for(2)
+    assert [result.error for _, result in rig.syncs if result.error] == []
+    assert kernel_state(rig.kernel, mode) == before
+
+
+def test_malformed_addresses_leave_the_same_rules_as_if_they_were_not_there(mode, caplog):
+    def objects(*bad):
+        spec = {
+            "externalIPs": [*bad, "198.51.100.1"],
+            "ingress": [*bad, "198.51.100.2"],
+            "loadBalancerSourceRanges": [*bad, "192.0.2.0/24"],
+        }
+        return service("web", "10.96.0.1", **spec), endpoints("web", *bad, "10.244.2.1")
+
+    clean = kernel_state(started(mode, *objects()).kernel, mode)
+    assert not caplog.messages
+    rig = started(mode, *objects("10.0.0.300", '" -j DROP\n', "\udc80"))
+    assert kernel_state(rig.kernel, mode) == clean
+    assert caplog.messages == ["Skipping part of an object"] * 12
+
+
+def test_a_name_whose_broken_text_was_replaced_is_programmed_like_any_other(mode):
+    name = "\ufffd\0\U0001f600" * 100
+    objects = service(name, "10.96.0.1", sessionAffinity="ClientIP"), endpoints(name, "10.244.2.1")
+    rig = started(mode, *objects)
+    _, result = rig.syncs[0]
+    assert (result.error, result.changed) == (None, {f"ns/{name}"})
