@@ -11,6 +11,8 @@ import socket
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 PORT = 8080
@@ -55,18 +57,25 @@ def connect(target: Target, patience: float) -> str:
         try:
             s.connect((address, port))
             if protocol == "UDP":
-                s.send(b"?")
+                # A rule on this host that drops or rejects it. The answer, if any, tells which.
+                with suppress(PermissionError):
+                    s.send(b"?")
             return s.recv(256).decode()
         except TimeoutError:
             return "silent"
-        except (ConnectionRefusedError, PermissionError):
+        except ConnectionRefusedError:
             return "rejected"
         except OSError as error:
             return str(error)
 
 
 def probe(targets: list[Target], patience: float) -> list[list[str]]:
-    return [sorted({connect(each, patience) for _ in range(each[3])}) for each in targets]
+    def endings(target: Target) -> list[str]:
+        return sorted({connect(target, patience) for _ in range(target[3])})
+
+    # Side by side, since each drop takes all our patience.
+    with ThreadPoolExecutor(6) as pool:
+        return list(pool.map(endings, targets))
 
 
 def start_stream(targets: list[Target], patience: float) -> None:

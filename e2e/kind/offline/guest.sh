@@ -18,8 +18,13 @@ ip address add "$address" dev eth0
 ip link set eth0 up
 
 ulimit -n 1048576
-dockerd --host="tcp://${address%/*}:$docker_port" --tls=false > /var/log/dockerd.log 2>&1 &
+# dockerd would start one, but gives up on it after 15 s.
+echo 'disabled_plugins = ["io.containerd.grpc.v1.cri"]
+version = 2' > /run/containerd.toml
+containerd --config=/run/containerd.toml > /var/log/containerd.log 2>&1 &
+timeout 600 sh -c 'until ctr --connect-timeout=60s version > /dev/null 2>&1; do sleep 1; done'
+dockerd --containerd=/run/containerd/containerd.sock --host="tcp://${address%/*}:$docker_port" \
+    --tls=false > /var/log/dockerd.log 2>&1 &
 $busybox nc -l -p "$stop_port"
 kill $!
-wait
-sync
+wait $!
