@@ -21,7 +21,7 @@ from proxy.kernel.ipvs.api import (
     Verb,
     VirtualServer,
 )
-from proxy.net import Address, Transport
+from proxy.net import Address, Cidr, Transport, is_unicast
 
 if TYPE_CHECKING:
     from fakes.kernel import FakeKernel
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Socket: TypeAlias = tuple[Address, int]
 
 _SCHEDULERS = "dh fo lblc lblcr lc mh nq ovf rr sed sh twos wlc wrr"
+_LINK_LOCAL = Cidr.parse("fe80::/10")
 _MAX_SCHEDULER_NAME = 15
 _MAX_TIMEOUT = 2**31 // 1000
 
@@ -162,7 +163,4 @@ class FakeIpvs:
 
 
 def _is_no_host(address: Address) -> bool:
-    if len(address) == 4:
-        return address[0] >> 4 == 0xE or address in (bytes(4), b"\xff" * 4)
-    is_link_local = int.from_bytes(address[:2]) >> 6 == 0xFE80 >> 6
-    return address[0] == 0xFF or is_link_local or not any(address)
+    return not is_unicast(address) or (len(address) == 16 and address in _LINK_LOCAL)

@@ -18,7 +18,7 @@ def lay_out(cluster: Cluster, settings: Settings) -> Network:
     for name, node in cluster.nodes.items():
         network.nodes |= dict.fromkeys(uplink_addresses(node), name)
         network.pod_ranges |= dict.fromkeys(NodeFacts.of(node).pod_cidrs, name)
-    network.gateways = {_gateway(cidr): name for cidr, name in network.pod_ranges.items()}
+    network.gateways = {gateway_of(cidr): name for cidr, name in network.pod_ranges.items()}
     network.prefix_lengths = sorted({cidr.length for cidr in network.pod_ranges}, reverse=True)
     for key, pod in cluster.pods.items():
         if not pod.host_network:
@@ -36,12 +36,12 @@ def set_up_interfaces(kernel: FakeKernel, node: Node, pod_interface: str) -> Non
     links = kernel.links
     links.add_interface(LOOPBACK, map(parse_address, ("127.0.0.1", "::1")))
     links.add_interface(UPLINK, uplink_addresses(node))
-    links.add_interface(pod_interface, map(_gateway, NodeFacts.of(node).pod_cidrs))
+    links.add_interface(pod_interface, map(gateway_of, NodeFacts.of(node).pod_cidrs))
     for name in FORWARDING.values():
         kernel.sysctls.write(name, 1)
 
 
-def _gateway(pod_range: Cidr) -> Address:
+def gateway_of(pod_range: Cidr) -> Address:
     """The node's own address among its pods."""
     return pod_range.first[:-1] + bytes([pod_range.first[-1] | 1])
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from fakes.faults import refusal
 from fakes.iptables.checks import Outline, check_rule, check_table, invalid
+from fakes.quotes import Quotes
 from proxy.kernel.iptables.api import (
     DeleteChain,
     DeleteRule,
@@ -34,6 +35,7 @@ class FakeIptables:
         self._kernel = kernel
         # Those that were ever written, in the order of their first writes.
         self.tables: dict[tuple[Family, str], Table] = {}
+        self.quotes: Quotes = {}
         # When each of the `recent` match's lists last saw each address.
         self.recent: dict[tuple[str, Address], float] = {}
         self.counters: dict[str, int] = {}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from fakes.nftables.transaction import Transaction
+from fakes.quotes import Quotes
 from proxy.kernel.nftables.api import Operation, Table, TableId
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class FakeNftables:
         # A commit replaces the Table that it changes, and leaves the old one as it was.
         self.tables: dict[TableId, Table] = {}
         self.dynamic: dict[tuple[TableId, str], DynamicElements] = {}
+        self.quotes: Quotes = {}
         self.generation = 0
         self.last_commit: Sequence[Operation] = ()
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "diff": "show which connections change between two inputs, configs or proxy modes",
     "rules": "print one node's rules, as text that the real tool loads",
     "snapshot": "save what the simulator needs of a live cluster to a file",
+    "collect": "save this node's rules, addresses and routes to a file, for --dump",
 }
 
 

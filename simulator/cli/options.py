@@ -44,6 +44,19 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("-q", "--quiet", action="store_true", help="don't list what was assumed")
 
 
+def add_dump_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dump",
+        dest="dumps",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar="[NODE=]FILE",
+        help="one node's real rules, from collect, nft list ruleset, iptables-save, ipvsadm-save "
+        "-n, ipset save, ip address and ip route; repeat it for other nodes",
+    )
+
+
 def has_input(arguments: argparse.Namespace) -> bool:
     return bool(arguments.files or arguments.kubeconfig or arguments.context)
 
@@ -70,7 +83,7 @@ def read_cluster(
         documents = read_sources(arguments.files)
     documents = [*_live_documents(arguments), *documents]
     cluster = build_cluster(documents, arguments.nodes, previous, settings.cluster_cidrs)
-    _say(arguments, cluster.assumptions)
+    say(arguments, cluster.assumptions)
     return cluster
 
 
@@ -81,7 +94,7 @@ def with_cluster_cidr(
     result = with_default_cidr(settings, cluster, dict(getattr(arguments, "rule_flags", ())))
     if result != settings:
         flag = f"--cluster-cidr={','.join(map(str, result.cluster_cidrs))}"
-        _say(arguments, [f"The proxy runs with {flag} (an empty value means none)."])
+        say(arguments, [f"The proxy runs with {flag} (an empty value means none)."])
     return result
 
 
@@ -93,7 +106,10 @@ def _live_documents(arguments: argparse.Namespace) -> list[Sourced]:
     return read_live(arguments.kubeconfig, arguments.context)
 
 
-def _say(arguments: argparse.Namespace, assumptions: Iterable[str]) -> None:
-    if not arguments.quiet:
-        for assumption in assumptions:
+def say(arguments: argparse.Namespace, assumptions: Iterable[str]) -> None:
+    """List assumptions on standard error, each only once."""
+    said: set[str] = vars(arguments).setdefault("said", set())
+    for assumption in assumptions:
+        if not arguments.quiet and assumption not in said:
+            said.add(assumption)
             print(f"assumed: {printable(assumption)}", file=sys.stderr)

@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import os
 import sys
 from collections import Counter
 from pathlib import Path
 
-from simulator.cluster import Document, InputError
+from simulator.cli.files import write_whole
+from simulator.cluster import Document
 from simulator.inputs.live import read_live
 
 
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.file == "-":
         sys.stdout.write(_as_list(documents))
     else:
-        _write(Path(arguments.file), _as_list(documents))
+        write_whole(Path(arguments.file), _as_list(documents))
     counts = Counter(document["kind"] for document in documents)
     listed = ", ".join(f"{kind} {count}" for kind, count in counts.items())
     print(f"saved {len(documents)} objects: {listed}", file=sys.stderr)
@@ -37,20 +37,3 @@ def _as_list(documents: list[Document]) -> str:
     """One object to a line, for grep and diff."""
     items = ",\n".join(map(json.dumps, documents))
     return f'{{"apiVersion": "v1", "kind": "List", "items": [\n{items}\n]}}\n'
-
-
-def _write(path: Path, text: str) -> None:
-    """A failure leaves an earlier snapshot as it was."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text)
-            return
-        target = path.resolve()
-        partial = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
-            partial.write_text(text)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: can't be written: {error.strerror}") from None

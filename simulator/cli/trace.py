@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from proxy.net import Transport
-from simulator.cli.options import add_shared_options, load
+from simulator.cli.options import add_dump_option, add_shared_options, load, say
 from simulator.cluster import InputError
 from simulator.outcome import Probe
 from simulator.simulation import Simulation
@@ -49,13 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="save the packet at each hop, for Wireshark; a .pcapng file also names the hops",
     )
+    add_dump_option(parser)
     add_shared_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
-    simulation = Simulation(*load(arguments))
+    simulation = _simulation(arguments)
     stories = [tell(simulation, probe) for probe in _probes(simulation, arguments)]
+    say(arguments, simulation.cluster.assumptions)
     if arguments.write_pcap:
         from simulator.packets import write_capture
 
@@ -69,6 +71,14 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("--pcap takes the place of --from, --to and --protocol")
     if not arguments.pcap and not (arguments.source and arguments.destination):
         raise InputError("trace needs both --from and --to, or else --pcap")
+
+
+def _simulation(arguments: argparse.Namespace) -> Simulation:
+    if not arguments.dumps:
+        return Simulation(*load(arguments))
+    from simulator.cli.dumps import load_simulation
+
+    return load_simulation(arguments)
 
 
 def _probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from proxy.config.rule_flags import settings_from_arguments
-from simulator.cli.options import add_shared_options, has_input, load
+from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.cli.progress import with_progress
 from simulator.cluster import InputError
 from simulator.inputs import Sourced, read_sources
@@ -32,16 +32,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-on-warnings", action="store_true", help="exit with status 1 on warnings too"
     )
+    add_dump_option(parser)
     add_shared_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.dumps and not has_input(arguments):
+        raise InputError("verify holds a dump against the Services, so give those with -f")
     documents = read_sources(arguments.files if has_input(arguments) else builtin_scenarios())
     scenarios = [document for document in documents if is_scenario(document.value)]
     manifests = [document for document in documents if not is_scenario(document.value)]
     has_cluster = bool(manifests or not scenarios or arguments.kubeconfig or arguments.context)
     suites = list(_scenario_suites(arguments, scenarios))
-    if has_cluster:
+    if has_cluster or arguments.dumps:
         suites.append(_cluster_suite(arguments, manifests))
     if not suites:
         raise InputError("no scenario runs in that proxy mode")
@@ -54,12 +57,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _cluster_suite(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Suite:
-    cluster, settings = load(arguments, manifests)
+    verifier = _verifier(arguments, manifests)
+    cluster = verifier.simulation.cluster
     if not cluster.services:
         raise InputError("the input holds no Service and no scenario, so nothing can be verified")
     for name in arguments.only_nodes:
         find("node", name, cluster.nodes)
-    return Verifier(cluster, settings, arguments.only_nodes).suite("cluster", with_progress)
+    say(arguments, cluster.assumptions)
+    return verifier.suite("cluster", with_progress)
+
+
+def _verifier(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Verifier:
+    if not arguments.dumps:
+        return Verifier(*load(arguments, manifests), arguments.only_nodes)
+    from simulator.cli.dumps import load_dumped
+    from simulator.dumps.verifier import DumpVerifier
+
+    return DumpVerifier(*load_dumped(arguments, manifests), arguments.only_nodes)
 
 
 def _scenario_suites(arguments: argparse.Namespace, sources: Sequence[Sourced]) -> Iterator[Suite]:

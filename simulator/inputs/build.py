@@ -27,7 +27,7 @@ _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Building makes no cycles, and searching for them takes a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -38,7 +38,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def build_cluster(
     documents: Iterable[Sourced],
     nodes: int | None = None,

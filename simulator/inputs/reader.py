@@ -45,7 +45,7 @@ def read_sources(sources: Sequence[str | Path]) -> list[Sourced]:
     documents = []
     for source in sources:
         if str(source) == "-":
-            documents += parse(_read_bounded(sys.stdin.buffer, STDIN), STDIN)
+            documents += parse(read_text(source), STDIN)
         elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for overlong names
             documents += _read_folder(Path(source))
         else:
@@ -58,16 +58,25 @@ def read_sources(sources: Sequence[str | Path]) -> list[Sourced]:
 
 
 def read_file(path: str | Path) -> list[Sourced]:
+    return parse(_read_bytes(path), str(path))
+
+
+def read_text(source: str | Path) -> str:
+    """All of a file, or of "-", standard input, in whichever Unicode encoding it has."""
+    is_piped = str(source) == "-"
+    return _decode(_read_bounded(sys.stdin.buffer, STDIN) if is_piped else _read_bytes(source))
+
+
+def _read_bytes(path: str | Path) -> bytes:
     try:
         with Path(path).open("rb") as file:
             _check_size(os.fstat(file.fileno()).st_size, str(path))
-            data = _read_bounded(file, str(path))
+            return _read_bounded(file, str(path))
     except FileNotFoundError:
         siblings = map(str, islice(Path(path).parent.glob("*"), 1000))
         raise _error(path, f"no such file or folder{suggestion(str(path), siblings)}") from None
     except OSError as error:
         raise _error(path, f"can't be read: {error.strerror}") from None
-    return parse(data, str(path))
 
 
 def parse(data: bytes | str, origin: str) -> list[Sourced]:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
 from simulator.cluster import Cluster
-from simulator.outcome import Verdict
+from simulator.outcome import Outcome, Verdict
 from simulator.simulation import Simulation
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
-from simulator.verify.oracle.predict import Ending, Oracle
+from simulator.verify.oracle.predict import Ending, Endings, Oracle
 from simulator.verify.report import Failure, Suite
 from simulator.verify.warnings import doubts_about
 
@@ -32,7 +32,7 @@ class Verifier:
 
     def __init__(self, cluster: Cluster, settings: Settings, nodes: Collection[str] = ()) -> None:
         [cluster] = with_clients(cluster)
-        self.simulation = Simulation(cluster, settings)
+        self.simulation = self._simulate(cluster, settings)
         self._oracle = Oracle(cluster, settings)
         cases = Cases(cluster, self._oracle.catalog, nodes)
         self._cases = list(cases)
@@ -57,6 +57,16 @@ class Verifier:
             by_timeout[visits[0].affinity_seconds].append(visits)
         for seconds, groups in sorted(by_timeout.items()):
             yield from self._check_affinity(seconds, groups)
+
+    def _simulate(self, cluster: Cluster, settings: Settings) -> Simulation:
+        return Simulation(cluster, settings)
+
+    def _trace(self, case: Case, expected: Endings) -> list[Outcome]:
+        return self.simulation.trace(case.probe)
+
+    def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
+        reasons = (each.reason for each in outcomes if each.verdict is not Verdict.DELIVERED)
+        return min(reasons, default="")
 
     def _is_sticky(self, case: Case) -> bool:
         """A pin is learnt from a delivery, so every ending must be one."""
@@ -111,17 +121,16 @@ class Verifier:
 
     def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
         expected = self._oracle.predict(case.probe, pinned)
-        outcomes = self.simulation.trace(case.probe)
+        outcomes = self._trace(case, expected)
         actual = endings_of(outcomes, like=expected)
         if agree(expected, actual, is_spread=self._oracle.spreads_evenly):
             return None
         probe = case.probe
         spot = f"{format_host_port(probe.address, probe.port)}/{probe.protocol.name}"
-        reasons = {each.reason for each in outcomes if each.verdict is not Verdict.DELIVERED}
+        why = self._why(case, expected, outcomes)
         return Failure(
             f"{case.target} {spot} from {case.source} on {case.node} {moment}".strip(),
-            f"expected {describe(expected)}; got {describe(actual)}"
-            + "".join(f" ({reason})" for reason in sorted(reasons)[:1] if reason),
+            f"expected {describe(expected)}; got {describe(actual)}" + (why and f" ({why})"),
         )
 
 

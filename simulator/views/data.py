@@ -32,6 +32,7 @@ def _hop(hop: Hop, behind: str) -> dict[str, Any]:
         "table": site and site.table,
         "chain": site and site.chain,
         "rule": site and site.rule,
+        "origin": (site and site.origin) or None,
         "object": behind or None,
         "action": hop.action.value,
         "reply": hop.is_reply,

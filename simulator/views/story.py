@@ -86,7 +86,9 @@ def tell(simulation: Simulation, probe: Probe) -> Story:
         probe,
         client or Party("client", format_address(sent.header.source)),
         sent.header,
-        f"{frontend.kind} of Service {frontend.label}" if frontend else "",
+        f"{frontend.kind} of Service {frontend.label}"
+        if frontend
+        else _named_by_rules(outcomes[0]),
         simulation.settings.mode,
         [_ending(simulation, probe, outcome) for outcome in outcomes],
     )
@@ -122,6 +124,12 @@ def describe(hop: Hop) -> str:
 
 def place_of(hop: Hop) -> str:
     return hop.node or (f"pod {hop.place}" if hop.place else "outside")
+
+
+def _named_by_rules(outcome: Outcome) -> str:
+    """A dump's comments and chains may name a Service that the input lacks."""
+    subjects = (hop.site.subject for hop in outcome.hops if hop.site and hop.site.origin)
+    return next((f"Service {subject}, by its rules" for subject in subjects if subject), "")
 
 
 def _holder(hop: Hop) -> str:

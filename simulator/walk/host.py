@@ -13,7 +13,7 @@ from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet
 
 FORWARDING = {Family.IPV4: "net.ipv4.ip_forward", Family.IPV6: "net.ipv6.conf.all.forwarding"}
-_ROUTE_LOCALNET = "net.ipv4.conf.all.route_localnet"
+ROUTE_LOCALNET = "net.ipv4.conf.all.route_localnet"
 
 
 class Host:
@@ -26,7 +26,7 @@ class Host:
         self.name = name
         self.kernel = kernel
         self.flows = Flows(kernel)
-        # The interface that leads to an address that isn't the node's own.
+        # The interface that leads to an address that isn't the node's own, or "" if none does.
         self._routes = routes
         self._hooks: dict[Family, dict[str, list[Step]]] = {}
         self._interfaces: dict[Address, str] = {}
@@ -48,6 +48,10 @@ class Host:
     def is_local(self, address: Address) -> bool:
         return self.route(address) == LOOPBACK
 
+    def entrance(self, source: Address, usual: str) -> str:
+        """The interface that a packet comes in by, given the one that the model would use."""
+        return usual
+
     def source_for(self, destination: Address) -> Address | None:
         """The address of a socket that isn't bound to one."""
         interface = self.route(destination)
@@ -63,16 +67,17 @@ class Host:
     def send(self, packet: Packet) -> str:
         """A packet from a socket, or one that IPVS sends on."""
         packet.in_interface = ""
-        packet.out_interface = self.route(packet.header.destination)
+        self._route_out(packet)
         if self._run("output", packet):
             return self.send(packet)
         # NAT may have changed the destination, and with it the route.
-        packet.out_interface = self.route(packet.header.destination)
+        self._route_out(packet)
         if packet.out_interface != LOOPBACK:
             self._refuse_loopback(packet, packet.header.source)
         return self._transmit(packet)
 
     def receive(self, packet: Packet, interface: str) -> str | None:
+        interface = self.entrance(packet.header.source, interface)
         packet.enter(self, interface)
         packet.note(Action.ENTER, interface)
         self._run("prerouting", packet)
@@ -82,7 +87,7 @@ class Host:
             return self._deliver(packet)
         if not self.kernel.sysctls.read(FORWARDING[packet.family]):
             packet.end(Verdict.DROPPED, Cause.NO_ROUTE, f"{self.name} does not forward packets")
-        packet.out_interface = route
+        self._route_out(packet)
         self._run("forward", packet)
         return self._transmit(packet)
 
@@ -91,6 +96,12 @@ class Host:
         packet.in_interface, packet.out_interface = LOOPBACK, ""
         self._run("prerouting", packet)
         return self._deliver(packet)
+
+    def _route_out(self, packet: Packet) -> None:
+        packet.out_interface = self.route(packet.header.destination)
+        if not packet.out_interface:
+            reason = f"{self.name} has no route to {format_address(packet.header.destination)}"
+            packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
 
     def _deliver(self, packet: Packet) -> str | None:
         return self.send(packet) if self._run("input", packet) else None
@@ -128,7 +139,7 @@ class Host:
 
     def _refuse_loopback(self, packet: Packet, address: Address) -> None:
         if is_loopback(address) and not (
-            family_of(address) is Family.IPV4 and self.kernel.sysctls.read(_ROUTE_LOCALNET)
+            family_of(address) is Family.IPV4 and self.kernel.sysctls.read(ROUTE_LOCALNET)
         ):
             reason = (
                 f"{self.name} routes {format_address(address)} only over its loopback interface"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from proxy.net import Transport, format_address, format_host_port, is_loopback
+from simulator.cluster import InputError
 from simulator.outcome import Action, Cause, Header, Hop, Outcome, Verdict
 from simulator.walk.branch import Branch
 from simulator.walk.host import Host
@@ -12,6 +13,7 @@ from simulator.walk.network import LOOPBACK, OUTSIDE, UPLINK, Network, Station
 from simulator.walk.packet import Ended, Packet
 
 _MAX_LINKS = 64
+_MAX_BRANCHES = 100_000
 
 
 class Journey(Struct, frozen=True):
@@ -25,9 +27,12 @@ class Journey(Struct, frozen=True):
 
     def branches(self) -> Iterator[tuple[Branch, Outcome]]:
         branch: Branch | None = Branch()
-        while branch:
+        for _ in range(_MAX_BRANCHES):
+            if branch is None:
+                return
             yield branch, self._walk(branch)
             branch = branch.following()
+        raise InputError(f"the rules' random choices give over {_MAX_BRANCHES:,} ways to follow")
 
     def _walk(self, branch: Branch) -> Outcome:
         packet = Packet(branch, self.protocol, self.header)
@@ -85,9 +90,9 @@ class Journey(Struct, frozen=True):
                 return Station(packet.host.name)
             if interface == LOOPBACK:
                 interface = packet.host.loop_back(packet)
-            elif interface == self.network.pod_interface:
+            elif (node := self.network.node_for(packet.header.destination)) == packet.host.name:
                 return self._pod(packet)
-            elif node := self.network.node_for(packet.header.destination):
+            elif node:
                 interface = self.host(node).receive(packet, UPLINK)
             else:
                 return self._outside(packet)

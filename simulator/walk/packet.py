@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NoReturn
 
 from proxy.kernel.nftables.rules import CT_STATES
-from proxy.net import Address, Transport, family_of
+from proxy.net import Address, Transport, family_of, is_loopback
 from simulator.outcome import Action, Cause, Header, Hop, Site, Verdict
+from simulator.walk.network import LOOPBACK
 
 if TYPE_CHECKING:
     from simulator.walk.branch import Branch
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 INVALID = CT_STATES["invalid"]
 UNTRACKED = CT_STATES["untracked"]
+_LOOPBACKS = {4: b"\x7f\0\0\1", 16: bytes(15) + b"\1"}
+# Chains that each call the next many times make a way that would never be walked to its end.
+_MAX_HOPS = 20_000
 
 
 class Ended(Exception):  # noqa: N818 (it is how a branch ends, not an error)
@@ -88,9 +92,10 @@ class Packet:
 
     def record(self, site: Site) -> None:
         """Note that a rule matched. Call it before doing what the rule says."""
-        self.branch.hops.append(
-            Hop(Action.MATCH, self.header, self.is_reply, self.host.name, self.hook, site)
-        )
+        hops = self.branch.hops
+        hops.append(Hop(Action.MATCH, self.header, self.is_reply, self.host.name, self.hook, site))
+        if len(hops) > _MAX_HOPS:
+            self.end(Verdict.UNKNOWN, Cause.RULE, f"it matches more than {_MAX_HOPS:,} rules")
 
     def note(self, action: Action, place: str = "") -> None:
         self.branch.hops.append(
@@ -114,6 +119,13 @@ class Packet:
         self.note(Action.END)
         raise Ended(verdict, cause, reason)
 
+    def has_reverse_path(self, is_strict: bool) -> bool:
+        """Whether a route leads back to the source: if strict, by the interface it came in by."""
+        if self.in_interface == LOOPBACK or is_loopback(self.header.source):
+            return True
+        interface = self.host.route(self.header.source)
+        return interface == self.in_interface if is_strict else bool(interface)
+
     def untrack(self) -> None:
         """NOTRACK. It has no effect once conntrack has run."""
         if self.connection is None:
@@ -123,6 +135,15 @@ class Packet:
         """For a NAT handler, which should then return."""
         assert self.connection is not None
         self.connection.bind_destination(address, port)
+
+    def redirect(self, port: int | None) -> None:
+        """For a NAT handler, which should then return."""
+        if not self.in_interface:
+            self.dnat(_LOOPBACKS[len(self.header.source)], port)
+        elif address := self.host.masquerade_address(self.in_interface, self.header.source):
+            self.dnat(address, port)
+        else:
+            self.drop(f"{self.in_interface} has no address to redirect to")
 
     def snat(self, address: Address, port: int | None = None, random_port: bool = False) -> None:
         """For a NAT handler, which should then return."""

@@ -37,7 +37,7 @@ class Programs(Struct, frozen=True):
     def run(self, family: Family, suffix: str, *arguments: str, script: str = "") -> str:
         """Run iptables (`suffix` ""), "-save" or "-restore", and return what it prints."""
         name = f"{'iptables' if family is Family.IPV4 else 'ip6tables'}{self.infix}{suffix}"
-        return _run(name, arguments, script)
+        return run_program(name, arguments, script)
 
     def has_table(self, family: Family, table: str) -> bool:
         """False if reading the table would create it, as it does for the legacy variant."""
@@ -55,7 +55,9 @@ def installed_programs() -> list[Programs]:
     found = {each: Programs(each, f"-{each}") for each in Variant if _find(f"iptables-{each}")}
     if not _find("iptables"):
         return list(found.values())
-    default = Variant.NFT if "nf_tables" in _run("iptables", ("--version",)) else Variant.LEGACY
+    default = (
+        Variant.NFT if "nf_tables" in run_program("iptables", ("--version",)) else Variant.LEGACY
+    )
     return [found.pop(default, Programs(default, "")), *found.values()]
 
 
@@ -63,7 +65,7 @@ def _find(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=_SYSTEM_PATH)
 
 
-def _run(name: str, arguments: tuple[str, ...], script: str = "") -> str:
+def run_program(name: str, arguments: tuple[str, ...], script: str = "") -> str:
     if (path := _find(name)) is None:
         raise FileNotFoundError(errno.ENOENT, f"{name} is not installed")
     try:

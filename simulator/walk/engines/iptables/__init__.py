@@ -20,8 +20,10 @@ _TOOLS = {Family.IPV4: "iptables-restore", Family.IPV6: "ip6tables-restore"}
 
 
 def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
-    for name, table in _tables(kernel, family).items():
-        chains = Chains(name, table)
+    for label, table in _tables(kernel, family).items():
+        chains = Chains(family, label, table, kernel.iptables.quotes)
+        # Where a dump has both variants of a table, one is labelled as in "nat (legacy)".
+        name = label.partition(" ")[0]
         for chain, policy in table.policies.items():
             # An empty nat chain still counts: it keeps established flows translated.
             if name != NAT and policy is Verdict.ACCEPT and not table.chains[chain]:

@@ -2,10 +2,13 @@
 
 import re
 from functools import cached_property
+from itertools import zip_longest
 
+from fakes.quotes import Quote, Quotes
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import Table
 from proxy.kernel.iptables.writer import format_rule
+from proxy.net import Family
 from simulator.outcome import Site
 from simulator.walk.engines.iptables.matches import compile_test
 
@@ -13,7 +16,8 @@ _SERVICE_PORT = re.compile(r"[^\s/]+/[^\s/]+(?= |$)")
 
 
 class Step:
-    def __init__(self, table: str, chain: str, rule: r.Rule) -> None:
+    def __init__(self, table: str, chain: str, rule: r.Rule, quote: Quote | None) -> None:
+        self._quote = quote
         self._place = table, chain
         self._rule = rule
         self.target = rule.target
@@ -23,14 +27,19 @@ class Step:
     @cached_property
     def site(self) -> Site:
         subject = _SERVICE_PORT.match(self._rule.comment)
-        return Site(*self._place, format_rule(self._rule), subject[0] if subject else "")
+        quote = self._quote or Quote(format_rule(self._rule), "")
+        return Site(*self._place, quote.text, subject[0] if subject else "", quote.origin)
 
 
 class Chains(dict[str, list[Step]]):
-    def __init__(self, name: str, table: Table) -> None:
+    def __init__(self, family: Family, name: str, table: Table, quotes: Quotes) -> None:
+        self._family = family
+        self._quotes = quotes
         self.name = name
         self.table = table
 
     def __missing__(self, chain: str) -> list[Step]:
-        self[chain] = [Step(self.name, chain, rule) for rule in self.table.chains[chain]]
+        quotes = self._quotes.get(((self._family, self.name), chain), ())
+        quoted = zip_longest(self.table.chains[chain], quotes)
+        self[chain] = [Step(self.name, chain, rule, quote) for rule, quote in quoted]
         return self[chain]

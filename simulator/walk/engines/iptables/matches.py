@@ -9,6 +9,7 @@ from proxy.kernel.iptables import rules as r
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Cidr
 from simulator.outcome import Header
+from simulator.walk.engines.iptables import foreign
 from simulator.walk.packet import Packet
 
 Test: TypeAlias = Callable[[Packet], bool | None]
@@ -143,4 +144,5 @@ _LOOKS: dict[type, Callable[[Any, Packet], bool | None]] = {
     r.Recent: _recent,
     r.InSet: _in_set,
     r.IsIpvs: lambda m, packet: packet.is_balanced,
+    r.OpaqueMatch: foreign.fits,
 }

@@ -4,9 +4,11 @@ from functools import partial
 from typing import TypeAlias
 
 from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.api import NAT
 from proxy.kernel.iptables.writer import format_rule
 from simulator.outcome import Site
 from simulator.walk.engines.iptables.chains import Chains, Step
+from simulator.walk.engines.iptables.foreign import effect_of
 from simulator.walk.engines.iptables.foresight import Fate, Foresight, is_harmless
 from simulator.walk.engines.iptables.matches import act
 from simulator.walk.packet import Packet
@@ -14,7 +16,6 @@ from simulator.walk.packet import Packet
 # A rule's index, and how many of its matches are already settled.
 _Place: TypeAlias = tuple[int, int]
 
-_NO_TRACKING = (r.OpaqueTarget("NOTRACK"), r.OpaqueTarget("CT", ("--notrack",)))
 _FATES = {verdict: Fate[verdict] for verdict in r.Verdict}
 _CONTINUE, _RETURN = Fate.CONTINUE, Fate.RETURN
 # A scan of more rules than this is worth sharing among the branches that follow it.
@@ -121,10 +122,17 @@ class Traversal:
             return _FATES[target]
         if not is_harmless(target):
             self._settle_doubts(Fate.OTHER)
-            if isinstance(target, r.OpaqueTarget) and target not in _NO_TRACKING:
-                packet.give_up(site, format_rule(r.Rule((), target)))
+            if isinstance(target, r.OpaqueTarget):
+                return self._carry_out_foreign(target, site)
         packet.record(site)
         return _alter(target, packet)
+
+    def _carry_out_foreign(self, target: r.OpaqueTarget, site: Site) -> Fate:
+        effect = effect_of(target, self._chains.name.startswith(NAT))
+        if effect is None:
+            self._packet.give_up(site, format_rule(r.Rule((), target)))
+        self._packet.record(site)
+        return Fate.ACCEPT if effect(self._packet) else _CONTINUE
 
 
 def _alter(target: r.Target | None, packet: Packet) -> Fate:
@@ -138,6 +146,4 @@ def _alter(target: r.Target | None, packet: Packet) -> Fate:
         packet.snat(target.address, None, target.random_fully)
     elif isinstance(target, r.Reject):
         packet.reject()
-    elif target in _NO_TRACKING:
-        packet.untrack()
     return Fate.ACCEPT if isinstance(target, (r.Dnat, r.Snat, r.Masquerade)) else _CONTINUE

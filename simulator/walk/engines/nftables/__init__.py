@@ -15,7 +15,7 @@ def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
     for table_id, table in kernel.nftables.tables.items():
         if table_id.family is not family or table.is_dormant:
             continue
-        chains = Chains(table_id, table, Sets(kernel, table_id, table))
+        chains = Chains(table_id, table, Sets(kernel, table_id, table), kernel.nftables.quotes)
         for name, chain in table.chains.items():
             if base := chain.attachment:
                 is_nat = base.type == "nat"

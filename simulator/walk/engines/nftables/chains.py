@@ -1,14 +1,17 @@
 """Runs one table's chains: rules in order, jumps and gotos, and the base chain's policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from fakes.quotes import Quotes
 from proxy.kernel.nftables.api import Table, TableId
 from proxy.kernel.nftables.rules import (
     Compare,
     InSet,
+    Reject,
     Rule,
     Statement,
     Verdict,
@@ -17,26 +20,35 @@ from proxy.kernel.nftables.rules import (
 )
 from proxy.kernel.nftables.text import family_name, format_rule, format_statement
 from simulator.outcome import Site
+from simulator.walk.engines.nftables.foresight import MATCHES, Fate, Foresight
 from simulator.walk.engines.nftables.operands import NoValue, Unmodelled
 from simulator.walk.engines.nftables.sets import Sets
 from simulator.walk.engines.nftables.statements import Step, compile_statement
 from simulator.walk.packet import Packet
 
-_Compiled: TypeAlias = tuple[list[Step], Site]
+# A rule's steps and place, and what it does besides giving a verdict.
+_Compiled: TypeAlias = tuple[list[Step], Site, Fate]
 
 _MAX_DEPTH = 64
 # Looking a member up on its enum is slow enough to matter here.
 _DROP, _ACCEPT, _CONTINUE = VerdictKind.DROP, VerdictKind.ACCEPT, VerdictKind.CONTINUE
-_JUMP = VerdictKind.JUMP
+_JUMP, _RETURN = VerdictKind.JUMP, VerdictKind.RETURN
 
 
 class Chains:
-    def __init__(self, table_id: TableId, table: Table, sets: Sets) -> None:
+    def __init__(self, table_id: TableId, table: Table, sets: Sets, quotes: Quotes) -> None:
+        self._id = table_id
         self._family = table_id.family
-        self._label = f"{family_name(table_id.family)} {table_id.name}"
+        # A dump's `inet` table is held once for each family, and has its own in its name.
+        has_family = table_id.name.startswith("inet ")
+        self._label = ("" if has_family else f"{family_name(table_id.family)} ") + table_id.name
+        self._quotes = quotes
         self._table = table
         self._sets = sets
         self._compiled: dict[str, list[_Compiled]] = {}
+        # Rules that this packet passed over though they may have matched, with the end that each
+        # would have brought. They matter only if it comes to some other.
+        self._doubts: list[tuple[Fate, Site, str]] = []
 
     def is_idle(self, name: str) -> bool:
         """Whether no packet can match any of a chain's rules."""
@@ -46,7 +58,11 @@ class Chains:
         drops = policy is _DROP
 
         def run(packet: Packet) -> None:
-            if not self._run(name, packet, 0) and drops:
+            self._doubts.clear()
+            is_dropped = not self._run(name, packet, 0) and drops
+            if self._doubts:
+                self._settle_doubts(_DROP if is_dropped else _ACCEPT, packet)
+            if is_dropped:
                 packet.record(Site(self._label, name, "policy drop"))
                 packet.drop(f"the policy of chain {name} drops it")
 
@@ -54,10 +70,8 @@ class Chains:
 
     def _run(self, name: str, packet: Packet, depth: int) -> bool:
         """Whether the packet was accepted, rather than returned to the chain that jumped here."""
-        if depth > _MAX_DEPTH:
-            packet.drop(f"chain {name} leads back to itself")
         rules = self._compiled.get(name)
-        for steps, site in self._compile(name) if rules is None else rules:
+        for steps, site, effect in self._compile(name) if rules is None else rules:
             result: object = True
             try:
                 for step in steps:
@@ -67,6 +81,8 @@ class Chains:
                 continue
             if result is False:
                 continue
+            if self._doubts and effect is not _CONTINUE:
+                self._settle_doubts(effect, packet)
             if not isinstance(result, Verdict):
                 packet.record(site)
                 if callable(result):
@@ -82,15 +98,19 @@ class Chains:
         """None to go on to the next rule."""
         kind = verdict.kind
         if verdict.chain:
+            if depth >= _MAX_DEPTH:
+                packet.drop(f"chain {verdict.chain} leads back to itself")
             is_accepted = self._run(verdict.chain, packet, depth + 1)
             return None if kind is _JUMP and not is_accepted else is_accepted
         if kind is _DROP:
+            self._settle_doubts(_DROP, packet)
             packet.drop()
         return None if kind is _CONTINUE else kind is _ACCEPT
 
     def _compile(self, name: str) -> list[_Compiled]:
         rules = self._table.chains[name].rules
-        compiled = [self._compile_rule(name, rule) for rule in rules if self._can_match(rule)]
+        usable = [index for index, rule in enumerate(rules) if self._can_match(rule)]
+        compiled = [self._compile_rule(name, index) for index in usable]
         self._compiled[name] = compiled
         return compiled
 
@@ -107,13 +127,45 @@ class Chains:
                     break
         return True
 
-    def _compile_rule(self, chain: str, rule: Rule) -> _Compiled:
-        site = Site(self._label, chain, format_rule(rule, self._family))
-        return [self._compile_statement(statement, site) for statement in rule.statements], site
+    def _compile_rule(self, chain: str, index: int) -> _Compiled:
+        rule = self._table.chains[chain].rules[index]
+        if quotes := self._quotes.get((self._id, chain)):
+            quote = quotes[index]
+            site = Site(self._label, chain, quote.text, quote.subject, quote.origin)
+        else:
+            site = Site(self._label, chain, format_rule(rule, self._family))
+        steps: list[Step] = []
+        for position, statement in enumerate(rule.statements):
+            try:
+                steps.append(compile_statement(statement, self._sets))
+            except Unmodelled:
+                steps.append(partial(self._pass_over, site, index, rule.statements[position:]))
+                break
+        return steps, site, _effect_of(rule)
 
-    def _compile_statement(self, statement: Statement, site: Site) -> Step:
-        try:
-            return compile_statement(statement, self._sets)
-        except Unmodelled:
-            part = format_statement(statement, self._family)
-            return lambda packet: packet.give_up(site, part)
+    def _pass_over(self, site: Site, index: int, rest: Sequence[Statement], packet: Packet) -> bool:
+        """Go on as if the rule had not matched, unless that is sure to make a difference."""
+        part = format_statement(rest[0], self._family)
+        if not isinstance(rest[0], MATCHES):
+            packet.give_up(site, part)
+        foresight = Foresight(self._table, self._sets, packet)
+        fates = foresight.of_statements(rest[1:]) - {_CONTINUE}
+        later = self._table.chains[site.chain].rules[index + 1 :]
+        if fates == {_RETURN} == foresight.of_rules(later):
+            return False
+        if fates & {_RETURN, None}:
+            packet.give_up(site, part)
+        self._doubts += [(fate, site, part) for fate in fates]
+        return False
+
+    def _settle_doubts(self, fate: Fate, packet: Packet) -> None:
+        for possible, site, part in self._doubts:
+            if possible != fate:
+                packet.give_up(site, part)
+
+
+def _effect_of(rule: Rule) -> Fate:
+    for statement in rule.statements:
+        if not isinstance(statement, (*MATCHES, Verdict, VerdictMap)):
+            return statement if isinstance(statement, Reject) else None
+    return _CONTINUE

@@ -1,12 +1,13 @@
 """Looks keys up in one table's sets and maps, and lets rules fill the dynamic ones."""
 
+import sys
 from collections.abc import Callable
 from math import inf
 from typing import Any, TypeAlias
 
 from fakes.kernel import FakeKernel
 from proxy.kernel.nftables.api import Span, Table, TableId
-from proxy.kernel.nftables.rules import padded, parts_of, size_of
+from proxy.kernel.nftables.rules import padded, parts_of, type_of
 from simulator.walk.packet import Packet
 
 # Gives an element's data, which is None in a plain set, or else MISSING.
@@ -63,9 +64,13 @@ class Sets:
         example = self._table.sets[name].key
         assert example is not None
         parts, offset = [], 0
-        for size in map(size_of, parts_of(example)):
-            parts.append(slice(offset, offset + size))
-            offset += padded(size)
+        for data_type in map(type_of, parts_of(example)):
+            # Bytes compare as numbers do only when the most significant comes first.
+            is_reversed = data_type.in_host_order and sys.byteorder == "little"
+            end = offset + data_type.size
+            backwards = slice(end - 1, offset - 1 if offset else None, -1)
+            parts.append(backwards if is_reversed else slice(offset, end))
+            offset += padded(data_type.size)
         # Most spans fix their first part, and filing them under it keeps a lookup short.
         spans: dict[bytes | None, list[tuple[Span, Any]]] = {None: []}
         for key, data in self._table.elements[name].items():

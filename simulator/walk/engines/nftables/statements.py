@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from proxy.kernel.nftables.rules import (
@@ -13,12 +14,14 @@ from proxy.kernel.nftables.rules import (
     InSet,
     Masked,
     Masquerade,
+    Opaque,
     Reject,
     Statement,
     UpdateSet,
     Verdict,
     VerdictMap,
 )
+from simulator.walk.engines.nftables import foreign
 from simulator.walk.engines.nftables.operands import Reader, Unmodelled, reader
 from simulator.walk.engines.nftables.sets import MISSING, Sets
 from simulator.walk.packet import Packet
@@ -53,6 +56,8 @@ def compile_statement(statement: Statement, sets: Sets) -> Step:
             return _assignment(field, reader(value, sets))
         case UpdateSet() | DeleteFromSet() if sets.is_dynamic(statement.set):
             return _set_change(statement, sets)
+        case Opaque():
+            return _foreign(statement, sets)
     return _ending(statement, sets)
 
 
@@ -81,6 +86,58 @@ def _ending(statement: Statement, sets: Sets) -> Step:
             read = reader(target, sets)
             return lambda packet: _dnat_to(read(packet))
     raise Unmodelled
+
+
+def _foreign(statement: Opaque, sets: Sets) -> Step:
+    match statement:
+        case foreign.Never():
+            return lambda packet: False
+        case foreign.Chance(_, probability):
+            return lambda packet: packet.branch.chance(probability)
+        case foreign.OnOriginal(_, test):
+            return partial(_on_original, compile_statement(test, sets))
+        case foreign.InDirection(_, is_returning):
+            return lambda packet: bool(packet.connection) and packet.is_returning is is_returning
+        case foreign.InHandshake(_, syn, syn_ack, ack):
+            return lambda packet: syn_ack if packet.is_reply else syn if packet.is_opening else ack
+        case foreign.ReversePath(_, is_strict, exists):
+            return lambda packet: packet.has_reverse_path(is_strict) is exists
+        case foreign.Untrack():
+            return _untrack
+        case foreign.Translate():
+            return _translation(statement, sets)
+    raise Unmodelled
+
+
+def _on_original(test: Step, packet: Packet) -> bool:
+    if packet.connection is None:
+        return False
+    header, packet.header = packet.header, packet.connection.original
+    try:
+        return bool(test(packet))
+    finally:
+        packet.header = header
+
+
+def _untrack(packet: Packet) -> bool:
+    packet.untrack()
+    return True
+
+
+def _translation(nat: foreign.Translate, sets: Sets) -> Step:
+    read_address = None if nat.address is None else reader(nat.address, sets)
+    read_port = None if nat.port is None else reader(nat.port, sets)
+
+    def step(packet: Packet) -> Ending:
+        address = read_address(packet) if read_address else None
+        port = int.from_bytes(read_port(packet)) if read_port else None
+        if nat.kind is foreign.Nat.REDIRECT:
+            return lambda packet: packet.redirect(port)
+        if nat.kind is foreign.Nat.SOURCE:
+            return lambda packet: packet.snat(address or packet.header.source, port)
+        return lambda packet: packet.dnat(address or packet.header.destination, port)
+
+    return step
 
 
 def _dnat_to(target: bytes) -> Ending:

@@ -1,0 +1,102 @@
+"""What kube-proxy's rules give away about its settings and its node."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from proxy.kernel.ipset.api import SetType
+from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.api import FILTER, NAT, Rules
+from proxy.kernel.nftables.api import Table as NftTable
+from proxy.net import Address, Cidr, Family
+from simulator.dumps.dump import Dump
+
+_TABLE = "kube-proxy"
+# Where a name differs, upstream's comes first and ours second.
+_NODE_PORT_ADDRESSES = ("nodeport-ips", "node-port-addresses")
+_BOUND_ADDRESSES = ("IPVS-IPS", "BOUND")
+_NFT_POD_RANGE = re.compile(r"saddr != (\S+/\d+) jump mark-for-masq|saddr (\S+/\d+) goto pick-")
+_MASQUERADING_CHAINS = ("KUBE-SVC-", "KUBE-SVL-", "KUBE-SERVICES")
+_MARK_FOR_MASQUERADE = r.Jump("KUBE-MARK-MASQ")
+
+
+def proxy_modes(dump: Dump) -> list[str]:
+    """The modes whose rules are there."""
+    has_chains = any("KUBE-SERVICES" in chains for _, chains in _chains(dump, NAT))
+    has_chains |= any(
+        "KUBE-SERVICES" in table.chains for table in dump.kernel.nftables.tables.values()
+    )
+    signs = {
+        "nftables": any(_proxy_tables(dump)),
+        "ipvs": bool(dump.kernel.ipvs.services),
+        "iptables": has_chains and not dump.kernel.ipvs.services,
+    }
+    return [mode for mode, is_there in signs.items() if is_there]
+
+
+def cluster_cidrs(dump: Dump) -> tuple[Cidr, ...]:
+    """For each family, the sources that a ClusterIP doesn't masquerade."""
+    found = (next(_pod_ranges(dump, family), None) for family in Family)
+    return tuple(filter(None, found))
+
+
+def node_port_addresses(dump: Dump) -> list[Address]:
+    addresses = [
+        key
+        for table in _proxy_tables(dump)
+        for name in _NODE_PORT_ADDRESSES
+        for key in table.elements.get(name, ())
+        if isinstance(key, bytes) and len(key) in (4, 16)
+    ]
+    if bound := set(bound_addresses(dump)):
+        addresses += [
+            each.address for each in dump.kernel.ipvs.services if each.address not in bound
+        ]
+    return list(dict.fromkeys(addresses))
+
+
+def bound_addresses(dump: Dump) -> list[Address]:
+    """The Service addresses that IPVS mode has given to the node, if its ipsets tell."""
+    ipsets = dump.kernel.ipsets
+    return [
+        entry.address
+        for name in ipsets.names()
+        if name.endswith(_BOUND_ADDRESSES) and ipsets.describe(name).type is SetType.IP
+        for entry in ipsets.entries(name)
+        if entry.address
+    ]
+
+
+def routes_localnet(dump: Dump) -> bool:
+    """iptables mode guards loopback when it lets NodePorts answer there."""
+    is_guarded = any(chains.get("KUBE-FIREWALL") for _, chains in _chains(dump, FILTER))
+    return is_guarded and "iptables" in proxy_modes(dump)
+
+
+def _proxy_tables(dump: Dump) -> Iterator[NftTable]:
+    tables = dump.kernel.nftables.tables
+    return (table for table_id, table in tables.items() if table_id.name == _TABLE)
+
+
+def _chains(dump: Dump, kind: str) -> Iterator[tuple[Family, dict[str, Rules]]]:
+    tables = dump.kernel.iptables.tables.items()
+    return ((family, table.chains) for (family, name), table in tables if name.startswith(kind))
+
+
+def _pod_ranges(dump: Dump, family: Family) -> Iterator[Cidr]:
+    for (table, _), quotes in dump.kernel.nftables.quotes.items():
+        for quote in quotes if table == (family, _TABLE) else ():
+            if found := _NFT_POD_RANGE.search(quote.text):
+                with suppress(ValueError):
+                    yield Cidr.parse(found[1] or found[2])
+    for its_family, chains in _chains(dump, NAT):
+        for name, rules in chains.items():
+            if its_family is family and name.startswith(_MASQUERADING_CHAINS):
+                yield from _spared(rules)
+
+
+def _spared(rules: Rules) -> Iterator[Cidr]:
+    for rule in rules:
+        for match in rule.matches if rule.target == _MARK_FOR_MASQUERADE else ():
+            if isinstance(match, r.Source) and match.negated:
+                yield match.cidr

@@ -1,0 +1,38 @@
+"""One node's state, as its dump gives it."""
+
+from msgspec import Struct, field
+
+from fakes.kernel import FakeKernel
+from proxy.net import Address, Cidr
+
+
+class HeldAddress(Struct, frozen=True, gc=False):
+    interface: str
+    address: Address
+    prefix_length: int
+
+
+class Route(Struct, frozen=True, gc=False):
+    destination: Cidr
+    # Empty for a route that refuses packets, such as a blackhole.
+    interface: str
+    has_gateway: bool = False
+    source: Address | None = None
+    metric: int = 0
+
+
+class Dump(Struct, kw_only=True):
+    files: list[str]
+    # The node that the user said it is of.
+    node: str = ""
+    # What `collect` found, which is usually the node's name too.
+    host_name: str = ""
+    # It holds the rules, sets and virtual servers. A simulation takes it over, and adds interfaces.
+    kernel: FakeKernel = field(default_factory=FakeKernel)
+    # Without those of the link alone, such as fe80::1.
+    addresses: list[HeldAddress] = []
+    # Those of the main table.
+    routes: list[Route] = []
+    sysctls: dict[str, int] = {}
+    # What was left out or had to be guessed, in sentences for the user.
+    assumptions: list[str] = []

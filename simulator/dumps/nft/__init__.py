@@ -1,0 +1,1 @@
+"""What `nft list ruleset` prints, as text or JSON."""

@@ -1,0 +1,82 @@
+"""A cluster in which some nodes run on their dumps, and the others on the simulated proxy."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from proxy.cluster.objects import Node, NodeAddress, NodeStatus
+from proxy.net import Address, format_address
+from proxy.settings import Settings
+from simulator.cluster import Cluster, InputError
+from simulator.dumps import clues
+from simulator.dumps.dump import Dump
+from simulator.dumps.host import DumpedHost
+from simulator.dumps.routing import Routing
+from simulator.inputs.wording import some_of
+from simulator.names import find
+from simulator.simulation import Simulation
+from simulator.topology import lay_out, uplink_addresses
+
+
+class DumpedSimulation(Simulation):
+    """It takes the dumps' kernels over. What it has to assume joins the cluster's assumptions."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump]) -> None:
+        super().__init__(cluster, settings)
+        self.dumped = {name: self._install(name, dump) for name, dump in dumps.items()}
+
+    def _install(self, name: str, dump: Dump) -> DumpedHost:
+        network = self.network
+        dump.kernel.clock = self.clock
+        host = self._hosts[name] = DumpedHost(name, dump, network)
+        gateways = [address for address, node in network.gateways.items() if node == name]
+        uplink = uplink_addresses(self.cluster.nodes[name])
+        self.cluster.assumptions += [*dump.assumptions, *host.set_up(uplink, gateways)]
+        # A reply must find the node whichever address it masqueraded as, such as a tunnel's.
+        for each in host.routing.own:
+            if network.node_for(each.address) is None:
+                network.nodes[each.address] = name
+            elif each.address not in network.nodes and network.node_of_pod(each.address) == name:
+                network.gateways[each.address] = name
+        return host
+
+
+def place(dumps: Sequence[Dump], cluster: Cluster, settings: Settings) -> dict[str, Dump]:
+    """Find each dump's node. One that has none of the dump's addresses is given them."""
+    placed: dict[str, Dump] = {}
+    for dump in dumps:
+        routing = Routing(dump)
+        addresses = [each.address for each in routing.own] or clues.node_port_addresses(dump)
+        name = _node_of(dump, addresses, cluster, settings)
+        if placed.setdefault(name, dump) is not dump:
+            raise InputError(f"two dumps are of node {name}; give one node's files to one --dump")
+        node = cluster.nodes[name]
+        primary = routing.primary_addresses() or addresses
+        if primary and set(addresses).isdisjoint(uplink_addresses(node)):
+            cluster.nodes[name] = with_addresses(node, primary)
+            listed = some_of([*map(format_address, primary)])
+            cluster.assumptions.append(f"Node {name} has the addresses in its dump: {listed}.")
+    return placed
+
+
+def with_addresses(node: Node, addresses: Sequence[Address]) -> Node:
+    entries = tuple(NodeAddress("InternalIP", format_address(each)) for each in addresses)
+    return replace(node, status=NodeStatus(entries))
+
+
+def _node_of(dump: Dump, addresses: list[Address], cluster: Cluster, settings: Settings) -> str:
+    if dump.node:
+        find("node", dump.node, cluster.nodes)
+        return dump.node
+    if dump.host_name in cluster.nodes:
+        return dump.host_name
+    network = lay_out(cluster, settings)
+    for owners in (
+        map(network.nodes.get, addresses),
+        map(network.node_of_pod, addresses),
+        cluster.nodes,
+    ):
+        if len(names := set(filter(None, owners))) == 1:
+            return names.pop()
+    files, nodes = some_of(dump.files), some_of(cluster.nodes)
+    raise InputError(f"{files}: nothing tells whose dump this is; use --dump NODE=FILE ({nodes})")

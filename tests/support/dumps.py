@@ -1,0 +1,43 @@
+"""Dumps for tests: those that real programs wrote, and simulations of `small_cluster` on them."""
+
+from pathlib import Path
+
+from e2e.lab.objects import endpoint, endpoint_slice, service, small_cluster
+from proxy.settings import Settings
+from simulator.dumps.reader import parse_dump
+from simulator.dumps.simulation import DumpedSimulation
+
+FIXTURES = Path(__file__).parents[1] / "simulator/dumps/fixtures"
+# What upstream was given when it wrote the fixtures.
+OBJECTS = [
+    service("web", "10.96.0.20", node_port=30080),
+    endpoint_slice("web", [endpoint("10.244.1.12", "node-1"), endpoint("10.244.2.11", "node-2")]),
+    service(
+        "shop",
+        "10.96.0.21",
+        node_port=30081,
+        ingress=["198.51.100.1"],
+        externalTrafficPolicy="Local",
+        healthCheckNodePort=30099,
+        loadBalancerSourceRanges=["203.0.113.0/28"],
+        sessionAffinity="ClientIP",
+    ),
+    endpoint_slice("shop", [endpoint("10.244.1.12", "node-1"), endpoint("10.244.2.12", "node-2")]),
+    service("idle", "10.96.0.22"),
+]
+
+
+def fixture(name):
+    return (FIXTURES / name).read_text()
+
+
+def on_node_1(*texts):
+    """A simulation in which node-1 runs on these, and node-2 has no rules."""
+    dump = parse_dump({f"file{number}": text for number, text in enumerate(texts, start=1)})
+    simulation = DumpedSimulation(small_cluster(), Settings(), {"node-1": dump})
+    simulation.blank_kernel("node-2")
+    return simulation
+
+
+def endings(outcomes):
+    return sorted((each.verdict.value, each.destination, each.source) for each in outcomes)
