@@ -22,7 +22,7 @@ from proxy.cluster.objects import Node
 from proxy.net import parse_address
 from simulator.cluster import Cluster, Document, Pod
 
-_CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd00:10:244::2"))))
+CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd00:10:244::2"))))
 # Both proxies' default.
 _MIN_SYNC_SECONDS = 1
 _CHANGES_PER_SECOND = 100
@@ -54,9 +54,9 @@ class Trial:
 
     def run(self, program: str, mode: str, only_start: bool) -> None:
         with ExitStack() as self._stack:
-            lab = self._stack.enter_context(closing(Lab(self._control_plane, _one_node())))
+            lab = self._stack.enter_context(closing(Lab(self._control_plane, one_node())))
             servers = {c.family: lab.network.add_range(NODE, c) for c in loads.ENDPOINT_RANGES}
-            knocker = Knocker(lab.network.pods[_CLIENT.key], servers)
+            knocker = Knocker(lab.network.pods[CLIENT.key], servers)
             self._knocker = self._stack.enter_context(closing(knocker))
             # The kernel may still be taking the last node's rules apart.
             wait_for_quiet(machine_cpu_seconds, patience=10)
@@ -174,12 +174,12 @@ class Trial:
         time.sleep(_MIN_SYNC_SECONDS)
 
 
-def _one_node() -> Cluster:
+def one_node() -> Cluster:
     cluster = small_cluster(nodes=1, pods_per_node=0)
     cidrs = list(map(str, loads.POD_CIDRS))
     document = cluster.documents["Node", NODE]
     document["spec"] = {"podCIDR": cidrs[0], "podCIDRs": cidrs}
     cluster.nodes[NODE] = msgspec.convert(document, Node)
-    cluster.pods[_CLIENT.key] = _CLIENT
+    cluster.pods[CLIENT.key] = CLIENT
     cluster.pod_cidrs = loads.POD_CIDRS
     return cluster

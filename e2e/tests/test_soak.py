@@ -14,7 +14,7 @@ import pytest
 from e2e.bench import loads
 from e2e.bench.knocker import Knocker
 from e2e.bench.loads import NODE, Load, Workload
-from e2e.bench.trial import _CLIENT, _one_node
+from e2e.bench.trial import CLIENT, one_node
 from e2e.lab import bulk
 from e2e.lab.api import key_of
 from proxy.kernel.linux import LinuxKernel
@@ -115,7 +115,7 @@ class Node:
         """Those where a connection doesn't arrive at one of the Service's present endpoints."""
         network = self.lab.network
         servers = {cidr.family: network.add_range(NODE, cidr) for cidr in loads.ENDPOINT_RANGES}
-        with closing(Knocker(network.pods[_CLIENT.key], servers)) as knocker:
+        with closing(Knocker(network.pods[CLIENT.key], servers)) as knocker:
             return [
                 frontend
                 for group in groups
@@ -160,7 +160,7 @@ def test_churn_leaves_resources_flat_and_the_kernel_right(make_lab, control_plan
     with ExitStack() as stack:
         stack.callback(control_plane.wipe)
         bulk.load(control_plane, itertools.chain(*churn.groups))
-        nodes = [Node(make_lab(_one_node()), mode) for mode in MIN_SYNC_PERIODS]
+        nodes = [Node(make_lab(one_node()), mode) for mode in MIN_SYNC_PERIODS]
         for seconds in (0, *[SECONDS / ROUNDS] * ROUNDS):
             churn.run(control_plane.api, seconds)
             catch_up(nodes)
@@ -168,7 +168,7 @@ def test_churn_leaves_resources_flat_and_the_kernel_right(make_lab, control_plan
                 node.sample()
         print(f"{churn.changes} changes in {SECONDS:g} s")
         for node in nodes:
-            fresh = Node(make_lab(_one_node()), node.mode)
+            fresh = Node(make_lab(one_node()), node.mode)
             catch_up([node, fresh])
             assert differences(node.state(), fresh.state()) == []
             fresh.proxy.kill()
