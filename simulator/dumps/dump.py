@@ -29,6 +29,8 @@ class Dump(Struct, kw_only=True):
     host_name: str = ""
     # It holds the rules, sets and virtual servers. A simulation takes it over, and adds interfaces.
     kernel: FakeKernel = field(default_factory=FakeKernel)
+    # Where each of IPVS's virtual and real servers stands, as "FILE:LINE".
+    server_origins: dict[object, str] = {}
     # Without those of the link alone, such as fe80::1.
     addresses: list[HeldAddress] = []
     # Those of the main table.

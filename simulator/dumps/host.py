@@ -50,6 +50,9 @@ class DumpedHost(Host):
             return self.routing.uplink if usual == UPLINK else usual
         return interface
 
+    def origin_of(self, server: object) -> str:
+        return self._dump.server_origins.get(server, "")
+
     def source_for(self, destination: Address) -> Address | None:
         route = None if self.is_local(destination) else self.routing.lookup(destination)
         return route.source if route and route.source else super().source_for(destination)

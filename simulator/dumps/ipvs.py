@@ -4,13 +4,13 @@ import re
 from contextlib import suppress
 
 from fakes.ipvs import Service
-from fakes.kernel import FakeKernel
 from fakes.quotes import Quote
 from proxy.kernel.ipvs.api import Flags, Forwarding, Listener, RealServer, VirtualServer
 from proxy.kernel.ipvs.text import FORWARDING_OPTIONS, PROTOCOL_OPTIONS, flag_names
 from proxy.kernel.nftables.api import Attachment, Chain, Hook, Table, TableId
 from proxy.kernel.nftables.rules import Compare, DataType, Field, Opaque, Rule, is_protocol
 from proxy.net import Address, Family, family_of, parse_address
+from simulator.dumps.dump import Dump
 from simulator.dumps.lines import Lines
 
 _HEADINGS = ("IP Virtual Server ", "Prot LocalAddress", "-> RemoteAddress")
@@ -39,8 +39,9 @@ _HOOKS = {Hook.INPUT: 99, Hook.OUTPUT: -98}
 
 
 class ServerReader:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._kernel = kernel
+    def __init__(self, dump: Dump) -> None:
+        self._kernel = dump.kernel
+        self._origins = dump.server_origins
         self.count = 0
         # In the table, the options that name the virtual server above.
         self._current: list[str] = []
@@ -91,13 +92,13 @@ class ServerReader:
             if listener in ipvs.services:
                 raise ValueError(f"virtual server {listener} appears twice")
             ipvs.services[listener] = Service(_virtual_server(listener, options))
-            ipvs.origins[listener] = quote.origin
+            self._origins[listener] = quote.origin
         elif listener not in ipvs.services:
             raise ValueError(f"the dump is truncated: no line above adds virtual server {listener}")
         else:
             server = _real_server(listener, options)
             ipvs.services[listener].servers[server.address, server.port] = server
-            ipvs.origins[server] = quote.origin
+            self._origins[server] = quote.origin
 
     def _stand_in(self, listener: Listener | None, options: dict[str, str], quote: Quote) -> None:
         if listener:

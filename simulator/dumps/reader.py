@@ -50,7 +50,7 @@ class _Reader:
         self._notes = Assumptions()
         self._nftables: dict[tuple[str, str], ListedTable] = {}
         self._iptables = iptables.SaveReader(self._notes)
-        self._ipvs = ipvs.ServerReader(dump.kernel)
+        self._ipvs = ipvs.ServerReader(dump)
         self._ipsets = ipset.SetReader(dump.kernel)
         self._is_open = self._was_collected = False
         links = interfaces.LinkReader(dump, self._notes)

@@ -52,6 +52,10 @@ class Host:
         """The interface that a packet comes in by, given the one that the model would use."""
         return usual
 
+    def origin_of(self, server: object) -> str:
+        """Where a dump gives an IPVS listener or real server, as "FILE:LINE"."""
+        return ""
+
     def source_for(self, destination: Address) -> Address | None:
         """The address of a socket that isn't bound to one."""
         interface = self.route(destination)

@@ -99,7 +99,7 @@ NFT = [
             "meta l4proto { tcp, udp }",
             "meta mark set 0x00000100 meta mark > 0x000000ff",
             "meta mark set 0x00000180 meta mark 0x000000ff-0x00000200",
-            "meta mark set 0x00000003 meta mark set meta mark & 0xfffffffe | 0x00000004 meta mark 6",
+            "meta mark set 3 meta mark set meta mark & 0xfffffffe | 0x00000004 meta mark 6",
             "ct mark set 0x00000007 meta mark set ct mark meta mark 0x00000007",
             "ct state { established, new }",
             "ct state related,new",

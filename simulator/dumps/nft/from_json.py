@@ -32,8 +32,7 @@ def read_json(lines: Lines) -> list[ListedTable]:
 def _decode(lines: Lines) -> dict[str, Any]:
     text = _SURROGATES.sub("??????", "\n".join(lines.texts[lines.number - 1 :]).rstrip())
     try:
-        document: dict[str, Any]
-        document, end = json.JSONDecoder().raw_decode(text)
+        decoded: tuple[dict[str, Any], int] = json.JSONDecoder().raw_decode(text)
     except json.JSONDecodeError as error:
         lines.number += error.lineno - 1
         # Whatever was cut short, be it a string or `null`, no bracket closes after it.
@@ -42,6 +41,7 @@ def _decode(lines: Lines) -> dict[str, Any]:
         raise lines.error(f"not valid JSON, at column {error.colno}: {error.msg}") from None
     except (RecursionError, ValueError):
         raise lines.error("this JSON is nested too deeply, or has too long a number") from None
+    document, end = decoded
     lines.number += text.count("\n", 0, end)
     return document
 

@@ -2,7 +2,7 @@
 
 from fakes.ipvs import Assignment, Service, Socket
 from fakes.kernel import FakeKernel
-from proxy.kernel.ipvs.api import Flags, Forwarding, Listener, RealServer
+from proxy.kernel.ipvs.api import Flags, Forwarding, Listener, RealServer, VirtualServer
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.net import Transport
 from simulator.outcome import Site
@@ -18,6 +18,7 @@ class Balancer:
         self._kernel = kernel
         self._ipvs = kernel.ipvs
         self._choices: dict[Listener, Choices] = {}
+        self._sites: dict[VirtualServer | RealServer, Site] = {}
 
     def request(self, packet: Packet) -> bool:
         source, source_port, address, port = packet.header
@@ -28,13 +29,13 @@ class Balancer:
         connection = self._live(packet.branch.read(service.connections, client))
         if connection is None and not packet.is_opening:
             return False
-        packet.record(_site(service, format_virtual_server(service.settings)))
+        packet.record(self._site(packet, service.settings))
         server = (
             service.servers.get(connection.server) if connection else self._pick(packet, service)
         )
         if server is None:
             packet.drop("its IPVS connection leads to a real server that has been deleted")
-        site = _site(service, format_real_server(server))
+        site = self._site(packet, server)
         if server.forwarding is not Forwarding.NAT:
             packet.give_up(site, f"{server.forwarding.name.lower()} forwarding")
         packet.record(site)
@@ -58,7 +59,7 @@ class Balancer:
             return pinned
         settings = service.settings
         if settings.scheduler not in SCHEDULERS:
-            packet.give_up(_site(service, format_virtual_server(settings)), settings.scheduler)
+            packet.give_up(self._site(packet, settings), settings.scheduler)
         if settings.listener not in self._choices:
             self._choices[settings.listener] = Choices.of(service)
         server = schedule(packet, service, self._choices[settings.listener])
@@ -94,6 +95,12 @@ class Balancer:
     def _is_set(self, sysctl: str) -> bool:
         return bool(self._kernel.sysctls.read(f"net.ipv4.vs.{sysctl}"))
 
-
-def _site(service: Service, rule: str) -> Site:
-    return Site("ipvs", str(service.settings.listener), rule)
+    def _site(self, packet: Packet, server: VirtualServer | RealServer) -> Site:
+        site = self._sites.get(server)
+        if site is None:
+            if isinstance(server, RealServer):
+                rule, origin = format_real_server(server), packet.host.origin_of(server)
+            else:
+                rule, origin = format_virtual_server(server), packet.host.origin_of(server.listener)
+            site = self._sites[server] = Site("ipvs", str(server.listener), rule, "", origin)
+        return site
