@@ -77,8 +77,7 @@ class ChainKeeper:
             self._iptables.commit(self._family, MANGLE, [DeleteChain(_CANARY)])
         # Refusals go first, so that nothing slips out before them. But a predecessor may serve
         # packets without translating them, as IPVS does, and those must not meet our refusals.
-        has_predecessor = bool(self._iptables.read_chain(self._family, NAT, "KUBE-POSTROUTING"))
-        for name in (NAT, FILTER) if has_predecessor else (FILTER, NAT):
+        for name in (NAT, FILTER) if self.has_predecessor() else (FILTER, NAT):
             table = self._iptables.read(self._family, name)
             chains = layout.chains.get(name, {})
             jumps = {
@@ -95,6 +94,10 @@ class ChainKeeper:
                 differed |= bool(operations)
             self._watches[name] = _Watch(jumps, chains)
         return differed
+
+    def has_predecessor(self) -> bool:
+        """Whether some proxy's rules, perhaps this one's, are in the nat table."""
+        return bool(self._iptables.read_chain(self._family, NAT, "KUBE-POSTROUTING"))
 
     def update(self, table: str, chains: Mapping[str, Rules | None]) -> None:
         """Write these chains in one transaction, without reading any. None deletes one."""

@@ -54,8 +54,9 @@ def add_foreign_server(kernel, address):
     [
         (V4, {"detect_local": DetectLocal.INTERFACE_NAME_PREFIX, "pod_interface": "veth"}),
         (V6, {"ipvs": {"scheduler": "mh"}}),
+        (V4, {"cluster_cidrs": (Cidr.parse("0.0.0.0/0"),)}),
     ],
-    ids=["IPv4", "IPv6"],
+    ids=["IPv4", "IPv6", "everything is a pod"],
 )
 def test_a_restart_finds_nothing_to_change(kernel, family, settings):
     assert Proxy(kernel, *every_feature(), family=family, **settings).differed

@@ -7,6 +7,7 @@ from proxy.backends.chain_keeper import MARK_MASQ
 from proxy.backends.iptables import names
 from proxy.backends.iptables.keys import port_key
 from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Door
+from proxy.backends.sources import coming_from, not_coming_from
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import Rules
 from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
@@ -15,7 +16,6 @@ from proxy.plan.model import (
     Frontend,
     FrontendKind,
     NodePlan,
-    PodInterface,
     PortPlan,
     Route,
     ServicePlan,
@@ -109,31 +109,24 @@ class _PortRenderer:
         way = self._chain(names.EXTERNAL, self._localhost_count() + self._route_rules(frontend))
         if not frontend.allowed_sources:
             return way
-        allowed = [Rule(_from(cidr), way) for cidr in frontend.allowed_sources]
+        allowed = [Rule(coming_from(cidr), way) for cidr in frontend.allowed_sources]
         return self._chain(names.FIREWALL, (*allowed, Rule((), _LEAVE_TO_FILTER)))
 
     def _cluster_ip_way(self, frontend: Frontend, address: Address) -> r.Target:
         """All sources share a pool, so a rule at the head of its chain saves a chain."""
         pod, _, stranger = frontend.routes
         chain = _POOL_PREFIXES[stranger.target] + self._digest
-        if stranger.masquerade:
-            pods = None if pod.masquerade else self._out.node.pods
-            matches: tuple[Match, ...] = (r.Destination(Cidr.host(address)),)
-            if isinstance(pods, Cidr):
-                matches = (r.Source(pods, negated=True), *matches) if pods.length else ()
-            elif pods:
-                matches += (_arriving_on(pods, negated=True),)
-            if matches:
-                mark = Rule(matches, MARK_FOR_MASQUERADE)
-                self._out.chains[chain] = (mark, *self._out.chains[chain])
+        sources = not_coming_from(None if pod.masquerade else self._out.node.pods)
+        if stranger.masquerade and sources is not None:
+            matches = _in_listed_order(r.Destination(Cidr.host(address)), *sources)
+            self._out.chains[chain] = (Rule(matches, MARK_FOR_MASQUERADE), *self._out.chains[chain])
         return Jump(chain)
 
     def _route_rules(self, frontend: Frontend) -> Rules:
         routes, pods = frontend.routes, self._out.node.pods
         classes: list[tuple[tuple[Match, ...], Route]] = []
         if pods and not routes.pod == routes.node == routes.outside:
-            is_pod = _from(pods) if isinstance(pods, Cidr) else (_arriving_on(pods),)
-            classes.append((is_pod, routes.pod))
+            classes.append((coming_from(pods), routes.pod))
         if routes.node != routes.outside:
             classes.append(((r.AddressType(r.Side.SOURCE),), routes.node))
         rules = []
@@ -157,7 +150,7 @@ class _PortRenderer:
         rules = []
         if Target.REJECT in targets:
             why = names.comment(f"{self._label} has no endpoints")
-            sources = [_from(cidr) for cidr in allowed] or [()]
+            sources = [coming_from(cidr) for cidr in allowed] or [()]
             rules = [Rule((*source, *place, why), r.Reject()) for source in sources]
         reasons = ["has no local endpoints"] if Target.DROP in targets else []
         if allowed:
@@ -177,10 +170,5 @@ def _draw(protocol: r.IpProtocol, remaining: int) -> tuple[Match, ...]:
     return (protocol, r.Chance.of(1 / remaining)) if remaining > 1 else (protocol,)
 
 
-def _from(cidr: Cidr) -> tuple[Match, ...]:
-    # iptables would list a /0 as no match at all.
-    return (r.Source(cidr),) if cidr.length else ()
-
-
-def _arriving_on(pods: PodInterface, negated: bool = False) -> Match:
-    return r.InInterface(pods.name + "+" * pods.is_prefix, negated=negated)
+def _in_listed_order(*matches: Match) -> tuple[Match, ...]:
+    return tuple(sorted(matches, key=lambda match: r.HEADER_MATCHES.index(type(match))))

@@ -49,11 +49,16 @@ class IpvsBackend:
         missing, stale = self._members.compare()
 
         self._members.add(missing)
+        # The rules come first, so that no frontend is ever open without its source ranges. But a
+        # predecessor's must serve until all that ours lead to is in place.
+        has_predecessor = self._chains.has_predecessor()
+        if not has_predecessor:
+            differed |= self._chains.reconcile(layout(plan.node))
         differed |= self._servers.reconcile(self._offers.current)
         self._device.write(to_bind, to_unbind)
         self._members.remove(stale)
-        # Last, so that another proxy's rules serve until all that ours lead to is in place.
-        differed |= self._chains.reconcile(layout(plan.node))
+        if has_predecessor:
+            differed |= self._chains.reconcile(layout(plan.node))
         for warning in destroy_sets(self._kernel.ipsets, upstream_set_names(self._family)):
             log.warning("Left part of another proxy's state", extra={"reason": warning})
         return differed or bool(to_bind or to_unbind or missing or stale)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from proxy.backends import xtables
 from proxy.backends.chain_keeper import MARK_MASQ, Layout
 from proxy.backends.ipvs.sets import MASQUERADE_ROLES, Role
+from proxy.backends.sources import not_coming_from
 from proxy.backends.xtables import hookup
 from proxy.kernel.ipset.api import SetType
 from proxy.kernel.iptables.api import FILTER, NAT, Rules
@@ -16,7 +17,6 @@ from proxy.kernel.iptables.rules import (
     Comment,
     Destination,
     Dnat,
-    InInterface,
     InSet,
     IpProtocol,
     Jump,
@@ -24,7 +24,6 @@ from proxy.kernel.iptables.rules import (
     Reject,
     Rule,
     Side,
-    Source,
     State,
     Verdict,
     in_state,
@@ -81,7 +80,7 @@ class _Rules:
     def __init__(self, node: NodePlan) -> None:
         self._family = node.family
         self._discard = DISCARD[node.family]
-        self._not_from_pod = _not_from_pod(node)
+        self._not_from_pod = not_coming_from(node.pods)
 
     def services(self) -> Iterator[Rule]:
         # IPVS takes the node's own packets before any filter chain sees them, and nat can't drop.
@@ -92,11 +91,9 @@ class _Rules:
         from_bound = InSet(Role.BOUND.set_name(self._family), (_FROM,))
         yield Rule((Comment("from a Service's address"), from_bound, self._in(Role.BOUND)), _MARK)
         for (pods, node, outside), role in MASQUERADE_ROLES.items():
-            if node:
-                sources = (
-                    *(() if pods else self._not_from_pod),
-                    *(() if outside else [_FROM_NODE]),
-                )
+            sources = () if pods else self._not_from_pod
+            if node and sources is not None:
+                sources += () if outside else (_FROM_NODE,)
                 yield Rule((*sources, self._in(role)), _MARK)
             # Later rules, such as those of a hostPort, would take the packet for the node's own.
             yield Rule((self._in(role),), Verdict.ACCEPT)
@@ -109,8 +106,9 @@ class _Rules:
         yield Rule((in_state(State.RELATED, State.ESTABLISHED),), Verdict.RETURN)
         for refusal in self._refusals():
             yield Rule(refusal, Verdict.DROP)
-        no_endpoints = Comment("no local endpoints"), self._in(Role.DROP_OUTSIDE)
-        yield Rule((*self._not_from_pod, *no_endpoints, _NOT_FROM_NODE), Verdict.DROP)
+        if self._not_from_pod is not None:
+            no_endpoints = Comment("no local endpoints"), self._in(Role.DROP_OUTSIDE)
+            yield Rule((*self._not_from_pod, *no_endpoints, _NOT_FROM_NODE), Verdict.DROP)
 
     def unused_ports(self) -> Iterator[Rule]:
         """Without these, whatever listens on the wildcard would answer at every Service address."""
@@ -141,11 +139,3 @@ class _Rules:
     def _in(self, role: Role, negated: bool = False) -> InSet:
         spec = role.spec(self._family)
         return InSet(spec.name, _SIDES[spec.type], negated=negated)
-
-
-def _not_from_pod(node: NodePlan) -> tuple[Match, ...]:
-    if node.pods is None:
-        return ()
-    if isinstance(node.pods, Cidr):
-        return (Source(node.pods, negated=True),)
-    return (InInterface(node.pods.name + "+" * node.pods.is_prefix, negated=True),)

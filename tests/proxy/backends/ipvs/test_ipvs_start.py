@@ -5,9 +5,12 @@ import pytest
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
 from proxy.backends.ipvs import MODE
+from proxy.kernel.iptables.api import FILTER, NAT
+from proxy.kernel.iptables.rules import Source
 from proxy.kernel.links.api import IPVS_DEVICE
-from proxy.net import Family
+from proxy.net import Cidr, Family
 from proxy.settings import IpvsSettings, Settings
+from tests.support.iptables import chain, contents
 from tests.support.ipvs import Proxy, weights
 from tests.support.planning import service
 
@@ -53,6 +56,32 @@ def test_strict_arp_adds_two_sysctls():
         ("net.ipv4.conf.all.arp_ignore", 1),
         ("net.ipv4.conf.all.arp_announce", 2),
     }
+
+
+def chains_when_servers_are_added(kernel):
+    seen, apply = [], kernel.ipvs.apply
+    kernel.ipvs.apply = lambda changes: seen.append(contents(kernel.iptables)) or apply(changes)
+    Proxy(kernel, service("web", "10.96.0.1"))
+    return seen[0]
+
+
+def test_a_bare_node_has_its_firewall_before_any_virtual_server():
+    assert (FILTER, "KUBE-PROXY-FIREWALL") in chains_when_servers_are_added(FakeKernel())
+
+
+def test_a_predecessors_rules_stay_until_the_virtual_servers_are_there():
+    kernel = FakeKernel()
+    kernel.iptables.commit(Family.IPV4, NAT, [chain("KUBE-POSTROUTING", "-j RETURN")])
+    before = contents(kernel.iptables)
+    assert chains_when_servers_are_added(kernel) == before
+
+
+def test_no_rule_negates_a_pod_range_that_holds_every_address():
+    kernel, everything = FakeKernel(), Cidr.parse("0.0.0.0/0")
+    Proxy(kernel, cluster_cidrs=(everything,))
+    rules = [rule for rules in contents(kernel.iptables).values() for rule in rules]
+    assert rules
+    assert not [rule for rule in rules if Source(everything, negated=True) in rule.matches]
 
 
 def test_timeouts_that_the_kernel_refuses_cost_only_a_warning(caplog):
