@@ -4,17 +4,23 @@ import os
 import sys
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=60,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.load_profile("seeded")
+
+def pytest_configure(config):
+    # The VM turns Hypothesis off, since emulating its import takes half a minute.
+    if config.pluginmanager.is_blocked("hypothesispytest"):
+        return
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        database=None,
+        max_examples=60,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):

@@ -1,23 +1,21 @@
 """python -m e2e.vm: the tests, or any command, on a kernel that has IPVS, dummy and SCTP."""
 
 import argparse
-import os
+import re
 import subprocess
 import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from e2e import sandbox
+from e2e.lab.control_plane import ControlPlane
 from e2e.vm.image import VmError, prepare_image
-from e2e.vm.lending import lend_control_plane
-from e2e.vm.machine import guest_environment, run_in_vm
+from e2e.vm.lending import lend
+from e2e.vm.machine import cache_bytecode, host_kernel_suffices, rehearse, run_in_vm
 
-_PACKAGES = ("proxy", "fakes", "simulator", "e2e")
 _PYTEST = [sys.executable, "-m", "e2e", "-m", "full_kernel and not slow"]
-_WHEN_EMULATED = ["-p", "no:cacheprovider", "--timeout=3000"]
-_DAEMON_IMPORTS = "import proxy.main, proxy.daemon.app, pyroute2"
-_PROBE = 'ip link add probe type dummy && ipvsadm --list --numeric && "$0" -c "$1"'
-_OPEN_SCTP = "from socket import *; socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP)"
+_WHEN_EMULATED = ["-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--timeout=3000"]
 
 
 def main() -> int:
@@ -25,7 +23,7 @@ def main() -> int:
     options, pytest_arguments = parser.parse_known_args()
     if options.run is not None and (pytest_arguments or not options.run):
         parser.error("--run takes a command, and leaves no room for pytest's arguments")
-    if not options.always and _host_kernel_suffices():
+    if not options.always and host_kernel_suffices():
         return subprocess.run(options.run or [*_PYTEST, *pytest_arguments]).returncode
     in_vm = partial(
         run_in_vm,
@@ -36,14 +34,14 @@ def main() -> int:
     )
     try:
         if options.run:
-            _cache_bytecode()
+            cache_bytecode()
             return in_vm(options.run)
         prepare_image()  # It may need the network, which the sandbox lacks.
         sandbox.enter()
-        tests = [*_PYTEST, *_WHEN_EMULATED, *pytest_arguments]
-        _cache_bytecode([*tests, "--collect-only"])
-        with lend_control_plane() as cable:
-            return in_vm(tests, devices=cable)
+        cache_bytecode()
+        tests = _narrowed([*_PYTEST, *_WHEN_EMULATED, *pytest_arguments])
+        with closing(ControlPlane()) as control_plane:
+            return in_vm(tests, devices=lend(control_plane))
     except VmError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 125
@@ -66,18 +64,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _host_kernel_suffices() -> bool:
-    if os.geteuid() != 0:
-        return False
-    probe = ["unshare", "--net", "sh", "-c", _PROBE, sys.executable, _OPEN_SCTP]
-    return subprocess.run(probe, capture_output=True).returncode == 0
-
-
-def _cache_bytecode(*rehearsals: list[str]) -> None:
-    """Compile here, where it is ten times quicker. Errors are the guest's to report."""
-    compile_ours = [sys.executable, "-m", "compileall", *_PACKAGES]
-    for command in (compile_ours, [sys.executable, "-c", _DAEMON_IMPORTS], *rehearsals):
-        subprocess.run(command, env=guest_environment(), capture_output=True)
+def _narrowed(pytest: list[str]) -> list[str]:
+    """Collect here, so that the guest imports only the files that have a test to run."""
+    collected = rehearse([*pytest, "--collect-only", "--verbosity=-2"])
+    files = re.findall(r"^(\S+\.py): \d+$", collected.stdout, re.MULTILINE)
+    return pytest if collected.returncode else [*pytest, "-o", f"testpaths={' '.join(files)}"]
 
 
 if __name__ == "__main__":

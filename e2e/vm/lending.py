@@ -5,8 +5,6 @@ One cable joins the host's sandbox to the guest's. Neither has any other link.
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 
 from e2e import sandbox
@@ -18,24 +16,26 @@ _CERTIFICATE = "KUBE_LENT_CERTIFICATE"
 _GUEST_ADDRESS = "198.19.255.3"
 
 
-@contextmanager
-def lend_control_plane() -> Iterator[list[str]]:
+def lend(control_plane: ControlPlane) -> list[str]:
     """On the host, in a sandbox. It gives the QEMU options that plug the guest in."""
-    with closing(ControlPlane()) as control_plane:
-        control_plane.host.ip(
-            [
-                "tuntap add guest mode tap",
-                "link set guest up",
-                f"route add default via {_GUEST_ADDRESS} dev guest onlink",
-            ]
-        )
-        os.environ[_CERTIFICATE] = control_plane.certificate.read_text()
-        tap = "tap,id=cable,ifname=guest,script=no,downscript=no"
-        yield ["-netdev", tap, "-device", "virtio-net-pci,netdev=cable,romfile="]
+    control_plane.host.ip(
+        [
+            "tuntap add guest mode tap",
+            "link set guest up",
+            f"route add default via {_GUEST_ADDRESS} dev guest onlink",
+        ]
+    )
+    os.environ[_CERTIFICATE] = control_plane.certificate.read_text()
+    tap = "tap,id=cable,ifname=guest,script=no,downscript=no"
+    return ["-netdev", tap, "-device", "virtio-net-pci,netdev=cable,romfile="]
+
+
+def is_borrowing() -> bool:
+    return _CERTIFICATE in os.environ
 
 
 def open_control_plane() -> ControlPlane:
-    return _Borrowed() if _CERTIFICATE in os.environ else ControlPlane()
+    return _Borrowed() if is_borrowing() else ControlPlane()
 
 
 class _Borrowed(ControlPlane):

@@ -24,9 +24,33 @@ _KERNEL_OPTIONS = (
 )
 _MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
 _BYTECODE = CACHE / "bytecode"
+_PACKAGES = ("proxy", "fakes", "simulator", "e2e")
+_DAEMON_IMPORTS = "import proxy.main, proxy.daemon.app, pyroute2"
+_PROBE = 'ip link add probe type dummy && ipvsadm --list --numeric && "$0" -c "$1"'
+_OPEN_SCTP = "from socket import *; socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP)"
 _PASSED_ON = re.compile(
     r"LAB_TIME_SCALE|PATH|HOME|LANG|CI|TERM|XDG_CACHE_HOME|(PYTHON|PYTEST|KUBE)\w*"
 )
+
+
+def host_kernel_suffices() -> bool:
+    """Whether it has IPVS, the dummy device and SCTP, so that no VM is needed."""
+    if os.geteuid() != 0:
+        return False
+    probe = ["unshare", "--net", "sh", "-c", _PROBE, sys.executable, _OPEN_SCTP]
+    return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def cache_bytecode(*rehearsals: Sequence[str]) -> None:
+    """Compile here, where it is ten times quicker. Errors are the guest's to report."""
+    compile_ours = [sys.executable, "-m", "compileall", *_PACKAGES]
+    for command in (compile_ours, [sys.executable, "-c", _DAEMON_IMPORTS], *rehearsals):
+        rehearse(command)
+
+
+def rehearse(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Run it on the host, so that the guest finds its bytecode."""
+    return subprocess.run(command, env=guest_environment(), capture_output=True, text=True)
 
 
 def run_in_vm(
