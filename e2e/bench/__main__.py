@@ -2,37 +2,46 @@
 
 import argparse
 import compileall
-from collections import defaultdict
+import gc
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import proxy
 from e2e import sandbox
+from e2e.bench import results
+from e2e.bench.comparison import compare
 from e2e.bench.loads import Load, Workload
-from e2e.bench.results import Comparison, Measure, describe_machine, save
-from e2e.bench.trial import CappedError, Limits, Trial
+from e2e.bench.trial import Limits
 from e2e.lab import bulk
 from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import PROGRAMS
+from e2e.vm import lending, machine
+from e2e.vm.image import prepare_image
 from proxy.backends import mode_names
 
 _LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
+_PASSED_TO_GUEST = ("mode", "only", "starts", "start_budget", "changes", "churn", "cap")
 
 
 def main() -> None:
     options = _parser().parse_args()
+    options.output.mkdir(parents=True, exist_ok=True)
+    needs_vm = options.mode == "ipvs" and not machine.host_kernel_suffices()
+    if needs_vm:
+        prepare_image()  # It may need the network, which the sandbox lacks.
     sandbox.enter()
     # As in an installed copy, whatever PYTHONDONTWRITEBYTECODE says.
     compileall.compile_dir(Path(proxy.__file__).parent, quiet=1)
-    options.output.mkdir(parents=True, exist_ok=True)
     for load in options.loads:
-        with closing(ControlPlane()) as control_plane:
-            comparison = _compare(control_plane, load, options)
-        print("\n".join(comparison.lines()), flush=True)
-        comparisons = save(options.output / "results.json", comparison)
-    from e2e.bench.plot import draw
-
-    draw(comparisons, options.mode, options.output / f"{options.mode}.png")
+        with closing(lending.open_control_plane()) as control_plane:
+            workload = Workload(load)
+            documents = list(workload.documents())
+            if not lending.is_borrowing():
+                bulk.load(control_plane, documents)
+            (_run_in_vm if needs_vm else _run)(control_plane, workload, options)
+    if not lending.is_borrowing():
+        _plot(options.output, options.mode)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,38 +73,41 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _compare(control_plane: ControlPlane, load: Load, options: argparse.Namespace) -> Comparison:
-    workload = Workload(load)
-    bulk.load(control_plane, workload.documents())
-    programs = [options.only] if options.only else PROGRAMS
-    return Comparison(
-        mode=options.mode,
-        load=str(load),
-        services=load.services,
-        endpoints=workload.endpoint_count,
-        machine=describe_machine(),
-        measures={each: _measure(control_plane, workload, each, options) for each in programs},
+def _run(control_plane: ControlPlane, workload: Workload, options: argparse.Namespace) -> None:
+    limits = Limits(
+        starts=options.starts,
+        start_budget_seconds=options.start_budget,
+        changes=options.changes,
+        churn_seconds=options.churn,
+        cap_seconds=options.cap,
     )
+    gc.freeze()  # A collection that walked the workload would be timed as the proxy's delay.
+    programs = [options.only] if options.only else PROGRAMS
+    comparison = compare(control_plane, workload, options.mode, programs, limits)
+    print("\n".join(comparison.lines()), flush=True)
+    results.save(options.output, comparison)
 
 
-def _measure(
-    control_plane: ControlPlane, workload: Workload, program: str, options: argparse.Namespace
-) -> dict[str, Measure]:
-    """The first start goes on to the changes and the churn; the others only repeat the start."""
-    samples: defaultdict[str, list[float]] = defaultdict(list)
-    bounds = {}
-    for number in range(options.starts):
-        trial = Trial(control_plane, workload, Limits(options.cap, options.changes, options.churn))
-        try:
-            trial.run(program, options.mode, only_start=number > 0)
-        except CappedError as capped:
-            (name,) = capped.args
-            bounds[name] = Measure.of([options.cap * (1000 if name.endswith("_ms") else 1)], True)
-        for name, values in trial.samples.items():
-            samples[name] += values
-        if bounds or sum(samples["start_s"]) > options.start_budget:
-            break
-    return {name: Measure.of(values) for name, values in samples.items() if values} | bounds
+def _run_in_vm(
+    control_plane: ControlPlane, workload: Workload, options: argparse.Namespace
+) -> None:
+    """The guest runs this program again, and borrows the API server that we have loaded."""
+    command = [sys.executable, "-m", "e2e.bench", str(workload.load)]
+    command += [f"--output={options.output.resolve()}"]
+    command += [
+        f"--{name.replace('_', '-')}={value}"
+        for name in _PASSED_TO_GUEST
+        if (value := getattr(options, name)) is not None
+    ]
+    machine.cache_bytecode([*command, "--help"])
+    if status := machine.run_in_vm(command, options.output, devices=lending.lend(control_plane)):
+        raise SystemExit(status)
+
+
+def _plot(folder: Path, mode: str) -> None:
+    from e2e.bench.plot import draw  # matplotlib takes a guest many seconds to import
+
+    draw(results.read(folder), mode, folder / f"{mode}.png")
 
 
 if __name__ == "__main__":

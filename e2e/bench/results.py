@@ -10,6 +10,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+_FILE = "results.json"
+
 
 class Measure(Struct):
     samples: list[float]
@@ -54,11 +56,11 @@ class Comparison(Struct, kw_only=True):
     def lines(self) -> Iterator[str]:
         yield f"\n{self.mode}, {self.load}: {self.endpoints} endpoints"
         yield f"{'':22}{'ours':28}{'upstream':28}ratio"
-        upstream = self.measures.get("upstream", {})
-        for name, ours in self.measures.get("ours", upstream).items():
+        ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
+        for name in ours | upstream:
             bound = "> " if name in upstream and upstream[name].is_bound else ""
             ratio = f"{bound}{self.ratios[name]:g}" if name in self.ratios else ""
-            yield f"{name:22}{ours!s:28}{upstream.get(name, '')!s:28}{ratio}"
+            yield f"{name:22}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
 
 
 def describe_machine() -> str:
@@ -70,13 +72,17 @@ def describe_machine() -> str:
     )
 
 
-def save(path: Path, comparison: Comparison) -> list[Comparison]:
-    """Add it to the file, in place of an earlier run of its mode and load. Returns them all."""
-    earlier = msgspec.json.decode(path.read_bytes(), type=list[Comparison]) if path.exists() else []
-    by_case = {(each.mode, each.load): each for each in [*earlier, comparison]}
+def read(folder: Path) -> list[Comparison]:
+    path = folder / _FILE
+    return msgspec.json.decode(path.read_bytes(), type=list[Comparison]) if path.exists() else []
+
+
+def save(folder: Path, comparison: Comparison) -> None:
+    """Add it to the folder's results, in place of an earlier run of its mode and load."""
+    by_case = {(each.mode, each.load): each for each in [*read(folder), comparison]}
     comparisons = sorted(by_case.values(), key=lambda each: (each.mode, each.endpoints))
-    path.write_bytes(b"[\n%b\n]\n" % b",\n".join(map(msgspec.json.encode, comparisons)))
-    return comparisons
+    lines = b",\n".join(map(msgspec.json.encode, comparisons))
+    (folder / _FILE).write_bytes(b"[\n%b\n]\n" % lines)
 
 
 def _rounded(number: float) -> float:

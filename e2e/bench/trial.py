@@ -26,17 +26,20 @@ CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd
 # Both proxies' default.
 _MIN_SYNC_SECONDS = 1
 _CHANGES_PER_SECOND = 100
-_LATENCY_SAMPLES = 5000
+_LATENCY_ROUNDS = 5
+_KNOCKS_PER_ROUND = 2000
 # Enough to find one endpoint among a Service's several.
 _KNOCKS_PER_ENDPOINT = 4
 # Polling slows as a wait grows, so it adds about half a percent and leaves the cores free.
 _POLLS_PER_WAIT = 200
 
 
-class Limits(Struct, frozen=True):
-    cap_seconds: float
+class Limits(Struct, frozen=True, kw_only=True):
+    starts: int
+    start_budget_seconds: float
     changes: int
     churn_seconds: float
+    cap_seconds: float
 
 
 class CappedError(Exception):
@@ -61,12 +64,12 @@ class Trial:
             # The kernel may still be taking the last node's rules apart.
             wait_for_quiet(machine_cpu_seconds, patience=10)
             self._start(lab, program, mode)
-            self._measure_latency()
             if not only_start:
+                for _ in range(_LATENCY_ROUNDS):
+                    self._measure_latency()
                 self._measure_changes()
                 self._measure_churn()
-            self.samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
-            self.samples["memory_mb"].append(self._meter.peak_megabytes())
+                self._measure_memory()
 
     def _start(self, lab: Lab, program: str, mode: str) -> None:
         frontends = self._random.sample(self._workload.frontends, len(self._workload.frontends))
@@ -86,7 +89,7 @@ class Trial:
     def _measure_latency(self) -> None:
         microseconds = [
             self._knocker.last_nanoseconds / 1000
-            for frontend, _ in self._random.choices(self._workload.plain, k=_LATENCY_SAMPLES)
+            for frontend, _ in self._random.choices(self._workload.plain, k=_KNOCKS_PER_ROUND)
             if self._knocker.knock(frontend)
         ]
         percentiles = statistics.quantiles(microseconds, n=100)
@@ -141,6 +144,10 @@ class Trial:
         # A backlog would show as a long wait for the last change.
         with self._timing("churn_lag_ms", frontend, newest):
             pass
+
+    def _measure_memory(self) -> None:
+        self.samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
+        self.samples["memory_mb"].append(self._meter.peak_megabytes())
 
     @contextmanager
     def _timing(self, name: str, frontend: Frontend, endpoints: list[Document]) -> Iterator[None]:

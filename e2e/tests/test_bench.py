@@ -1,0 +1,36 @@
+"""The benchmark measures what it says. No figure is judged here."""
+
+import pytest
+
+from e2e.bench.comparison import compare
+from e2e.bench.loads import Load, Workload
+from e2e.bench.trial import Limits
+from e2e.lab import lab
+
+
+@pytest.fixture
+def workload(control_plane):
+    workload = Workload(Load.parse("mixed-12x2"))
+    control_plane.api.apply(*workload.documents())
+    return workload
+
+
+def limits(cap):
+    return Limits(starts=1, start_budget_seconds=0, changes=1, churn_seconds=0.2, cap_seconds=cap)
+
+
+def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload):
+    (measures,) = compare(
+        control_plane, workload, "nftables", ["ours"], limits(60)
+    ).measures.values()
+    changes = {"replace_endpoint_ms", "scale_ms", "add_service_ms", "churn_lag_ms"}
+    assert measures.keys() >= {"start_s", "first_packet_p99_us", "memory_mb", *changes}
+    assert not any(each.is_bound for each in measures.values())
+
+
+def test_a_proxy_that_writes_no_rules_gets_only_a_bound(control_plane, workload, monkeypatch):
+    monkeypatch.setitem(lab.PROGRAMS, "idle", ("sh", "-c", "exec sleep 60"))
+    (measures,) = compare(
+        control_plane, workload, "nftables", ["idle"], limits(0.3)
+    ).measures.values()
+    assert {name: str(each) for name, each in measures.items()} == {"start_s": "> 0.3"}
