@@ -8,6 +8,7 @@ from pathlib import Path
 from e2e import sandbox
 from e2e.lab.lab import Lab
 from e2e.lab.probing import Flow
+from e2e.lab.zones import TELL_ZONE, confirm_zones
 from simulator.cluster import Cluster
 from simulator.outcome import Outcome, Probe
 from simulator.scenarios.script import ProxyOptions
@@ -37,12 +38,13 @@ class LabBed:
     def restart_proxies(self, options: ProxyOptions) -> None:
         for proxy in self.lab.proxies.values():
             proxy.stop()
+        is_upstream = self._program == "upstream"
+        flags = [*self._flags(options), *([TELL_ZONE] if is_upstream else [])]
         for node in self.lab.nodes:
-            if options.config is None:
-                self.lab.start_proxy(node, self._program, self._mode, options.arguments(self._mode))
-            else:
-                self._start_with_config(node, options)
+            self.lab.start_proxy(node, self._program, self._mode, flags)
         self._settle()
+        if is_upstream:
+            confirm_zones(self.lab)
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -79,9 +81,11 @@ class LabBed:
             for proxy in self.lab.proxies.values():
                 proxy.wait_until_idle()
 
-    def _start_with_config(self, node: str, options: ProxyOptions) -> None:
+    def _flags(self, options: ProxyOptions) -> Sequence[str]:
+        if options.config is None:
+            return options.arguments(self._mode)
         path = Path(tempfile.mkdtemp(dir=sandbox.SCRATCH), "config.json")
         connection = {"kubeconfig": str(self.lab.control_plane.kubeconfig)}
         own = {"clientConnection": connection, "conntrack": {"maxPerCore": 0}}
         options.write_config(self._mode, path, own)
-        self.lab.start_proxy(node, self._program, self._mode, [f"--config={path}"])
+        return [f"--config={path}"]

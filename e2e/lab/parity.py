@@ -1,7 +1,7 @@
 """Compares the endings that the simulator predicts with those that real sockets meet."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from e2e.lab.network import Network
 from e2e.lab.probing import send_all
+from proxy.cluster.objects import Service
 from proxy.net import format_address, format_host_port
 from simulator.cluster import Cluster
 from simulator.outcome import Outcome, Probe
@@ -98,7 +99,8 @@ def compare(
     return plain + sticky
 
 
-def _may_have_affinity(cluster: Cluster, probe: Probe) -> bool:
+def services_at(cluster: Cluster, probe: Probe) -> Iterator[Service]:
+    """Every Service that the probe could reach, and perhaps more."""
     for service in cluster.services.values():
         spec = service.spec
         ingress = [each.ip for each in service.status.load_balancer.ingress]
@@ -106,9 +108,12 @@ def _may_have_affinity(cluster: Cluster, probe: Probe) -> bool:
         ports = {port.node_port for port in spec.ports}
         if format_address(probe.address) in addresses:
             ports |= {port.port for port in spec.ports}
-        if spec.session_affinity == "ClientIP" and probe.port in ports:
-            return True
-    return False
+        if probe.port in ports:
+            yield service
+
+
+def _may_have_affinity(cluster: Cluster, probe: Probe) -> bool:
+    return any(each.spec.session_affinity == "ClientIP" for each in services_at(cluster, probe))
 
 
 def _shares(outcomes: Iterable[Outcome]) -> dict[Ending, float]:

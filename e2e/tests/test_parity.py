@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from e2e.lab.network import Network
-from e2e.lab.parity import compare
+from e2e.lab.parity import compare, services_at
+from e2e.lab.zones import TELL_ZONE, confirm_zones
 from proxy.backends.nftables.sets import STICKY_PINS
 from proxy.kernel.linux import LinuxKernel
-from proxy.net import Family, family_of
+from proxy.net import Family, family_of, format_address
 from simulator.node_proxy import NodeProxy, changes_between
 from simulator.simulation import Simulation
 from tests.support.random_cluster import RandomCluster
@@ -88,19 +89,33 @@ def test_our_rules_do_as_predicted(mode, seed, record_property):
     record_property("connections", sum(each.tries for each in comparisons))
 
 
-@pytest.mark.parametrize(("mode", "seed"), list(cases(50, nftables=2, iptables=2)))
+@pytest.mark.parametrize(("mode", "seed"), list(cases(50, nftables=2, iptables=2, ipvs=0)))
 def test_upstream_does_the_same(make_lab, mode, seed, record_property):
     world = RandomCluster(seed, mode, conflicts=False)
     lab = make_lab(world.cluster)
-    lab.start_proxies("upstream", mode, world.flags)
+    lab.start_proxies("upstream", mode, [*world.flags, TELL_ZONE])
+    confirm_zones(lab)
     simulation = Simulation(world.cluster, world.settings)
-    comparisons = compare(lab.network, simulation, world.probes(2 * PROBES_EACH_TIME))
+    probes = world.probes(2 * PROBES_EACH_TIME)
+    # These leave out the differences that docs/compatibility.md lists.
+    if mode == "ipvs":
+        probes = [each for each in probes if not meets_a_local_policy(world.cluster, each)]
+    comparisons = compare(lab.network, simulation, probes)
     if mode == "iptables":
-        # There, upstream fails some connections in another way: see docs/compatibility.md.
         comparisons = [each for each in comparisons if involves_a_delivery(each)]
     assert comparisons
     assert_agreement(world, comparisons)
     record_property("probes", len(comparisons))
+
+
+def meets_a_local_policy(cluster, probe):
+    for service in services_at(cluster, probe):
+        spec = service.spec
+        is_internal = format_address(probe.address) in spec.cluster_ips
+        policy = spec.internal_traffic_policy if is_internal else spec.external_traffic_policy
+        if policy == "Local":
+            return True
+    return False
 
 
 def involves_a_delivery(comparison):
