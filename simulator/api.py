@@ -6,7 +6,7 @@ from pathlib import Path
 from proxy.config.command_line import parse_command_line
 from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
-from proxy.net import Family, Transport, family_of, format_host_port
+from proxy.net import Family, family_of, format_host_port
 from proxy.settings import Settings
 from simulator.cluster import InputError
 from simulator.cluster_cidr import with_default_cidr
@@ -21,7 +21,7 @@ from simulator.simulation import Simulation
 from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier
-from simulator.views.explain import explain
+from simulator.views.explain import explained
 
 
 class SimulatedCluster:
@@ -33,22 +33,29 @@ class SimulatedCluster:
         mode: str | None = None,
         flags: Sequence[str] = (),
         nodes: int | None = None,
+        namespace: str = "default",
     ) -> None:
         """`paths` are files and folders, and `flags` are the daemon's."""
         if not paths:
             raise InputError("name at least one file or folder")
         flags = [*flags, f"--proxy-mode={mode}"] if mode else flags
         settings = _settings(flags)
-        cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs)
+        cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs, namespace)
         settings = with_default_cidr(settings, cluster, parse_command_line(flags))
         self._simulation = Simulation(cluster, settings)
         self._names = Names(cluster)
 
     def trace(
-        self, sender: str, to: str, *, via: str | None = None, protocol: str | None = None
+        self,
+        sender: str,
+        to: str,
+        *,
+        via: str | None = None,
+        protocol: str | None = None,
+        family: str | None = None,
     ) -> list[Outcome]:
         """Every way in which a connection to the first address of `to` can end."""
-        return self._simulation.trace(self._probes(sender, to, via, protocol)[0])
+        return self._outcomes(self._probes(sender, to, via, protocol, family)[0])
 
     def assert_reaches(
         self,
@@ -59,60 +66,79 @@ class SimulatedCluster:
         masqueraded: bool | None = None,
         via: str | None = None,
         protocol: str | None = None,
+        family: str | None = None,
     ) -> None:
-        """Connections to every address of `to` are delivered, and to exactly these endpoints."""
+        """Every connection is delivered, and to exactly these endpoints.
+
+        Each pod that `sender` matches tries each address; without `via`, through each node.
+        """
         __tracebackhide__ = True
         if endpoints is not None and not endpoints:
             raise InputError("`endpoints` is empty; use assert_blocked if none should be reached")
         names = as_list(endpoints if isinstance(endpoints, str) else list(endpoints or ()))
         expect = Expect(endpoints=names or None, masqueraded=masqueraded)
-        for probe in self._probes(sender, to, via, protocol):
-            outcomes = self._simulation.trace(probe)
+        for probe in self._probes(sender, to, via, protocol, family):
+            outcomes = self._outcomes(probe)
             expectation = expectation_of(expect, family_of(probe.address), self._names)
             if faults := expectation.faults(outcomes, complete=True):
-                raise AssertionError(self._message(sender, to, probe, faults, outcomes))
+                raise AssertionError(_message(sender, to, probe, faults, outcomes))
 
     def assert_blocked(
-        self, sender: str, to: str, *, via: str | None = None, protocol: str | None = None
+        self,
+        sender: str,
+        to: str,
+        *,
+        via: str | None = None,
+        protocol: str | None = None,
+        family: str | None = None,
     ) -> None:
-        """Connections to every address of `to` are rejected, dropped or unreachable."""
+        """Every such connection is rejected, dropped or unreachable."""
         __tracebackhide__ = True
-        for probe in self._probes(sender, to, via, protocol):
+        for probe in self._probes(sender, to, via, protocol, family):
             faults = [
                 f"{outcome.verdict} to {outcome.destination or 'somewhere'}"
                 for outcome in self._simulation.trace(probe)
                 if outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN)
             ]
             if faults:
-                raise AssertionError(self._message(sender, to, probe, faults, ()))
+                raise AssertionError(_message(sender, to, probe, faults, []))
 
     def assert_verified(self, *, fail_on_warnings: bool = False) -> None:
         """What `kube-proxy-sim verify` checks holds."""
         __tracebackhide__ = True
+        if not self._simulation.cluster.services:
+            raise InputError("the input holds no Service, so nothing can be verified")
         suite = Verifier(self._simulation.cluster, self._simulation.settings).suite("cluster")
         if suite.failures or (fail_on_warnings and suite.warnings):
             raise AssertionError(as_text([suite]))
 
-    def _probes(self, sender: str, to: str, via: str | None, protocol: str | None) -> list[Probe]:
-        if protocol:
-            protocol = find("protocol", protocol.upper(), Transport.__members__).name
-        host = self._names.sender(sender)
-        probes = [
-            probe
-            for family in Family
-            for probe in self._names.probes(host, to, family, via, protocol)
-        ]
+    def _probes(
+        self, sender: str, to: str, via: str | None, protocol: str | None, family: str | None
+    ) -> list[Probe]:
+        families = (
+            [find("family", family, {each.value: each for each in Family})] if family else Family
+        )
+        probes = {
+            probe: None
+            for host in self._names.senders(sender)
+            for each in families
+            for entry in ([via] if via else self._simulation.cluster.nodes)
+            for probe in self._names.probes(host, to, each, entry, protocol)
+        }
         if not probes:
-            raise InputError(f"{sender} and {to} have no IP family in common")
-        return probes
+            raise InputError(f"{sender} and {to} have no {family or 'IP'} addresses in common")
+        return list(probes)
 
-    def _message(
-        self, sender: str, to: str, probe: Probe, faults: list[str], outcomes: Sequence[Outcome]
-    ) -> str:
-        failed = (outcome for outcome in outcomes if outcome.verdict is not Verdict.DELIVERED)
-        reasons = dict.fromkeys(explain(self._simulation, probe, outcome) for outcome in failed)
-        address = format_host_port(probe.address, probe.port)
-        return "\n".join([f"{sender} -> {to} ({address}): {'; '.join(faults)}", *reasons])
+    def _outcomes(self, probe: Probe) -> list[Outcome]:
+        return [explained(self._simulation, probe, each) for each in self._simulation.trace(probe)]
+
+
+def _message(sender: str, to: str, probe: Probe, faults: list[str], outcomes: list[Outcome]) -> str:
+    reasons = dict.fromkeys(outcome.reason for outcome in outcomes if outcome.reason)
+    address = format_host_port(probe.address, probe.port)
+    via = f" via {probe.sender.via}" if probe.sender.via else ""
+    heading = f"{probe.sender.pod or sender} -> {to} ({address}){via}: {'; '.join(faults)}"
+    return "\n".join([heading, *reasons])
 
 
 def assert_scenario(path: str | Path, *, mode: str | None = None) -> None:

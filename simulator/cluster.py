@@ -28,7 +28,13 @@ class Pod(Struct, frozen=True):
     host_network: bool = False
 
 
+def key_of(name: str, namespace: str = "default") -> Key:
+    return name if "/" in name else f"{namespace}/{name}"
+
+
 class Cluster(Struct, kw_only=True):
+    # That of the objects, and of the user's names for them, that give none.
+    namespace: str = "default"
     # Each has its InternalIPs and podCIDRs.
     nodes: dict[str, Node] = {}
     pods: dict[Key, Pod] = {}

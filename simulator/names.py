@@ -3,19 +3,30 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
-from proxy.cluster.objects import Service, ServicePort
-from proxy.net import Address, Transport, format_address, is_loopback, parse_address
-from simulator.cluster import Cluster, InputError
+from proxy.net import (
+    Address,
+    Family,
+    Transport,
+    family_of,
+    format_address,
+    is_loopback,
+    parse_address,
+)
+from simulator.cluster import Cluster, InputError, key_of
+from simulator.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
 from simulator.inputs.wording import some_of, suggestion
 from simulator.outcome import Probe, Sender
-from simulator.topology import parsed, uplink_addresses
+from simulator.topology import uplink_addresses
 from simulator.walk.network import Network
 
 T = TypeVar("T")
 
-_SOURCES = "pod/NAMESPACE/NAME, node/NAME or an IP address"
-_DESTINATIONS = (
-    "IP:PORT, [IPv6]:PORT, svc/NAMESPACE/NAME:PORT, pod/NAMESPACE/NAME:PORT or node/NAME:PORT"
+# What the name `outside` stands for.
+OUTSIDE_ADDRESSES = ("203.0.113.10", "2001:db8:ffff::10")
+SOURCES = "pod/NAMESPACE/NAME, node/NAME, outside or an IP address"
+DESTINATIONS = (
+    "IP:PORT, [IPv6]:PORT, node/NAME:PORT, or KIND/NAMESPACE/NAME:PORT, "
+    "where KIND is svc, lb, external, nodeport or pod"
 )
 
 
@@ -25,6 +36,24 @@ def find(kind: str, name: str, objects: Mapping[str, T]) -> T:
     return objects[name]
 
 
+def protocol_named(name: str | None) -> Transport | None:
+    return find("protocol", name.upper(), Transport.__members__) if name else None
+
+
+def port_number(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 6 and 0 < int(text) < 65536):
+        raise InputError(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
+
+
+def split_port(text: str) -> tuple[str, str]:
+    """`HOST:PORT` or `[IPv6]:PORT`. The port is empty if there is none."""
+    host, colon, port = text.rpartition(":")
+    if not colon or (":" in host and not host.startswith("[")):
+        return text, ""
+    return host.strip("[]"), port
+
+
 def resolve_probe(
     cluster: Cluster,
     network: Network,
@@ -32,14 +61,16 @@ def resolve_probe(
     destination: str,
     via: str | None = None,
     protocol: str | None = None,
+    family: Family | None = None,
 ) -> Probe:
-    """Without a protocol it is that of the Service's port, or else TCP."""
-    transport = None
-    if protocol is not None:
-        transport = find("protocol", protocol.lower(), {each.label: each for each in Transport})
-    addresses, port, transport = _destination(cluster, destination, transport)
-    sizes = {len(address) for address in _addresses_of(cluster, source, "--from", _SOURCES)}
-    address = next((each for each in addresses if len(each) in sizes), addresses[0])
+    """By default, the protocol is the Service port's or TCP, and the family the first shared."""
+    addresses, port, transport = _destination(cluster, destination, via, protocol_named(protocol))
+    addresses = [each for each in addresses if family in (None, family_of(each))]
+    if not addresses:
+        raise InputError(f"{destination} has no {family or 'usable'} address")
+    own = {len(each): each for each in _addresses_of(cluster, source, "--from", SOURCES)}
+    address = next((each for each in addresses if len(each) in own), addresses[0])
+    source = format_address(own[len(address)]) if source == "outside" else source
     return Probe(resolve_sender(cluster, network, source, address, via), address, port, transport)
 
 
@@ -49,7 +80,7 @@ def resolve_sender(
     """An address that is a pod's or a node's stands for that pod or node."""
     kind, _, name = source.partition("/")
     if kind == "pod":
-        sender = Sender(pod=_qualified(name))
+        sender = Sender(pod=key_of(name, cluster.namespace))
     elif kind == "node":
         sender = Sender(node=name)
     else:
@@ -72,10 +103,6 @@ def is_unicast(address: Address) -> bool:
     return any(address) and address[0] < (224 if len(address) == 4 else 255)
 
 
-def cluster_ips(service: Service) -> list[Address]:
-    return list(parsed(service.spec.cluster_ips or (service.spec.cluster_ip,)))
-
-
 def _owner(network: Network, address: Address) -> Sender:
     if is_loopback(address) or not is_unicast(address):
         raise InputError(f"{format_address(address)} is no one host's address; use node/NAME")
@@ -85,47 +112,33 @@ def _owner(network: Network, address: Address) -> Sender:
 
 
 def _destination(
-    cluster: Cluster, text: str, protocol: Transport | None
+    cluster: Cluster, text: str, via: str | None, protocol: Transport | None
 ) -> tuple[Sequence[Address], int, Transport]:
-    kind, _, name = text.partition("/")
-    if kind in ("svc", "service"):
-        name, _, port = name.partition(":")
-        service = find("Service", _qualified(name), cluster.services)
-        if not (addresses := cluster_ips(service)):
-            raise InputError(
-                f"Service {service.key} has no ClusterIP, so its traffic never meets the proxy"
-            )
-        chosen = _service_port(service, port, protocol)
-        return addresses, chosen.port, protocol or Transport[chosen.protocol]
-    host, _, port = text.rpartition(":")
-    is_port = port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536
-    is_bracketed = host.startswith("[") and host.endswith("]")
-    if not is_port or (":" in host and not is_bracketed):
-        raise InputError(f"--to {text!r} should be {_DESTINATIONS}, with a port from 1 to 65535")
-    host = host[1:-1] if is_bracketed else host
-    return _addresses_of(cluster, host, "--to", _DESTINATIONS), int(port), protocol or Transport.TCP
-
-
-def _service_port(service: Service, text: str, protocol: Transport | None) -> ServicePort:
-    ports = [port for port in service.spec.ports if port.protocol in Transport.__members__]
-    named = [port for port in ports if text in ("", port.name, str(port.port))]
-    if protocol is not None:
-        named = [port for port in named if port.protocol == protocol.name]
-    if len({port.port for port in named}) == 1:
-        return min(named, key=lambda port: Transport[port.protocol])
-    offered = some_of([f"{port.port}/{port.protocol} {port.name}".strip() for port in ports], 10)
-    wanted = " ".join(filter(None, [protocol.name if protocol else "", "port", text]))
-    trouble = "has several ports, so name one" if named else f"has no {wanted}"
-    raise InputError(f"Service {service.key} {trouble}; it has {offered}")
+    host, port = split_port(text)
+    kind, _, name = host.partition("/")
+    if kind not in FRONTEND_KINDS:
+        if not port:
+            raise InputError(f"--to {text!r} should be {DESTINATIONS}")
+        addresses = _addresses_of(cluster, host, "--to", DESTINATIONS)
+        return addresses, port_number(port), protocol or Transport.TCP
+    service = find("Service", key_of(name, cluster.namespace), cluster.services)
+    require_proxied(service)
+    chosen = service_port(service, port, protocol)
+    if kind == "nodeport" and not via:
+        raise InputError(f"say whose NodePort is meant with --via ({some_of(cluster.nodes)})")
+    at_node = uplink_addresses(find("node", via, cluster.nodes)) if via else []
+    return *frontend(kind, service, chosen, at_node), Transport[chosen.protocol]
 
 
 def _addresses_of(cluster: Cluster, text: str, flag: str, forms: str) -> Sequence[Address]:
     kind, _, name = text.partition("/")
     addresses: Sequence[Address]
     if kind == "pod":
-        addresses = find("pod", _qualified(name), cluster.pods).addresses
+        addresses = find("pod", key_of(name, cluster.namespace), cluster.pods).addresses
     elif kind == "node":
         addresses = uplink_addresses(find("node", name, cluster.nodes))
+    elif text == "outside":
+        addresses = list(map(parse_address, OUTSIDE_ADDRESSES))
     else:
         try:
             addresses = [parse_address(text)]
@@ -134,10 +147,6 @@ def _addresses_of(cluster: Cluster, text: str, flag: str, forms: str) -> Sequenc
     if not addresses:
         raise InputError(f"{text} has no address")
     return addresses
-
-
-def _qualified(name: str) -> str:
-    return name if "/" in name else f"default/{name}"
 
 
 def _suggestion(name: str, known: Collection[str]) -> str:

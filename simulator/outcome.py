@@ -113,3 +113,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     reason: str = ""
     # Of the request and then the reply, along the likeliest branch that ends in this way.
     hops: tuple[Hop, ...] = ()
+
+    def __repr__(self) -> str:
+        """Without the hops, which would bury a failed assertion."""
+        detail = f"to {self.destination} from {self.source}" if self.destination else self.reason
+        return f"<{self.probability:.0%} {self.verdict}: {detail}>"

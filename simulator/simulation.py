@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from fakes.clock import FakeClock
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
-from proxy.net import Address, Transport, family_of, format_address
+from proxy.net import Address, Family, Transport, family_of, format_address
 from proxy.settings import Settings
 from simulator.cluster import Cluster, InputError
 from simulator.names import find, resolve_probe, resolve_sender
@@ -37,10 +37,15 @@ class Simulation:
         self._proxies: dict[str, NodeProxy] = {}
 
     def probe(
-        self, source: str, destination: str, via: str | None = None, protocol: str | None = None
+        self,
+        source: str,
+        destination: str,
+        via: str | None = None,
+        protocol: str | None = None,
+        family: Family | None = None,
     ) -> Probe:
-        """Read `--from`, `--to`, `--via` and `--protocol`, or raise InputError."""
-        return resolve_probe(self.cluster, self.network, source, destination, via, protocol)
+        """Read `trace`'s flags for the connection, or raise InputError."""
+        return resolve_probe(self.cluster, self.network, source, destination, via, protocol, family)
 
     def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
         """The probe that starts with a given packet."""

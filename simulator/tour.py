@@ -9,8 +9,8 @@ from scapy.layers.inet6 import IPv6
 from proxy.net import format_address
 from proxy.settings import Settings
 from simulator.cli import tolerate_any_encoding
+from simulator.frontends import cluster_ips
 from simulator.inputs import EXAMPLE_CLUSTER, load_cluster
-from simulator.names import cluster_ips
 from simulator.outcome import Verdict
 from simulator.packets import ScapyPacket, opening
 from simulator.simulation import Simulation

@@ -15,7 +15,7 @@ from simulator.diff import output
 from simulator.diff.changes import difference
 from simulator.inputs import Sourced, read_file, read_sources
 
-_INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes")
+_INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes", "namespace")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +41,11 @@ def run(arguments: argparse.Namespace) -> int:
     with _mode_written_into_config(later) as rewritten:
         settings = settings_from_arguments(rewritten)
     cluster = old_cluster
-    if any(getattr(later, name) != getattr(arguments, name) for name in _INPUT_OPTIONS):
+    if any(vars(later).get(name) != vars(arguments).get(name) for name in _INPUT_OPTIONS):
         new_documents = _documents(later, arguments, documents)
         cluster = read_cluster(later, settings, old_cluster, new_documents)
+    if not old_cluster.services and not cluster.services:
+        raise InputError("neither side holds a Service, so nothing can be compared")
     later.quiet = True
     after = cluster, with_cluster_cidr(later, settings, cluster)
     found = difference((old_cluster, old_settings), after, with_progress)

@@ -11,7 +11,7 @@ from simulator.inputs.wording import some_of
 from simulator.outcome import Outcome, Verdict
 from simulator.simulation import Simulation
 from simulator.verify.cases import Case, Cases, Source, with_clients
-from simulator.verify.oracle.catalog import Catalog
+from simulator.verify.oracle.catalog import Catalog, Kind
 from simulator.verify.verifier import Progress, visits_with_affinity
 
 
@@ -43,6 +43,14 @@ class _Side:
         pod = self.simulation.cluster.pods.get(key) if key else None
         has_sender = not key or (pod is not None and family in map(family_of, pod.addresses))
         return has_sender and (case.node, family) in self.sites.nodes
+
+    def has_frontend(self, case: Case) -> bool:
+        probe = case.probe
+        if case.target.startswith(Kind.NODE_PORT):
+            return bool(
+                self.catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
+            )
+        return bool(self.catalog.at(probe.address, probe.protocol, probe.port))
 
     def endpoints(self, outcomes: Sequence[Outcome]) -> dict[str, str]:
         """Each endpoint by name, with whose address it sees."""
@@ -93,7 +101,8 @@ def _is_telling(case: Case, old: _Side, new: _Side) -> bool:
 def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
     before, after = old.simulation.trace(case.probe), new.simulation.trace(case.probe)
     if _verdicts(before) != _verdicts(after):
-        yield Change(case, f"{_verdicts(before)} -> {_verdicts(after)}", "", before, after)
+        summary = f"{_verdicts(before)} -> {_verdicts(after)}"
+        yield Change(case, summary, _coming_or_going(case, old, new), before, after)
         return
     was, now = old.endpoints(before), new.endpoints(after)
     gained, lost = sorted(now.keys() - was.keys()), sorted(was.keys() - now.keys())
@@ -106,6 +115,17 @@ def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
     seen = {(was[name], now[name]) for name in was.keys() & now.keys() if was[name] != now[name]}
     for first, second in sorted(seen):
         yield Change(case, f"endpoints see {first} -> {second}", "", before, after)
+
+
+def _coming_or_going(case: Case, old: _Side, new: _Side) -> str:
+    """Or a Service port that moves would seem both to break and to be mended."""
+    probe = case.probe
+    if old.has_frontend(case) == new.has_frontend(case):
+        return ""
+    fate, other = ("gone", new) if old.has_frontend(case) else ("new", old)
+    if case.target.startswith(Kind.NODE_PORT) or probe.address in other.catalog.addresses:
+        return f"port {probe.port}/{probe.protocol.name} is {fate}"
+    return f"the address is {fate}"
 
 
 def _verdicts(outcomes: Sequence[Outcome]) -> str:

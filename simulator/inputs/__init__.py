@@ -27,6 +27,7 @@ def load_cluster(
     nodes: int | None = None,
     previous: Cluster | None = None,
     pod_cidrs: Sequence[Cidr] = (),
+    namespace: str = "default",
 ) -> Cluster:
     """The cluster that files, folders and "-" describe. See `build_cluster` for the rest."""
-    return build_cluster(read_sources(sources), nodes, previous, pod_cidrs)
+    return build_cluster(read_sources(sources), nodes, previous, pod_cidrs, namespace=namespace)

@@ -45,14 +45,16 @@ def build_cluster(
     previous: Cluster | None = None,
     pod_cidrs: Sequence[Cidr] = (),
     families: Sequence[Family] = (),
+    namespace: str = "default",
 ) -> Cluster:
     """Complete `documents`, or raise InputError.
 
     `nodes` is the least number of nodes. Objects that are also in `previous` keep the addresses,
     ports and nodes that they had there. Made-up pods lie in `pod_cidrs`, and made-up nodes have
-    `families`: by default those that the input shows, or else both.
+    `families`: by default those that the input shows, or else both. `namespace` is that of the
+    objects that name none.
     """
-    inventory = Inventory(documents)
+    inventory = Inventory(documents, namespace)
     admit(inventory)
     previous = previous or Cluster()
     slices.mirror_endpoints(inventory)
@@ -175,7 +177,9 @@ def _created(service: schema.Service) -> datetime | None:
 def _finish(inventory: Inventory, families: Sequence[Family]) -> Cluster:
     present = [each for node in inventory.nodes.values() for each in node_steps.families_of(node)]
     in_order = [family for family in dict.fromkeys((*families, *present)) if family in present]
-    cluster = Cluster(pod_cidrs=pod_ranges.cluster_ranges(inventory, in_order))
+    cluster = Cluster(
+        namespace=inventory.namespace, pod_cidrs=pod_ranges.cluster_ranges(inventory, in_order)
+    )
 
     def publish(found: Mapping[Key, schema.Object]) -> dict[Key, Document]:
         documents = {key: _document(found[key]) for key in sorted(found)}

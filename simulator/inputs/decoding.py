@@ -15,6 +15,7 @@ _COMPLAINT = re.compile(r"Expected `(?P<expected>[^`]+)`, got `[^`]+` - at `\$(?
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 _TYPE_NAMES = {
     "int": "a whole number",
+    "float": "a number",
     "str": "text",
     "bool": "true or false",
     "array": "a list",
@@ -32,6 +33,16 @@ def decode(source: Sourced, shape: type[T]) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise _explain(source, value, str(error)) from None
+
+
+def in_plain_words(complaint: str) -> str:
+    """Reword the types that msgspec names, such as `array | null`."""
+
+    def reword(match: re.Match[str]) -> str:
+        names = [_TYPE_NAMES[name] for name in match[1].split(" | ") if name in _TYPE_NAMES]
+        return " or ".join(names) or match[0]
+
+    return re.sub(r"`([a-z |]+)`", reword, complaint)
 
 
 def _without_nulls(value: Any) -> Any:

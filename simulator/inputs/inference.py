@@ -80,9 +80,13 @@ def _describe(
     pod.metadata.labels = pod.metadata.labels | service.spec.selector
     numbers = {port.name: port.port for port in endpoint_slice.ports}
     ports = [
-        schema.ContainerPort(name=port.target_port, protocol=port.protocol, container_port=number)
+        schema.ContainerPort(
+            name=port.target_port if isinstance(port.target_port, str) else "",
+            protocol=port.protocol,
+            container_port=number,
+        )
         for port in service.spec.ports
-        if isinstance(port.target_port, str) and (number := numbers.get(port.name))
+        if (number := numbers.get(port.name))
     ]
     if ports:
         container = schema.Container(name=service.metadata.name, ports=ports)

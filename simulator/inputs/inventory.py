@@ -10,7 +10,7 @@ from proxy.cluster.objects import Key
 from simulator.cluster import InputError
 from simulator.inputs import schema
 from simulator.inputs.decoding import decode
-from simulator.inputs.reader import SCENARIO_KEY
+from simulator.inputs.reader import is_scenario
 from simulator.inputs.sourced import Sourced
 from simulator.inputs.spelling import check_spelling
 from simulator.inputs.wording import Assumptions, nearest, quoted
@@ -53,7 +53,8 @@ _BUILT_IN_GROUPS = {kind.api_version.rpartition("/")[0] for kind in KINDS.values
 class Inventory:
     """The objects of the input. Later steps complete them in place and add to them."""
 
-    def __init__(self, documents: Iterable[Sourced]) -> None:
+    def __init__(self, documents: Iterable[Sourced], namespace: str = "default") -> None:
+        self.namespace = namespace
         self.assumptions = Assumptions()
         self.nodes: dict[Key, schema.Node] = {}
         self.service_cidrs: dict[Key, schema.ServiceCidr] = {}
@@ -73,6 +74,9 @@ class Inventory:
             "Endpoints": self.endpoints,
             "Pod": self.pods,
         }
+        documents = list(documents)
+        if documents and all(is_scenario(each.value) for each in documents):
+            raise documents[0].error("this is a scenario, which `verify` runs; give manifests")
         for document in documents:
             for kind, source in objects_in(document):
                 self._read(kind, source)
@@ -95,10 +99,10 @@ class Inventory:
         return self.sources.get((about.kind, about.key), made_up).error(reason, *field)
 
     def _read(self, kind: str, source: Sourced) -> None:
-        source = replace(source, subject=_subject(kind, source.value))
+        source = replace(source, subject=_subject(kind, source.value, self.namespace))
         if not _was_applied(source.value):
             check_spelling(source, KINDS[kind].shape, self.assumptions)
-        new = read_object(kind, source)
+        new = read_object(kind, source, self.namespace)
         if not new.metadata.name:
             new.metadata.name = self._generated_name(new, source)
         key = new.key
@@ -130,12 +134,12 @@ def is_from_selector(endpoint_slice: schema.EndpointSlice) -> bool:
     return labels.get(MANAGED_BY_LABEL, SLICE_CONTROLLER) == SLICE_CONTROLLER
 
 
-def read_object(kind: str, source: Sourced) -> schema.Object:
+def read_object(kind: str, source: Sourced, namespace: str = "default") -> schema.Object:
     api_version, shape, is_namespaced = KINDS[kind]
     new = decode(source, shape)
     new.api_version, new.kind = api_version, kind
     metadata = new.metadata
-    metadata.namespace = (metadata.namespace or "default") if is_namespaced else ""
+    metadata.namespace = (metadata.namespace or namespace) if is_namespaced else ""
     if annotations := metadata.annotations:
         kept = (name for name in _KEPT_ANNOTATIONS if annotations.get(name) is not None)
         metadata.annotations = {name: str(annotations[name]) for name in kept}
@@ -163,7 +167,7 @@ def _built_in_kind(source: Sourced, implied_kind: str) -> str:
     value = source.value
     if not isinstance(value, dict):
         raise source.error(f"expected a Kubernetes object, not {quoted(value)}")
-    if not value or SCENARIO_KEY in value or not _is_of_built_in_group(source):
+    if not value or is_scenario(value) or not _is_of_built_in_group(source):
         return ""
     kind = value.get("kind") or implied_kind
     if not kind or not isinstance(kind, str):
@@ -200,9 +204,9 @@ def _was_applied(value: dict[str, Any]) -> bool:
     return bool(_metadata(value).get("uid") or _metadata(value).get("resourceVersion"))
 
 
-def _subject(kind: str, value: dict[str, Any]) -> str:
+def _subject(kind: str, value: dict[str, Any], namespace: str) -> str:
     metadata = _metadata(value)
     if not (name := metadata.get("name")):
         return kind
-    namespace = f"{metadata.get('namespace') or 'default'}/" if KINDS[kind].is_namespaced else ""
-    return f"{kind} {namespace}{name}"[:400]
+    prefix = f"{metadata.get('namespace') or namespace}/" if KINDS[kind].is_namespaced else ""
+    return f"{kind} {prefix}{name}"[:400]

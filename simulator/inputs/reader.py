@@ -44,6 +44,8 @@ def read_sources(sources: Sequence[str | Path]) -> list[Sourced]:
     """The documents of files, of folders and all below them, and of "-", standard input."""
     documents = []
     for source in sources:
+        if not str(source):
+            raise InputError("a file's name is empty")
         if str(source) == "-":
             documents += parse(read_text(source), STDIN)
         elif os.path.isdir(source):  # noqa: PTH112 - Path.is_dir raises for overlong names
@@ -55,6 +57,17 @@ def read_sources(sources: Sequence[str | Path]) -> list[Sourced]:
         names = [STDIN if str(each) == "-" else str(each) for each in sources]
         raise _error(some_of(names), "holds no objects")
     return documents
+
+
+def is_scenario(value: object) -> bool:
+    """Also if its version is misspelt or missing, or it would be passed over in a folder."""
+    if not isinstance(value, dict):
+        return False
+    steps = None if "kind" in value else value.get("steps")
+    return SCENARIO_KEY in value or (
+        isinstance(steps, list)
+        and any(isinstance(step, dict) and {"send", "expect"} <= step.keys() for step in steps)
+    )
 
 
 def read_file(path: str | Path) -> list[Sourced]:
@@ -138,7 +151,7 @@ def _may_be_object(value: Any) -> bool:
     if isinstance(value, list):
         return any(isinstance(item, dict) and "kind" in item for item in value)
     keys = set(value) if isinstance(value, dict) else set()
-    return "kind" in keys or SCENARIO_KEY in keys or {"apiVersion", "metadata"} <= keys
+    return "kind" in keys or is_scenario(value) or {"apiVersion", "metadata"} <= keys
 
 
 def _decode(data: bytes) -> str:

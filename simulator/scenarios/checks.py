@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from proxy.net import Family, Transport, format_address, format_host_port
 from simulator.cluster import InputError
 from simulator.inputs.wording import suggestion
+from simulator.names import port_number, split_port
 from simulator.outcome import Probe, Verdict
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
-from simulator.scenarios.names import Names, port_number, split_port
+from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 from simulator.scenarios.script import Check
 
@@ -56,7 +57,7 @@ class CheckMaker:
                 connection=label,
                 probe=self._on_flow(probe, send.flow) if send.flow else probe,
                 expectations=self._expectations(step, family, names),
-                upstream_differs={str(mode): reason for mode, reason in reasons.items()},
+                upstream_differs=reasons,
                 is_flow=bool(send.flow),
                 remember=f"{send.remember}/{family}" if send.remember else None,
                 pause=send.pause,
@@ -72,9 +73,8 @@ class CheckMaker:
         expectations = {}
         for mode in MODES:
             if mode in (step.modes or MODES):
-                given = {str(name): expect for name, expect in step.expect_in.items()}
-                with at(f"expectIn.{mode}" if mode in given else "expect"):
-                    expect = given.get(mode, step.expect)
+                with at(f"expectIn.{mode}" if mode in step.expect_in else "expect"):
+                    expect = step.expect_in.get(mode, step.expect)
                     if isinstance(expect, Expect):
                         self._require_remembered(expect)
                     expectations[mode] = expectation_of(expect, family, names)
@@ -111,7 +111,7 @@ def expectation_of(expect: Verdict | Expect | None, family: Family, names: Names
 def _probes(send: Send, family: Family, names: Names) -> Iterator[tuple[str, Probe]]:
     for source, to in product(as_list(send.from_), as_list(send.to)):
         with at("send.from"):
-            host = names.sender(source)
+            host = names.senders(source)[0]
         with at("send.via"):
             via = names.node(send.via) if send.via else None
         with at("send.to"):

@@ -1,21 +1,28 @@
 """Version 1 of the scenario file, as it is written. Names are resolved elsewhere."""
 
 import re
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from proxy.backends import mode_names
 from proxy.net import Family
+from proxy.settings import Settings
 from simulator.cluster import Document, InputError
+from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.reader import SCENARIO_KEY
+from simulator.inputs.reader import is_scenario as is_scenario
 from simulator.inputs.wording import quoted, suggestion
 from simulator.outcome import Verdict
 
 VERSION = 1
-MODES = ("nftables", "iptables", "ipvs")
+MODES = tuple(sorted(mode_names(), key=lambda name: name != Settings().mode))
 
-ModeName: TypeAlias = Literal["nftables", "iptables", "ipvs"]
+if TYPE_CHECKING:
+    ModeName: TypeAlias = str
+else:
+    ModeName = Literal[MODES]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=7 * 86400)]
 Names: TypeAlias = str | Annotated[list[str], Meta(min_length=1, max_length=100)]
 Modes: TypeAlias = Annotated[list[ModeName], Meta(min_length=1)]
@@ -107,13 +114,9 @@ _STRUCT_UNDER: dict[str, type[Struct]] = {
 _WORDS = (*MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "terminating")
 
 
-def is_scenario(document: object) -> bool:
-    return isinstance(document, dict) and SCENARIO_KEY in document
-
-
 def decode_file(document: object) -> File:
     if not isinstance(document, dict) or SCENARIO_KEY not in document:
-        raise InputError(f"this is not a scenario file, which has `{SCENARIO_KEY}: {VERSION}`")
+        raise InputError(f"a scenario file must have `{SCENARIO_KEY}: {VERSION}`")
     version = document[SCENARIO_KEY]
     if type(version) is not int:
         raise InputError(f"{SCENARIO_KEY} must be a whole number, not {quoted(version)}")
@@ -161,5 +164,5 @@ def _reworded(message: str, kind: Any) -> str:
     elif invalid := re.fullmatch(r"Invalid enum value '(.*)'", problem, re.DOTALL):
         problem = f"unknown value {invalid[1]!r}{suggestion(invalid[1], map(str, _WORDS))}"
     else:
-        problem = problem[0].lower() + problem[1:]
+        problem = in_plain_words(problem[0].lower() + problem[1:])
     return f"{path}: {problem}" if path else problem

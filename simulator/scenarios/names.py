@@ -17,15 +17,14 @@ from proxy.net import (
     is_loopback,
     parse_address,
 )
-from simulator.cluster import Cluster, InputError, Pod
+from simulator.cluster import Cluster, InputError, Pod, key_of
+from simulator.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
 from simulator.inputs.wording import suggestion
+from simulator.names import OUTSIDE_ADDRESSES, port_number, protocol_named, split_port
 from simulator.outcome import Probe, Sender
+from simulator.topology import gateway_of
 
-_ALWAYS_NAMED = {
-    "outside": ("203.0.113.10", "2001:db8:ffff::10"),
-    "localhost": ("127.0.0.1", "::1"),
-}
-_FRONTEND_KINDS = ("svc", "lb", "external", "nodeport")
+_ALWAYS_NAMED = {"outside": OUTSIDE_ADDRESSES, "localhost": ("127.0.0.1", "::1")}
 
 
 class Host(Struct, frozen=True):
@@ -40,29 +39,17 @@ class Host(Struct, frozen=True):
         return next((ip for ip in self.addresses if family_of(ip) is family), None)
 
 
-def key_of(name: str) -> Key:
-    return name if "/" in name else f"default/{name}"
-
-
-def split_port(text: str) -> tuple[str, str]:
-    """`HOST:PORT` or `[IPv6]:PORT`. The port is empty if there is none."""
-    host, colon, port = text.rpartition(":")
-    if not colon or (":" in host and not host.startswith("[")):
-        return text, ""
-    return host.strip("[]"), port
-
-
 class Names:
     def __init__(self, cluster: Cluster, addresses: Mapping[str, Iterable[str]] = {}) -> None:
         self._cluster = cluster
         self._hosts: dict[str, Host] = {}
         for pod in cluster.pods.values():
             host = Host(pod.addresses, pod.node, pod.key)
-            for name in _pod_names(pod):
+            for name in _pod_names(pod, cluster.namespace):
                 self._hosts[name] = host
         for name, node in cluster.nodes.items():
             facts = NodeFacts.of(node)
-            gateways = tuple(_after(cidr.first) for cidr in facts.pod_cidrs)
+            gateways = tuple(map(gateway_of, facts.pod_cidrs))
             self._hosts[f"node/{name}"] = Host(facts.ips, name)
             self._hosts[f"gateway/{name}"] = Host(gateways, name, binds_source=True)
         for name, texts in {**_ALWAYS_NAMED, **addresses}.items():
@@ -79,11 +66,11 @@ class Names:
         """The first host that a name or pattern matches."""
         return self.hosts(name)[0]
 
-    def sender(self, name: str) -> Host:
-        host = self.host(name)
-        if any(map(is_loopback, host.addresses)):
+    def senders(self, name: str) -> list[Host]:
+        hosts = self.hosts(name)
+        if any(map(is_loopback, hosts[0].addresses)):
             raise InputError(f"{name} could be any host's: send from node/NAME to it")
-        return host
+        return hosts
 
     def hosts(self, name: str) -> list[Host]:
         if name in self._hosts:
@@ -102,11 +89,11 @@ class Names:
         return name
 
     def service(self, name: str) -> Service:
-        services = self._cluster.services
-        if key_of(name) not in services:
-            known = (key.removeprefix("default/") for key in services)
+        services, namespace = self._cluster.services, self._cluster.namespace
+        if key_of(name, namespace) not in services:
+            known = (key.removeprefix(f"{namespace}/") for key in services)
             raise InputError(f"there is no Service {name!r}{suggestion(name, known)}")
-        return services[key_of(name)]
+        return services[key_of(name, namespace)]
 
     def probes(
         self, source: Host, to: str, family: Family, via: str | None, protocol: str | None
@@ -114,8 +101,7 @@ class Names:
         """One for each address that `to` has in the family."""
         source_address = source.address(family)
         entry = self.node(via) if via else next(iter(self._cluster.nodes))
-        addresses, port, usual_protocol = self._destination(to, entry, protocol)
-        transport = Transport[protocol or usual_protocol]
+        addresses, port, transport = self._destination(to, entry, protocol_named(protocol))
         return [
             Probe(self._sender(source, source_address, address, entry), address, port, transport)
             for address in addresses
@@ -131,41 +117,28 @@ class Names:
         return Sender(address=address, via=owner.node if owner and owner.node else entry)
 
     def _destination(
-        self, to: str, entry: str, protocol: str | None
-    ) -> tuple[Iterable[Address], int, str]:
+        self, to: str, entry: str, protocol: Transport | None
+    ) -> tuple[Iterable[Address], int, Transport]:
         name, port = split_port(to)
-        if not port:
-            raise InputError(f"{to!r} needs a port, as in svc/web:80")
         kind, _, service_name = name.partition("/")
-        if kind not in _FRONTEND_KINDS:
-            return self.host(name).addresses, port_number(port), "TCP"
+        if kind not in FRONTEND_KINDS:
+            if not port:
+                raise InputError(f"{to!r} needs a port, as in node/node-1:80")
+            return self.host(name).addresses, port_number(port), protocol or Transport.TCP
         service = self.service(service_name)
-        service_port = _service_port(service, port, protocol)
-        if kind == "nodeport":
-            if not service_port.node_port:
-                raise InputError(f"Service {service.key} has no NodePort for port {port}")
-            node = self.host(f"node/{entry}")
-            return node.addresses, service_port.node_port, service_port.protocol
-        return _frontend_addresses(service, kind), service_port.port, service_port.protocol
+        require_proxied(service)
+        chosen = _service_port(service, port, protocol)
+        addresses, number = frontend(kind, service, chosen, self.host(f"node/{entry}").addresses)
+        return addresses, number, protocol or Transport[chosen.protocol]
 
     def _pods_matching(self, pattern: str) -> list[Host]:
-        keys = fnmatch.filter(self._cluster.pods, key_of(pattern.removeprefix("pod/")))
-        return [self._hosts[f"pod/{key}"] for key in keys]
+        pattern = key_of(pattern.removeprefix("pod/"), self._cluster.namespace)
+        return [self._hosts[f"pod/{key}"] for key in fnmatch.filter(self._cluster.pods, pattern)]
 
 
-def port_number(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 6 and 0 < int(text) < 65536):
-        raise InputError(f"{text!r} is not a port from 1 to 65535")
-    return int(text)
-
-
-def _pod_names(pod: Pod) -> tuple[str, ...]:
-    short = pod.key.removeprefix("default/")
+def _pod_names(pod: Pod, namespace: str) -> tuple[str, ...]:
+    short = pod.key.removeprefix(f"{namespace}/")
     return f"pod/{pod.key}", f"pod/{short}", pod.key, short
-
-
-def _after(address: Address) -> Address:
-    return (int.from_bytes(address) + 1).to_bytes(len(address))
 
 
 def _parse(text: str, place: str) -> Address:
@@ -175,27 +148,9 @@ def _parse(text: str, place: str) -> Address:
         raise InputError(f"{place}: {error}") from None
 
 
-def _service_port(service: Service, port: str, protocol: str | None) -> ServicePort:
-    """A number may be a port that the Service doesn't use."""
-    matches = [entry for entry in service.spec.ports if port in (entry.name, str(entry.port))]
-    if matches:
-        return min(matches, key=lambda entry: entry.protocol != (protocol or "TCP"))
-    if port.isdigit():
-        return ServicePort(port=port_number(port))
-    names = (entry.name for entry in service.spec.ports)
-    raise InputError(f"Service {service.key} has no port {port!r}{suggestion(port, names)}")
-
-
-def _frontend_addresses(service: Service, kind: str) -> list[Address]:
-    texts, what = {
-        "svc": (service.spec.cluster_ips, "ClusterIP"),
-        "external": (service.spec.external_ips, "externalIP"),
-        "lb": ([entry.ip for entry in service.status.load_balancer.ingress], "load balancer IP"),
-    }[kind]
-    addresses = []
-    for text in texts:
-        with suppress(ValueError):
-            addresses.append(parse_address(text))
-    if not addresses:
-        raise InputError(f"Service {service.key} has no {what}")
-    return addresses
+def _service_port(service: Service, port: str, protocol: Transport | None) -> ServicePort:
+    """A number or a protocol may be one that the Service doesn't use."""
+    for wanted in (protocol, None):
+        with suppress(InputError):
+            return service_port(service, port, wanted)
+    return ServicePort(port=port_number(port)) if port.isdigit() else service_port(service, port)

@@ -7,6 +7,7 @@ from simulator.outcome import Outcome, Probe
 from simulator.scenarios.runner import Result, run_scenario
 from simulator.scenarios.script import ProxyOptions, Scenario
 from simulator.simulation import Simulation
+from simulator.views.explain import explained
 
 
 class SimulatedBed:
@@ -32,10 +33,13 @@ class SimulatedBed:
 
     def send(self, probe: Probe) -> Outcome:
         outcomes = self.simulation.send(probe)
-        return self.simulation.sent or outcomes[0]
+        return explained(self.simulation, probe, self.simulation.sent or outcomes[0])
 
     def explore(self, probes: Sequence[tuple[Probe, int]]) -> list[list[Outcome]]:
-        return [self.simulation.trace(probe) for probe, _ in probes]
+        return [
+            [explained(self.simulation, probe, each) for each in self.simulation.trace(probe)]
+            for probe, _ in probes
+        ]
 
 
 def simulate(scenario: Scenario, mode: str) -> list[Result]:

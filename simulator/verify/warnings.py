@@ -80,7 +80,7 @@ def _of_service(cluster: Cluster, key: Key, pods: _PodIndex) -> Iterator[tuple[s
     if (selector := spec.get("selector")) and service.spec.type != "ExternalName":
         namespace = service.metadata.namespace
         if selected := pods.selected(namespace, selector):
-            yield from _of_named_ports(spec, selected)
+            yield from _of_target_ports(spec.get("ports", ()), selected)
         else:
             labels = ",".join(f"{label}={value}" for label, value in selector.items())
             yield "selector-matches-nothing", f"no pod in {namespace} matches the selector {labels}"
@@ -93,20 +93,34 @@ def _of_service(cluster: Cluster, key: Key, pods: _PodIndex) -> Iterator[tuple[s
     yield from _of_addresses(service)
 
 
-def _of_named_ports(spec: Document, pods: Sequence[Document]) -> Iterator[tuple[str, str]]:
-    offered = {
-        (port["name"], port.get("protocol", "TCP"))
+def _of_target_ports(
+    ports: Sequence[Document], pods: Sequence[Document]
+) -> Iterator[tuple[str, str]]:
+    declared = [
+        port
         for pod in pods
         for field in ("containers", "initContainers")
         for container in pod.get("spec", {}).get(field, ())
         for port in container.get("ports", ())
-        if port.get("name")
-    }
-    for port in spec.get("ports", ()):
-        target, protocol = port.get("targetPort"), port.get("protocol", "TCP")
-        if isinstance(target, str) and (target, protocol) not in offered:
-            near = suggestion(target, (name for name, _ in offered if name != target))
+    ]
+    names = {(port["name"], port.get("protocol", "TCP")) for port in declared if port.get("name")}
+    targets = [(port.get("targetPort"), port.get("protocol", "TCP")) for port in ports]
+    for target, protocol in targets:
+        if isinstance(target, str) and (target, protocol) not in names:
+            near = suggestion(target, (name for name, _ in names if name != target))
             yield "named-port", f"no selected pod has a {protocol} port named {target!r}{near}"
+    # A container may listen on a port that it doesn't declare, so only a total miss is doubtful.
+    numbers = {(port.get("containerPort"), port.get("protocol", "TCP")) for port in declared}
+    are_numbers = all(isinstance(target, int) for target, _ in targets)
+    if numbers and targets and are_numbers and numbers.isdisjoint(targets):
+        sent, offered = (
+            some_of([f"{number}/{protocol}" for number, protocol in sorted(each)], 5)
+            for each in (targets, numbers)
+        )
+        yield (
+            "target-port",
+            f"it sends to port {sent}, but the selected pods declare only {offered}",
+        )
 
 
 def _of_addresses(service: Service) -> Iterator[tuple[str, str]]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from proxy.cluster.objects import Service, ServicePort
 from proxy.net import Address, is_loopback
 from proxy.plan.model import FrontendKind
-from simulator.names import cluster_ips
+from simulator.frontends import cluster_ips, load_balancer_ips
 from simulator.outcome import Probe
 from simulator.simulation import Simulation
 from simulator.topology import parsed
@@ -58,10 +58,8 @@ def _candidates(simulation: Simulation, probe: Probe) -> Iterator[Frontend]:
         ports = [port for port in service.spec.ports if port.protocol == probe.protocol.name]
         addresses = {
             FrontendKind.CLUSTER_IP: cluster_ips(service),
-            FrontendKind.LOAD_BALANCER: parsed(
-                ingress.ip for ingress in service.status.load_balancer.ingress
-            ),
-            FrontendKind.EXTERNAL_IP: parsed(service.spec.external_ips),
+            FrontendKind.LOAD_BALANCER: load_balancer_ips(service),
+            FrontendKind.EXTERNAL_IP: list(parsed(service.spec.external_ips)),
         }
         for kind, held in addresses.items():
             if probe.address in held:

@@ -5,7 +5,9 @@ The walk has already decided what happens. An object is blamed only if the endin
 
 from contextlib import suppress
 
-from proxy.cluster.objects import Service, SliceEndpoint
+from msgspec.structs import replace
+
+from proxy.cluster.objects import EndpointSlice, SliceEndpoint
 from proxy.net import Address, Cidr, family_of, format_address, is_loopback
 from proxy.plan.model import FrontendKind
 from simulator.inputs.wording import some_of
@@ -27,6 +29,10 @@ def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     else:
         reason = _without_frontend(simulation, probe, outcome)
     return reason or _plainly(outcome)
+
+
+def explained(simulation: Simulation, probe: Probe, outcome: Outcome) -> Outcome:
+    return replace(outcome, reason=explain(simulation, probe, outcome))
 
 
 def _is_discard(address: Address) -> bool:
@@ -104,7 +110,7 @@ def _refusal(
     nodes = sorted({each.node_name or "no node" for each in endpoints if _is_usable(each)})
     if not nodes:
         is_rejected = outcome.verdict is Verdict.REJECTED
-        return _no_endpoints(simulation, frontend, len(endpoints)) if is_rejected else None
+        return _no_endpoints(simulation, probe, frontend) if is_rejected else None
     field, policy = "externalTrafficPolicy", spec.external_traffic_policy
     if frontend.kind is FrontendKind.CLUSTER_IP:
         field, policy = "internalTrafficPolicy", spec.internal_traffic_policy
@@ -113,30 +119,38 @@ def _refusal(
     return None
 
 
-def _no_endpoints(simulation: Simulation, frontend: Frontend, unready: int) -> str:
+def _no_endpoints(simulation: Simulation, probe: Probe, frontend: Frontend) -> str:
+    assert frontend.port is not None
     subject = f"Service {frontend.label}"
-    if unready:
+    if unready := len(_endpoints(simulation, probe, frontend)):
         return f"{subject} has no ready endpoint ({unready} not ready)"
-    selector = _selector(simulation, frontend.service)
-    if not selector:
+    spec = simulation.cluster.documents.get(("Service", frontend.service.key), {}).get("spec", {})
+    if not (selector := spec.get("selector")):
         return f"{subject} has no endpoints: it has no selector, and no EndpointSlice lists any"
+    if any(each.endpoints for each in _slices(simulation, probe, frontend)):
+        targets = {port.get("name", ""): port.get("targetPort") for port in spec["ports"]}
+        target = targets[frontend.port.name]
+        return f"{subject} has no endpoints: no selected pod has the targetPort {target!r}"
+    family = " and has an IPv6 address" if len(probe.address) > 4 else ""
     labels = ",".join(f"{name}={value}" for name, value in selector.items())
-    return f"{subject} has no endpoints: no running pod matches {labels} and has its targetPort"
+    return f"{subject} has no endpoints: no running pod matches {labels}{family}"
 
 
-def _selector(simulation: Simulation, service: Service) -> dict[str, str]:
-    document = simulation.cluster.documents.get(("Service", service.key), {})
-    return document.get("spec", {}).get("selector") or {}
+def _slices(simulation: Simulation, probe: Probe, frontend: Frontend) -> list[EndpointSlice]:
+    return [
+        each
+        for each in simulation.cluster.slices.values()
+        if each.service_key == frontend.service.key
+        and each.address_type == family_of(probe.address)
+    ]
 
 
 def _endpoints(simulation: Simulation, probe: Probe, frontend: Frontend) -> list[SliceEndpoint]:
     assert frontend.port is not None
     return [
         endpoint
-        for each in simulation.cluster.slices.values()
-        if each.service_key == frontend.service.key
-        and each.address_type == family_of(probe.address)
-        and any(port.name == frontend.port.name for port in each.ports or ())
+        for each in _slices(simulation, probe, frontend)
+        if any(port.name == frontend.port.name for port in each.ports or ())
         for endpoint in each.endpoints or ()
     ]
 

@@ -2,10 +2,12 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 import simulator
 from simulator import InputError, SimulatedCluster, Verdict, assert_scenario
 from simulator.inputs import EXAMPLE_CLUSTER
+from tests.support.manifests import service, workload
 from tests.support.scenarios import scenario_text, send
 
 CLIENT, CART = "shop/storefront-0", "svc/shop/cart:7070"
@@ -50,6 +52,45 @@ def test_false_assertions_say_why(shop):
         shop.assert_blocked(CLIENT, CART)
     with pytest.raises(AssertionError, match="external-local-drops"):
         shop.assert_verified(fail_on_warnings=True)
+
+
+def test_blocked_means_at_every_node_and_from_every_pod_named(shop):
+    local = "lb/shop/storefront:80"
+    shop.assert_blocked("outside", local, via="worker-1")
+
+    with pytest.raises(AssertionError, match="via worker-2: delivered"):
+        shop.assert_blocked("outside", local)
+    [here] = [outcome.destination for outcome in shop.trace(CLIENT, "svc/kube-system/dns:dns")]
+    with pytest.raises(AssertionError, match=r"^shop/storefront-1 -> "):
+        shop.assert_reaches("shop/storefront-*", "svc/kube-system/dns:dns", here)
+
+
+def test_an_outcome_is_explained_and_short_to_print(shop):
+    [outcome] = shop.trace("outside", "lb/shop/storefront", via="worker-1")
+
+    assert repr(outcome).startswith("<100% dropped: externalTrafficPolicy is Local and worker-1")
+
+
+def test_a_family_can_be_chosen(shop):
+    assert shop.trace(CLIENT, CART, family="IPv6")[0].destination.startswith("[fd00:")
+
+
+def test_objects_and_names_without_a_namespace_take_the_one_given(tmp_path):
+    (tmp_path / "chart.yaml").write_text(yaml.safe_dump_all([service(), workload()]))
+
+    cluster = SimulatedCluster(tmp_path, namespace="prod")
+
+    cluster.assert_reaches("web-0", "svc/web", "prod/web-*")
+
+
+def test_a_cluster_with_nothing_in_it_is_not_verified(tmp_path):
+    (tmp_path / "app.yaml").write_text(yaml.safe_dump(workload()))
+    (tmp_path / "story.yaml").write_text(scenario_text())
+
+    with pytest.raises(InputError, match="holds no Service"):
+        SimulatedCluster(tmp_path).assert_verified()
+    with pytest.raises(InputError, match=r"story\.yaml:1: this is a scenario"):
+        SimulatedCluster(tmp_path / "story.yaml")
 
 
 def test_flags_and_mode_shape_the_rules():

@@ -1,4 +1,4 @@
-"""The examples in the pages on scenarios, verify and migration are true."""
+"""The examples in the simulator's pages and that on migration are true."""
 
 import re
 import shlex
@@ -22,12 +22,12 @@ def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
 
 
-@pytest.mark.parametrize("page", ["verify.md", "migration.md"])
+@pytest.mark.parametrize("page", ["simulator.md", "verify.md", "migration.md"])
 def test_commands_print_what_the_page_shows(page, capsys):
     sessions = blocks(page, "console")
     assert sessions
     for session in sessions:
-        command, _, shown = session.partition("\n")
+        command, _, shown = session.replace("\\\n", "").partition("\n")
         main(shlex.split(command)[2:])
         assert capsys.readouterr().out == shown
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
-from proxy.net import Transport, format_host_port, parse_address
+from proxy.net import Family, Transport, format_host_port, parse_address
 from proxy.settings import DetectLocal
 from simulator.cluster import InputError, Pod
 from simulator.outcome import Sender
@@ -167,6 +167,29 @@ def test_names_resolve(source, destination, target, protocol):
     assert (format_host_port(found.address, found.port), found.protocol.name) == (target, protocol)
 
 
+@pytest.mark.parametrize(
+    ("destination", "family", "target"),
+    [
+        ("svc/web", Family.IPV6, "[fd00:10:96::10]:80"),
+        ("lb/web", None, "198.51.100.1:80"),
+        ("lb/default/web:80", Family.IPV6, "[2001:db8:2::1]:80"),
+        ("external/web:80", None, "198.51.100.2:80"),
+        ("nodeport/web:80", None, "192.168.0.2:30080"),
+        ("nodeport/web", Family.IPV6, "[fd00:192:168::2]:30080"),
+    ],
+)
+def test_every_frontend_has_a_name(destination, family, target):
+    exposed = {"ingress": ["198.51.100.1", "2001:db8:2::1"], "externalIPs": ["198.51.100.2"]}
+    simulation = simulate(
+        service("web", "10.96.0.10", "fd00:10:96::10", node_port=30080, **exposed)
+    )
+
+    found = simulation.probe("outside", destination, "node-2", family=family)
+
+    assert format_host_port(found.address, found.port) == target
+    assert (len(found.sender.address), found.sender.via) == (len(found.address), "node-2")
+
+
 def test_an_address_stands_for_its_owner():
     simulation = simulate()
     assert simulation.probe("10.244.1.11", "1.1.1.1:1").sender.pod == POD
@@ -183,7 +206,10 @@ def test_an_address_stands_for_its_owner():
         (("node/node-1", "svc/web:81"), "has no port 81; it has 80/TCP"),
         (("node/node-1", "svc/web:80", None, "udp"), "has no UDP port 80"),
         (("node/node-1", "10.96.0.10"), "should be IP:PORT"),
-        (("node/node-1", "10.96.0.10:65536"), "from 1 to 65535"),
+        (("node/node-1", "10.96.0.10:65536"), "not a port from 1 to 65535"),
+        (("outside", "nodeport/web"), r"whose NodePort is meant with --via \(node-1"),
+        (("node/node-1", "lb/web"), "has no load balancer IP"),
+        (("node/node-1", "svc/web", None, None, Family.IPV6), "svc/web has no IPv6 address"),
         (("node/node-1", "fd00::1:80"), r"\[IPv6\]:PORT"),
         (("web", "svc/web"), "should be pod/NAMESPACE/NAME"),
         (("203.0.113.9", "svc/web"), r"--via \(node-1, node-2\)"),

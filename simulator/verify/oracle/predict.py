@@ -43,7 +43,9 @@ class Oracle:
         self.catalog = Catalog(cluster)
         self._sites = self.catalog.sites
         self.traits = TRAITS[settings.mode]
-        self.spreads_evenly = settings.mode != "ipvs" or settings.ipvs.scheduler in _EVEN_SCHEDULERS
+        self.spreads_evenly = (
+            not self.traits.has_scheduler or settings.ipvs.scheduler in _EVEN_SCHEDULERS
+        )
         self._pods = cluster.pods
         self._settings = settings
 

@@ -14,6 +14,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     # Whether the Local policy can let pods and the node use every endpoint.
     chooses_pool_by_source: bool = True
     shares_affinity_between_frontends: bool = True
+    # Whether `--ipvs-scheduler` decides the endpoints' shares.
+    has_scheduler: bool = False
     # How long affinity may outlast its timeout. IPVS keeps it while it tracks a connection.
     affinity_slack_seconds: float = 1
 
@@ -28,6 +30,7 @@ TRAITS = {
         binds_service_addresses=True,
         chooses_pool_by_source=False,
         shares_affinity_between_frontends=False,
+        has_scheduler=True,
         affinity_slack_seconds=3600,
     ),
 }

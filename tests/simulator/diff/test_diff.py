@@ -87,8 +87,29 @@ def test_a_new_service_shows_alone(diff, write):
 
     assert out.splitlines()[:-2] == [
         "ClusterIP: dropped -> delivered",
-        "  default/api:http: from a pod, the node, outside",
+        "  default/api:http: from a pod, the node, outside: the address is new",
     ]
+
+
+def test_a_port_that_moves_says_so(diff, write):
+    before, after = (
+        write(*app(type="ClusterIP", ports=[{"name": "http", "port": port}])) for port in (80, 81)
+    )
+
+    _, out = diff("-f", before, "--then", "-f", after)
+
+    assert [line.rpartition(": ")[2] for line in out.splitlines()[:-2] if line] == [
+        "delivered -> rejected",
+        "port 80/TCP is gone",
+        "rejected -> delivered",
+        "port 81/TCP is new",
+    ]
+
+
+def test_two_sides_without_a_service_do_not_pass_as_equal(diff, write):
+    status, message = diff("-f", write(app()[1]), "--then", "--masquerade-all")
+
+    assert (status, "neither side holds a Service" in message) == (2, True)
 
 
 def test_endpoints_are_named(diff, write):

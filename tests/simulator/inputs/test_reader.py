@@ -146,6 +146,8 @@ def test_a_folder_is_searched_for_manifests_alone(tmp_path):
 
 
 def test_nothing_to_read_is_an_error(tmp_path):
+    with pytest.raises(InputError, match="name is empty"):
+        read_sources([""])
     with pytest.raises(InputError, match=r"holds no \.yaml"):
         read_sources([tmp_path])
     (tmp_path / "shop.yaml").write_text("# nothing\n---\n")

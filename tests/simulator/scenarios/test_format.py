@@ -30,7 +30,7 @@ def test_another_version_is_refused_before_its_fields_are_judged(version):
         ({"familes": []}, "unknown field 'familes'; did you mean 'families'?"),
         ({"modes": ["nftable"]}, "modes[0]: unknown value 'nftable'; did you mean 'nftables'?"),
         ({"families": ["ipv6"]}, "families[0]: unknown value 'ipv6'; did you mean 'IPv6'?"),
-        ({"steps": []}, "steps: expected `array` of length >= 1"),
+        ({"steps": []}, "steps: expected a list of length >= 1"),
         ({"pods": {"a": "node1"}}, "pods.a: there is no node 'node1'; did you mean 'node-1'?"),
         ({"endpoints": {"wbe": []}}, "endpoints.wbe: there is no Service 'wbe'; did you mean"),
         ({"endpoints": {"web": ["web1"]}}, "endpoints.web: entry 1: no pod, node or address is"),
@@ -50,11 +50,11 @@ def test_a_mistake_in_the_header_names_the_file_and_field(fields, message):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        ("send", "expected `object`, got `str`"),
+        ("send", "expected a mapping, got text"),
         ({"sned": {}}, "unknown field 'sned'; did you mean 'send'?"),
         ({}, "a step does one thing"),
         ({"wait": 1, "restart": True}, "a step does one thing"),
-        ({"wait": -1}, "wait: expected `float` > 0"),
+        ({"wait": -1}, "wait: expected a number > 0"),
         ({"wait": 1, "expect": "dropped"}, "expect, expectIn, upstreamDiffers and families belong"),
         ({"send": {"from": "client", "to": "svc/web:80"}}, "expect: a send needs it"),
         (send("droped"), "expect: unknown value 'droped'; did you mean 'dropped'?"),
@@ -64,8 +64,9 @@ def test_a_mistake_in_the_header_names_the_file_and_field(fields, message):
         (send({"sameAs": "first"}), "expect: sameAs: no earlier step remembers 'first'"),
         (send("dropped", source="clint"), "send.from: no pod, node or address is 'clint'; did"),
         (send("dropped", source="localhost"), "send.from: "),
-        (send("dropped", to="svc/web"), "send.to: 'svc/web' needs a port"),
-        (send("dropped", to="svc/web:htp"), "send.to: Service default/web has no port 'htp'; did"),
+        (send("dropped", to="web-1"), "send.to: 'web-1' needs a port"),
+        ({"wait": "30s"}, "wait: expected a number, got text"),
+        (send("dropped", to="svc/web:htp"), "send.to: Service default/web has no port htp; it has"),
         (send("dropped", to="svc/web:70000"), "send.to: '70000' is not a port"),
         (send("dropped", to="external/web:80"), "send.to: Service default/web has no externalIP"),
         (send("dropped", to="[::2]:80"), "send: `from` and `to` share no address"),
@@ -91,7 +92,7 @@ def test_a_file_of_manifests_is_not_taken_for_a_scenario(tmp_path):
     path = tmp_path / "web.yaml"
     path.write_text("kind: Service")
 
-    with pytest.raises(InputError, match="this is not a scenario file"):
+    with pytest.raises(InputError, match="a scenario file must have `scenarioVersion: 1`"):
         load_scenario(path)
 
 

@@ -109,3 +109,18 @@ def test_only_a_long_run_on_a_terminal_shows_progress(verify, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
     assert "Walking" in verify(*EXAMPLE)[2]
+
+
+def test_a_scenario_with_a_misspelt_version_is_not_passed_over_in_a_folder(tmp_path, capsys):
+    (tmp_path / "web.yaml").write_text(json.dumps(web()))
+    (tmp_path / "story.yaml").write_text(scenario_text().replace("Version: 1", "version: 1"))
+
+    assert main(["verify", "-f", str(tmp_path)]) == 2
+    assert "story.yaml: a scenario file must have `scenarioVersion: 1`" in capsys.readouterr().err
+
+
+def test_a_failed_step_says_why(tmp_path, capsys):
+    (tmp_path / "story.yaml").write_text(scenario_text(endpoints={}, modes=["nftables"]))
+
+    assert main(["verify", "-f", str(tmp_path)]) == 1
+    assert "got rejected (Service default/web:http has no endpoints" in capsys.readouterr().out

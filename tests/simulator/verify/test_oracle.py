@@ -20,12 +20,12 @@ def disagreements(cluster, settings):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))]
 )
-def test_the_rules_agree_with_the_oracle_on_random_clusters(mode, seeds):
-    for seed in seeds:
-        made = RandomCluster(seed, mode, ("TCP", "UDP", "SCTP"))
-        assert disagreements(made.cluster, made.settings) == [], f"seed {seed}"
+def test_the_rules_agree_with_the_oracle_on_random_clusters(mode, seed):
+    made = RandomCluster(seed, mode, ("TCP", "UDP", "SCTP"))
+
+    assert disagreements(made.cluster, made.settings) == []
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -20,8 +20,10 @@ def warnings(*objects, mode="nftables", **fields):
     return [f"{doubt.code} {doubt.service}: {doubt.message}" for doubt in doubts]
 
 
-def test_a_sound_service_gets_none():
-    service = web(selector={"app": "web"}, ports=[{"port": 80, "targetPort": "http"}])
+@pytest.mark.parametrize("target", ["http", 8080])
+def test_a_sound_service_gets_none(target):
+    ports = [{"name": "http", "port": 80, "targetPort": target}, {"name": "undeclared", "port": 90}]
+    service = web(selector={"app": "web"}, ports=ports)
 
     assert warnings(service, POD, **DERIVED) == []
 
@@ -39,6 +41,12 @@ def test_a_sound_service_gets_none():
             {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": "htp"}]},
             DERIVED,
             "named-port default/web: no selected pod has a TCP port named 'htp'; did you mean",
+        ),
+        (
+            {"selector": {"app": "web"}},
+            DERIVED,
+            "target-port default/web: it sends to port 80/TCP, but the selected pods declare only "
+            "8080/TCP",
         ),
         ({}, DERIVED, "no-endpoints default/web: port http has no IPv4 endpoint that serves"),
         (

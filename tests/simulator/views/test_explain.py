@@ -39,6 +39,11 @@ CASES = [
     ),
     ([web(), UNREADY], INSIDE, "Service default/web has no ready endpoint (1 not ready)"),
     ([web(selector={"app": "wbe"})], INSIDE, "no running pod matches app=wbe"),
+    (
+        [web(selector={"app": "web"}), REMOTE | {"ports": []}],
+        INSIDE,
+        "no selected pod has the targetPort",
+    ),
     ([web()], probe(CLIENT, "192.168.0.1", 30080), "it has no selector"),
     ([web(), REMOTE], probe(POD, VIP, 80, "UDP"), "has no port 80/UDP, only 80/TCP"),
     ([RANGE], INSIDE, "10.96.0.10 is in ServiceCIDR all, but no Service has it"),
