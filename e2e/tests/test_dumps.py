@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -140,19 +141,46 @@ def test_iptables_extensions_mean_what_they_do_in_the_kernel(network, program):
     assert_endings(network, foreign_rules.IPTABLES, [[f"{program}-save", "--counters"]])
 
 
-def test_other_programs_rules_are_walked_beside_upstreams(make_lab):
+# What sets each up on a node: a command, and the fixture that it reads.
+NEIGHBOURS = {
+    "docker": [("iptables-nft-restore --noflush", "cni-plugins.txt")],
+    "firewalld": [("nft -f -", "firewalld.nft")],
+    "flannel": [("iptables-nft-restore --noflush", "like-flannel.txt")],
+    "calico": [
+        ("ip link set cni0 name cali0123456789a", None),
+        ("ipset restore", "like-calico.ipset"),
+        ("iptables-nft-restore --noflush", "like-calico.txt"),
+    ],
+}
+
+
+def neighbour_cases():
+    for name, mode in product(NEIGHBOURS, ["nftables", "iptables"]):
+        marks = [] if (name, mode) == ("calico", "iptables") else [pytest.mark.slow]
+        yield pytest.param(name, mode, marks=marks)
+
+
+@pytest.mark.parametrize(("neighbour", "mode"), list(neighbour_cases()))
+def test_other_programs_rules_are_walked_beside_upstreams(
+    make_lab, neighbour, mode, record_property
+):
     lab = make_lab(cluster := cluster_with(*OBJECTS))
     node = lab.nodes["node-1"]
-    node.run("nft", "-f", "-", stdin=fixture("firewalld.nft"))
-    node.run("iptables-nft-restore", stdin=fixture("cni-plugins.txt"))
-    node.run("iptables-legacy-restore", stdin=fixture("like-docker.txt"))
-    lab.start_proxies("upstream", "nftables")
+    if neighbour == "docker":
+        # It starts before the proxy, as the simulator assumes of legacy tables.
+        node.run("iptables-legacy-restore", stdin=fixture("like-docker.txt"))
+    lab.start_proxies("upstream", mode)
+    for command, file in NEIGHBOURS[neighbour]:
+        # The lab takes only "port unreachable" for a rejection.
+        rules = fixture(file).replace("admin-prohibited", "port-unreachable") if file else ""
+        node.run(*command.split(), stdin=rules)
     for port in (8080, 8081):
         lab.network.serve(parse_address("10.244.1.11"), port)
     targets = [("192.168.0.1", port) for port in (8081, 8888, 30080, 30081, 4000)]
     targets += [
         ("10.96.0.20", 80),
         ("10.96.0.22", 80),
+        ("198.51.100.1", 80),
         ("10.244.1.11", 8080),
         ("10.244.2.11", 8080),
     ]
@@ -160,6 +188,7 @@ def test_other_programs_rules_are_walked_beside_upstreams(make_lab):
     senders += ["203.0.113.9", "203.0.113.70"]
     probes = [probe(sender, *target, via="node-1") for sender in senders for target in targets]
     comparisons = compare_with_dumps(lab.network, cluster, probes)
+    record_property("probes", len(comparisons))
     verdicts = {ending.verdict for each in comparisons for ending in each.seen}
     assert verdicts >= {"delivered", "rejected", "dropped"}
 

@@ -76,6 +76,9 @@ def _run(argv: list[str]) -> int:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
+    if not argv:
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
     arguments = parser.parse_args(argv)
     status: int = arguments.run(arguments)
     return status

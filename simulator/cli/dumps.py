@@ -1,12 +1,15 @@
 """`--dump`: real nodes' state in place of the rules that the simulator would write."""
 
 import argparse
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
-from proxy.config.rule_flags import settings_from_arguments
+from proxy.config.flags import flag_values
+from proxy.config.options import load_options
 from proxy.settings import DetectLocal, Settings
 from simulator.cli.options import has_input, read_cluster, with_cluster_cidr
 from simulator.cluster import Cluster, InputError
@@ -16,6 +19,8 @@ from simulator.dumps.lone_node import LoneNode
 from simulator.dumps.reader import read_dump
 from simulator.dumps.simulation import DumpedSimulation, place
 from simulator.inputs import Sourced
+
+log = logging.getLogger(__name__)
 
 
 def load_simulation(arguments: argparse.Namespace) -> DumpedSimulation:
@@ -33,30 +38,37 @@ def load_dumped(
     arguments: argparse.Namespace, documents: Sequence[Sourced] | None = None
 ) -> tuple[Cluster, Settings, dict[str, Dump]]:
     dumps, settings = _read(arguments)
-    cluster = read_cluster(arguments, settings_from_arguments(arguments), None, documents)
-    settings = with_cluster_cidr(arguments, settings, cluster)
+    cluster = read_cluster(arguments, settings, None, documents)
+    if not clues.proxy_modes(dumps[0]):
+        settings = with_cluster_cidr(arguments, settings, cluster)
     return cluster, settings, place(dumps, cluster, settings)
 
 
 def _read(arguments: argparse.Namespace) -> tuple[list[Dump], Settings]:
-    settings = settings_from_arguments(arguments)
     dumps = [read_dump(*_files_and_node(words)) for words in arguments.dumps]
-    given = {name for name, _ in getattr(arguments, "rule_flags", ())}
-    modes, cidrs = clues.proxy_modes(dumps[0]), clues.cluster_cidrs(dumps[0])
-    flags = []
-    if modes and given.isdisjoint(("proxy-mode", "config")):
-        settings = replace(settings, mode=modes[0])
-        flags.append(f"--proxy-mode={modes[0]}")
-    is_by_range = settings.detect_local is DetectLocal.CLUSTER_CIDR
-    if cidrs and is_by_range and given.isdisjoint(("cluster-cidr", "config")):
-        settings = replace(settings, cluster_cidrs=cidrs)
-        flags.append(f"--cluster-cidr={','.join(map(str, cidrs))}")
-    if flags:
-        dumps[0].assumptions.insert(0, f"By its rules, the proxy runs with {' '.join(flags)}.")
-    if len(modes) != 1:
-        found = f"rules of {' and '.join(modes)} mode at once" if modes else "no proxy's rules"
-        dumps[0].assumptions.append(f"The dump is whole, though it has {found}.")
+    settings = _settings(flag_values(getattr(arguments, "rule_flags", ())), dumps[0])
+    for dump in dumps:
+        dump.assumptions += clues.gaps(dump, settings.mode)
     return dumps, settings
+
+
+def _settings(flags: Mapping[str, Any], dump: Dump) -> Settings:
+    """Where no flag or config says otherwise, the mode and cluster CIDR are those of the rules."""
+    modes = clues.proxy_modes(dump)
+    options = load_options(flags, default_mode=modes[0] if modes else "nftables")
+    for warning in options.warnings:
+        log.warning(warning)
+    settings = options.settings
+    if not modes or "config" in flags:
+        return settings
+    inferred = [] if "proxy-mode" in flags else [f"--proxy-mode={settings.mode}"]
+    if settings.detect_local is DetectLocal.CLUSTER_CIDR and "cluster-cidr" not in flags:
+        settings = replace(settings, cluster_cidrs=clues.cluster_cidrs(dump))
+        listed = ",".join(map(str, settings.cluster_cidrs))
+        inferred.append(f"--cluster-cidr={listed}" if listed else "no --cluster-cidr")
+    if inferred:
+        dump.assumptions.insert(0, f"By its rules, the proxy runs with {' and '.join(inferred)}.")
+    return settings
 
 
 def _files_and_node(words: list[str]) -> tuple[list[str], str]:

@@ -41,6 +41,13 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--nodes", type=int, metavar="N", help="how many nodes to make up, if the input has none"
     )
+    group.add_argument(
+        "-n",
+        "--namespace",
+        default="default",
+        metavar="NAME",
+        help="for objects and names that give none, as in kubectl",
+    )
     group.add_argument("-q", "--quiet", action="store_true", help="don't list what was assumed")
 
 
@@ -82,7 +89,9 @@ def read_cluster(
     if documents is None:
         documents = read_sources(arguments.files)
     documents = [*_live_documents(arguments), *documents]
-    cluster = build_cluster(documents, arguments.nodes, previous, settings.cluster_cidrs)
+    cluster = build_cluster(
+        documents, arguments.nodes, previous, settings.cluster_cidrs, namespace=arguments.namespace
+    )
     say(arguments, cluster.assumptions)
     return cluster
 

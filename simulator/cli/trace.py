@@ -4,9 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from proxy.net import Transport
+from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, load, say
 from simulator.cluster import InputError
+from simulator.names import DESTINATIONS, SOURCES
 from simulator.outcome import Probe
 from simulator.simulation import Simulation
 from simulator.views.story import Story, tell
@@ -14,19 +15,12 @@ from simulator.views.story import Story, tell
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the connection")
-    group.add_argument(
-        "--from", dest="source", metavar="SOURCE", help="pod/NS/NAME, node/NAME or an IP address"
-    )
-    group.add_argument(
-        "--to",
-        dest="destination",
-        metavar="DESTINATION",
-        help="IP:PORT, [IPv6]:PORT, svc/NS/NAME:PORT, pod/NS/NAME:PORT or node/NAME:PORT",
-    )
+    group.add_argument("--from", dest="source", metavar="SOURCE", help=SOURCES)
+    group.add_argument("--to", dest="destination", metavar="DESTINATION", help=DESTINATIONS)
     group.add_argument(
         "--via",
         metavar="NODE",
-        help="where a packet from outside enters; implied if it is sent to a node's address",
+        help="where a packet from outside enters, and whose nodeport/ is meant",
     )
     group.add_argument(
         "--protocol",
@@ -34,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=[protocol.label for protocol in Transport],
         help="default: that of the Service's port, or else tcp",
     )
+    for flag, family in (("-4", Family.IPV4), ("-6", Family.IPV6)):
+        group.add_argument(
+            flag,
+            dest="family",
+            action="store_const",
+            const=family,
+            help=f"use the destination's {family} address",
+        )
     group.add_argument(
         "--pcap",
         type=Path,
@@ -84,7 +86,7 @@ def _simulation(arguments: argparse.Namespace) -> Simulation:
 def _probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:
     if not arguments.pcap:
         ends = arguments.source, arguments.destination
-        return [simulation.probe(*ends, arguments.via, arguments.protocol)]
+        return [simulation.probe(*ends, arguments.via, arguments.protocol, arguments.family)]
     from simulator.packets import read_capture
 
     return [simulation.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]

@@ -9,8 +9,8 @@ from simulator.cli.options import add_dump_option, add_shared_options, has_input
 from simulator.cli.progress import with_progress
 from simulator.cluster import InputError
 from simulator.inputs import Sourced, read_sources
+from simulator.inputs.reader import is_scenario
 from simulator.names import find
-from simulator.scenarios.format import is_scenario
 from simulator.scenarios.loader import builtin_scenarios, scenario_from
 from simulator.verify import output
 from simulator.verify.report import Suite

@@ -10,6 +10,7 @@ from proxy.kernel.iptables.api import FILTER, NAT, Rules
 from proxy.kernel.nftables.api import Table as NftTable
 from proxy.net import Address, Cidr, Family
 from simulator.dumps.dump import Dump
+from simulator.inputs.wording import some_of
 
 _TABLE = "kube-proxy"
 # Where a name differs, upstream's comes first and ours second.
@@ -22,16 +23,31 @@ _MARK_FOR_MASQUERADE = r.Jump("KUBE-MARK-MASQ")
 
 def proxy_modes(dump: Dump) -> list[str]:
     """The modes whose rules are there."""
+    kernel = dump.kernel
     has_chains = any("KUBE-SERVICES" in chains for _, chains in _chains(dump, NAT))
-    has_chains |= any(
-        "KUBE-SERVICES" in table.chains for table in dump.kernel.nftables.tables.values()
+    has_chains |= any("KUBE-SERVICES" in table.chains for table in kernel.nftables.tables.values())
+    has_tables = any(_proxy_tables(dump))
+    uses_ipsets = any(name.startswith("KUBE-") for name in _wanted_ipsets(dump, "KUBE-SERVICES"))
+    # Other programs have virtual servers too, so beside another mode's rules they prove nothing.
+    is_ipvs = uses_ipsets or (
+        bool(kernel.ipvs.services) and not has_tables and not _has_service_chains(dump)
     )
-    signs = {
-        "nftables": any(_proxy_tables(dump)),
-        "ipvs": bool(dump.kernel.ipvs.services),
-        "iptables": has_chains and not dump.kernel.ipvs.services,
-    }
+    signs = {"nftables": has_tables, "ipvs": is_ipvs, "iptables": has_chains and not is_ipvs}
     return [mode for mode, is_there in signs.items() if is_there]
+
+
+def gaps(dump: Dump, mode: str) -> Iterator[str]:
+    """A sentence for each sign that part of the node's state was left out."""
+    modes, kernel, files = proxy_modes(dump), dump.kernel, some_of(dump.files)
+    if modes != [mode]:
+        found = f"rules of {' and '.join(modes)} mode" if modes else "no proxy's rules"
+        yield f"The dump in {files} is whole, though it has {found}, and the mode is {mode}."
+    if "ipvs" in modes and not kernel.ipvs.services:
+        yield f"There is no virtual server, since {files} has none (add ipvsadm-save -n)."
+    if "ipvs" in modes and not any(_chains(dump, NAT)):
+        yield f"Nothing is masqueraded or filtered by iptables in {files} (add iptables-save)."
+    if missing := sorted(_wanted_ipsets(dump) - set(kernel.ipsets.names())):
+        yield f"What these ipsets hold is unknown (add ipset save): {some_of(missing)}."
 
 
 def cluster_cidrs(dump: Dump) -> tuple[Cidr, ...]:
@@ -48,29 +64,29 @@ def node_port_addresses(dump: Dump) -> list[Address]:
         for key in table.elements.get(name, ())
         if isinstance(key, bytes) and len(key) in (4, 16)
     ]
-    if bound := set(bound_addresses(dump)):
+    if bound := _bound_addresses(dump):
         addresses += [
             each.address for each in dump.kernel.ipvs.services if each.address not in bound
         ]
     return list(dict.fromkeys(addresses))
 
 
-def bound_addresses(dump: Dump) -> list[Address]:
+def routes_localnet(dump: Dump) -> bool:
+    """iptables mode guards loopback when it lets NodePorts answer there."""
+    is_guarded = any(chains.get("KUBE-FIREWALL") for _, chains in _chains(dump, FILTER))
+    return is_guarded and "iptables" in proxy_modes(dump)
+
+
+def _bound_addresses(dump: Dump) -> set[Address]:
     """The Service addresses that IPVS mode has given to the node, if its ipsets tell."""
     ipsets = dump.kernel.ipsets
-    return [
+    return {
         entry.address
         for name in ipsets.names()
         if name.endswith(_BOUND_ADDRESSES) and ipsets.describe(name).type is SetType.IP
         for entry in ipsets.entries(name)
         if entry.address
-    ]
-
-
-def routes_localnet(dump: Dump) -> bool:
-    """iptables mode guards loopback when it lets NodePorts answer there."""
-    is_guarded = any(chains.get("KUBE-FIREWALL") for _, chains in _chains(dump, FILTER))
-    return is_guarded and "iptables" in proxy_modes(dump)
+    }
 
 
 def _proxy_tables(dump: Dump) -> Iterator[NftTable]:
@@ -81,6 +97,22 @@ def _proxy_tables(dump: Dump) -> Iterator[NftTable]:
 def _chains(dump: Dump, kind: str) -> Iterator[tuple[Family, dict[str, Rules]]]:
     tables = dump.kernel.iptables.tables.items()
     return ((family, table.chains) for (family, name), table in tables if name.startswith(kind))
+
+
+def _has_service_chains(dump: Dump) -> bool:
+    return any(name.startswith("KUBE-SVC-") for _, chains in _chains(dump, NAT) for name in chains)
+
+
+def _wanted_ipsets(dump: Dump, chain: str | None = None) -> set[str]:
+    """Those that the rules of one chain, or of all, look into."""
+    return {
+        match.name
+        for _, chains in _chains(dump, "")
+        for rules in ([chains.get(chain, ())] if chain else chains.values())
+        for rule in rules
+        for match in rule.matches
+        if isinstance(match, r.InSet)
+    }
 
 
 def _pod_ranges(dump: Dump, family: Family) -> Iterator[Cidr]:

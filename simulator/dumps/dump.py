@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from fakes.kernel import FakeKernel
-from proxy.net import Address, Cidr
+from proxy.net import Address, Cidr, Family
 
 
 class HeldAddress(Struct, frozen=True, gc=False):
@@ -29,6 +29,8 @@ class Dump(Struct, kw_only=True):
     host_name: str = ""
     # It holds the rules, sets and virtual servers. A simulation takes it over, and adds interfaces.
     kernel: FakeKernel = field(default_factory=FakeKernel)
+    # nft lists its tables, and those of iptables-nft, in the order in which they were made.
+    table_ranks: dict[tuple[Family, str], int] = {}
     # Where each of IPVS's virtual and real servers stands, as "FILE:LINE".
     server_origins: dict[object, str] = {}
     # Without those of the link alone, such as fe80::1.

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from proxy.kernel.links.api import IPVS_DEVICE
-from proxy.net import Address, family_of, format_address, parse_address
+from proxy.net import Address, Family, family_of, format_address, parse_address
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.dumps.routing import Routing
 from simulator.inputs.wording import some_of
+from simulator.walk.engines import Handler
 from simulator.walk.host import FORWARDING, ROUTE_LOCALNET, Host
 from simulator.walk.network import LOOPBACK, UPLINK, Network
 
@@ -43,6 +44,12 @@ class DumpedHost(Host):
             )
         yield from self._bind_service_addresses()
         yield from self._set_sysctls()
+        if ties := dict.fromkeys(self._ties()):
+            yield f"At equal priority on {self.name}, the newer table runs first: {some_of(ties)}."
+
+    def handlers(self, family: Family) -> list[Handler]:
+        ranks = self._dump.table_ranks
+        return sorted(super().handlers(family), key=lambda h: ranks.get((family, h.table), -1))
 
     def entrance(self, source: Address, usual: str) -> str:
         interface = self.route(source)
@@ -69,6 +76,16 @@ class DumpedHost(Host):
         if family_of(address) in self.routing.families:
             return ""
         return self._network.pod_interface if is_own_pod else self.routing.uplink
+
+    def _ties(self) -> Iterator[str]:
+        """Linux runs the chain that was registered last, which a dump shows only roughly."""
+        for family in Family:
+            latest: dict[object, str] = {}
+            for each in self.handlers(family):
+                place = each.hook, each.priority, each.is_nat
+                if each.table and latest.get(place, each.table) not in ("", each.table):
+                    yield f"{each.table} before {latest[place]}"
+                latest[place] = each.table
 
     def _bind_service_addresses(self) -> Iterator[str]:
         kernel = self.kernel

@@ -18,9 +18,9 @@ ADDRESS_START = f"{_HEADING.pattern}|{_DETAILS}|{_FORMS}"
 _REFUSING = ("blackhole", "unreachable", "prohibit", "throw")
 _KINDS = ("unicast", "local", "broadcast", "anycast", "multicast", *_REFUSING)
 _PLACE = r"(default|[\da-f]*[.:][\da-f.:/]+)"
-ROUTE_START = (
-    rf"({'|'.join(_KINDS)}) {_PLACE}|{_PLACE} +(via|dev|proto|nhid|metric|from|table) |nexthop "
-)
+# With several next hops, a route's first line may hold only its destination.
+_DESTINATION = rf"{_PLACE} +(via|dev|proto|nhid|metric|from|table) |(default|[\da-f.:]+/\d+)$"
+ROUTE_START = rf"({'|'.join(_KINDS)}) {_PLACE}|{_DESTINATION}|nexthop "
 POLICY_START = r"\d+:\s+(not )?from "
 
 _USUAL_POLICY = re.compile(r"\d+:\s+from all lookup (local|main|default)$")

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from simulator.cluster import InputError
+from simulator.dumps.limits import MAX_LINES
 from simulator.inputs.wording import printable
 
 _DECORATION = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\ufeff\u200b\x1a\0]")
@@ -19,11 +20,22 @@ def error_at(origin: str, reason: str) -> InputError:
     return InputError(printable(f"{origin}: {reason}"))
 
 
+def _plain(text: str) -> str:
+    text = _DECORATION.sub("", text).replace("\xa0", " ")
+    if '"' not in text:
+        # A word processor has curled every quote. Beside straight ones, these would be text.
+        text = text.replace("\u201c", '"').replace("\u201d", '"')
+    # Each terminal on the way, as of `kubectl exec -t` within ssh, adds a carriage return.
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
 class Lines:
     def __init__(self, text: str, file: str) -> None:
         self.file = file
-        plain = _DECORATION.sub("", text).replace("\xa0", " ").replace("\r\n", "\n")
-        self.texts = [line.strip() for line in plain.replace("\r", "\n").split("\n")]
+        plain = _plain(text)
+        if plain.count("\n") > MAX_LINES:
+            raise error_at(file, f"longer than the limit of {MAX_LINES:,} lines")
+        self.texts = [line.strip() for line in plain.split("\n")]
         # Of the line last taken, counting from 1.
         self.number = 0
 
@@ -43,6 +55,11 @@ class Lines:
     def origin(self) -> str:
         return f"{self.file}:{self.number}"
 
+    @property
+    def is_at_open_end(self) -> bool:
+        """Whether the line last taken ends the file, with no line break after it."""
+        return self.number == len(self.texts)
+
     def error(self, reason: str) -> InputError:
         return error_at(self.origin, reason)
 
@@ -51,7 +68,6 @@ class Lines:
 
     def malformed(self, reason: str) -> InputError:
         """A program ends its last line, so one that breaks off at the very end was cut."""
-        is_cut = self.number == len(self.texts)
-        return (
-            self.truncated(f"its last line breaks off: {reason}") if is_cut else self.error(reason)
-        )
+        if self.is_at_open_end:
+            return self.truncated(f"its last line breaks off: {reason}")
+        return self.error(reason)

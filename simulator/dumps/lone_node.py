@@ -30,6 +30,7 @@ _MADE_UP = {Family.IPV4: parse_address("192.0.2.11"), Family.IPV6: parse_address
 _NODE_PORTS = range(30000, 32768)
 # By the size of an address: the usual length of a node's range of pods.
 _POD_RANGE_LENGTHS = {4: 24, 16: 64}
+_OBJECT = re.compile("(pod|svc|service|lb|external|nodeport)/")
 _LOCAL_POOL = re.compile(r"KUBE-SVL-|KUBE-XLB-|local-|pick-.*-local-")
 
 
@@ -52,18 +53,21 @@ class LoneNode(DumpedSimulation):
         self.blank_kernel(ELSEWHERE)
 
     def probe(
-        self, source: str, destination: str, via: str | None = None, protocol: str | None = None
+        self,
+        source: str,
+        destination: str,
+        via: str | None = None,
+        protocol: str | None = None,
+        family: Family | None = None,
     ) -> Probe:
-        if named := [
-            each for each in (source, destination) if re.match("(pod|svc|service)/", each)
-        ]:
-            raise InputError(f"a dump has no {named[0]}: give its address, or the objects with -f")
+        for name in filter(_OBJECT.match, (source, destination)):
+            raise InputError(f"a dump has no {name}: give its address, or the objects with -f")
         host, _, port = destination.rpartition(":")
         with suppress(ValueError):
             self._meet_destination(parse_address(host.strip("[]")), int(port))
         with suppress(ValueError):
             self._meet_client(parse_address(source), via)
-        return super().probe(source, destination, via or self._name, protocol)
+        return super().probe(source, destination, via or self._name, protocol, family)
 
     def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
         self._meet_destination(header.destination, header.destination_port)

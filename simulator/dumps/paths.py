@@ -3,13 +3,11 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
+from simulator.dumps.limits import MAX_DEPTH
 from simulator.dumps.lines import error_at
 
 # By chain: each chain that it leads to, and where the rule that does so stands.
 Calls: TypeAlias = dict[str, list[tuple[str, str]]]
-
-# nftables allows 16 jumps in a row.
-MAX_DEPTH = 60
 
 
 def check_calls(calls: Calls, starts: Iterable[str] = ()) -> set[str]:
@@ -23,7 +21,7 @@ def check_calls(calls: Calls, starts: Iterable[str] = ()) -> set[str]:
                 raise error_at(origin, f"the dump is truncated: it has no chain {callee[:80]}")
             if depth + heights.get(callee, 0) >= MAX_DEPTH:
                 reason = f"leads back to itself, or through more than {MAX_DEPTH} others"
-                raise error_at(origin, f"chain {name} {reason}")
+                raise error_at(origin, f"chain {callee[:80]} {reason}")
             height = max(height, heights.get(callee) or measure(callee, depth + 1))
         heights[name] = height + 1
         return height + 1

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from simulator.dumps import interfaces, ipset, iptables, ipvs
 from simulator.dumps.dump import Dump
+from simulator.dumps.limits import MAX_JSON_DOCUMENTS, MAX_STRAY_LINES
 from simulator.dumps.lines import Lines, error_at
 from simulator.dumps.nft import listing
 from simulator.dumps.nft.from_json import read_json
 from simulator.dumps.nft.listing import ListedTable
-from simulator.dumps.nft.tables import FAMILIES, is_walked, load_table
+from simulator.dumps.nft.tables import FAMILIES, ids_of, is_walked, load_table
 from simulator.inputs.build import collector_paused
 from simulator.inputs.reader import STDIN, read_text
 from simulator.inputs.wording import Assumptions, some_of
@@ -49,10 +50,11 @@ class _Reader:
         self._dump = dump
         self._notes = Assumptions()
         self._nftables: dict[tuple[str, str], ListedTable] = {}
-        self._iptables = iptables.SaveReader(self._notes)
+        self._iptables = iptables.SaveReader()
         self._ipvs = ipvs.ServerReader(dump)
         self._ipsets = ipset.SetReader(dump.kernel)
         self._is_open = self._was_collected = False
+        self._stray_lines = self._json_documents = 0
         links = interfaces.LinkReader(dump, self._notes)
         readers: dict[str, Callable[[str, Lines], None]] = {
             listing.TABLE.pattern: self._read_table,
@@ -72,6 +74,9 @@ class _Reader:
         for line in lines:
             read = next((read for starts, read in self._readers if starts(line)), self._pass_over)
             read(line, lines)
+            if lines.is_at_open_end and read in (self._ipvs.read, self._ipsets.read):
+                # These formats have no closing line, and a number may have lost its last digits.
+                self._notes.add("The dump is whole, though this line has no end", lines.origin)
         self._iptables.close(lines)
         if self._is_open:
             raise lines.truncated(f"it lacks its last line, `{CLOSING}`")
@@ -80,7 +85,8 @@ class _Reader:
         dump, kernel = self._dump, self._dump.kernel
         if not (self._nftables or self._iptables.tables or self._ipvs.count or self._was_collected):
             raise error_at(some_of(dump.files), f"no rules are here; expected those of {_FORMATS}")
-        for table in self._nftables.values():
+        for rank, table in enumerate(self._nftables.values()):
+            dump.table_ranks |= dict.fromkeys(ids_of(table), rank)
             if not self._iptables.covers(table):
                 self._load_nftables(table)
         self._iptables.load(kernel)
@@ -98,13 +104,15 @@ class _Reader:
         if iptables.is_managed(table) and any(chain.rules for chain in table.chains.values()):
             statement = "Took these tables of iptables from nft, which hides some of their matches"
             self._notes.add(f"{statement} (add iptables-save)", f"{table.family} {table.name}")
-        if is_ip:
-            load_table(table, self._dump.kernel)
+        load_table(table, self._dump.kernel)
 
     def _read_table(self, line: str, lines: Lines) -> None:
         self._keep(listing.read_table(line, lines))
 
     def _read_json(self, line: str, lines: Lines) -> None:
+        self._json_documents += 1
+        if self._json_documents > MAX_JSON_DOCUMENTS:
+            raise lines.error(f"more than the limit of {MAX_JSON_DOCUMENTS} JSON documents")
         for table in read_json(lines):
             self._keep(table)
 
@@ -129,9 +137,13 @@ class _Reader:
             self._dump.host_name = line.removeprefix(OPENING)
 
     def _pass_over(self, line: str, lines: Lines) -> None:
+        self._iptables.take_hint(line)
+        if line.startswith("#"):
+            return
         for sign, advice in _OTHER_FORMATS.items():
             if re.match(sign, line):
                 raise lines.error(advice)
-        self._iptables.take_hint(line)
-        if not line.startswith("#"):
-            self._notes.add("Passed over lines that are no program's dump", lines.origin)
+        self._stray_lines += 1
+        if self._stray_lines > MAX_STRAY_LINES:
+            raise lines.error(f"over {MAX_STRAY_LINES:,} lines so far are not from {_FORMATS}")
+        self._notes.add("Passed over lines that are no program's dump", lines.origin)

@@ -6,7 +6,7 @@ from fakes.kernel import FakeKernel
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, family_of, format_address, is_loopback
 from simulator.outcome import Action, Cause, Verdict
-from simulator.walk.engines import engines_of
+from simulator.walk.engines import Handler, engines_of
 from simulator.walk.flows import Flows
 from simulator.walk.hooks import Step, arrange
 from simulator.walk.network import LOOPBACK
@@ -37,6 +37,11 @@ class Host:
         self._hooks.clear()
         self._interfaces.clear()
         self._sources.clear()
+
+    def handlers(self, family: Family) -> list[Handler]:
+        """In order of registration."""
+        engines = engines_of(self.kernel).values()
+        return [each for engine in engines for each in engine.handlers(self.kernel, family)]
 
     def route(self, address: Address) -> str:
         interface = self._interfaces.get(address)
@@ -126,9 +131,7 @@ class Host:
         return False
 
     def _arrange(self, family: Family) -> dict[str, list[Step]]:
-        engines = engines_of(self.kernel).values()
-        handlers = [each for engine in engines for each in engine.handlers(self.kernel, family)]
-        self._hooks[family] = arrange(handlers, self.flows)
+        self._hooks[family] = arrange(self.handlers(family), self.flows)
         return self._hooks[family]
 
     def _refuse_martian(self, packet: Packet) -> None:

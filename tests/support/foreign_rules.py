@@ -58,7 +58,7 @@ _NFT_SETS = """
         elements = { 198.51.100.1 : 10.244.1.12 . 8080 }
     }
     chain refuse {
-        reject with icmpx admin-prohibited
+        reject with icmpx port-unreachable
     }
     chain watch {
         limit rate 1/minute counter packets 0 bytes 0
@@ -149,7 +149,7 @@ NFT = [
     Case(
         [_TRANSLATED, "forward: meta l4proto tcp ct original proto-dst PORT reject"], REJECTED, VIP
     ),
-    Case(["prerouting: meta l4proto tcp dnat ip to :8080"], reaches(f"{FAR}:8080")),
+    Case(["prerouting: meta nfproto ipv4 meta l4proto tcp dnat to :8080"], reaches(f"{FAR}:8080")),
     Case(
         ["prerouting: meta l4proto tcp dnat ip to ip daddr map @targets"],
         reaches(f"{NEAR}:8080"),

@@ -108,6 +108,9 @@ def _depth(line: str) -> int:
 
 def _next_within(title: str, lines: Lines) -> str:
     line = next(lines, None)
+    # Standard error may have landed anywhere in the output.
+    while line and line.startswith("# Warning: "):
+        line = next(lines, None)
     if line is None or (line.startswith("table ") and TABLE.match(line)):
         raise lines.truncated(f"{title} has no end")
     return _HANDLE.sub("", line) if "#" in line else line

@@ -12,6 +12,7 @@ from proxy.kernel.nftables.rules import (
     is_protocol,
 )
 from proxy.net import Transport
+from simulator.dumps.limits import MAX_STATEMENTS
 from simulator.dumps.nft.actions import ACTIONS, read_value
 from simulator.dumps.nft.expressions import FIELDS, Expressions, OtherFamily
 from simulator.dumps.nft.matches import SPECIAL_MATCHES, read_test
@@ -32,28 +33,32 @@ _KEYWORDS = {*ACTIONS, *VERDICTS, "comment", "queue", "tproxy", "dup", "fwd", "s
 # After one of these, a field's name is still part of the same statement.
 _JOINING = {".", "set", "original", "reply", "in", "out", "socket", "jhash", "vxlan", "gre", "ct"}
 # They change nothing that a walk looks at.
-_HARMLESS = ("meta nftrace set", "tcp option maxseg size set", "ip dscp set", "ip6 dscp set")
+_HARMLESS = (
+    *("meta nftrace set", "tcp option maxseg size set", "ip dscp set", "ip6 dscp set"),
+    *("flow add @", "flow offload @"),
+)
 
 
 def read_rule(text: str, scope: Scope) -> Rule:
-    """Raises MissingError."""
+    """Raises MissingError, or ValueError for a rule that no kernel would hold."""
     words, comment = Words(text), ""
     statements: list[Statement] = []
-    while words.peek():
-        start = words.at
-        if words.peek() == "comment" and words.peek(1):
+    for _ in range(MAX_STATEMENTS):
+        start, first = words.at, words.peek()
+        if not first:
+            return Rule(tuple(statements), comment)
+        if first == "comment" and words.peek(1):
             words.take()
             comment = words.take().strip('"')
             continue
         try:
             statements += _read_statement(words, scope)
         except OtherFamily:
-            statements.append(foreign.Never(text))
-            break
+            return Rule((*statements, foreign.Never(text)), comment)
         except ValueError:
             words.at = start
             statements += _pass_over(words)
-    return Rule(tuple(statements), comment)
+    raise ValueError(f"a rule must have fewer than {MAX_STATEMENTS} statements")
 
 
 def _read_statement(words: Words, scope: Scope) -> list[Statement]:

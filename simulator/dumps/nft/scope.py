@@ -27,6 +27,9 @@ class Scope:
         self.changed_sets: set[str] = set()
         # How long an element stays in each set, unless the rule that adds it says.
         self.timeouts_ms: dict[str, int] = {}
+        # Where the rule that is being read stands, and where each set in braces did.
+        self.origin = ""
+        self.origins: dict[str, str] = {}
 
     def named_set(self, word: str, key: Operand) -> tuple[str, SetSpec]:
         """The set that `@name` refers to, if it can be searched for this key."""
@@ -59,6 +62,7 @@ class Scope:
     ) -> str:
         # No name that nft prints has a space.
         name = f"anonymous {len(self.table.sets)}"
+        self.origins[name] = self.origin
         has_intervals = any(isinstance(element.key, Span) for element in elements)
         data = example_of(data_types) if data_types else None
         self.table.sets[name] = SetSpec(key, data, data_types == (), has_intervals)

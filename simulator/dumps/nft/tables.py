@@ -39,15 +39,20 @@ _ATTACHMENT = re.compile(
     r"type (filter|nat|route) hook (\w+) .*?priority (-?\w{1,10})(?: ([+-]) (\d{1,10}))? ?;"
     r"(?: policy (accept|drop) ?;)?"
 )
+_TRANSLATIONS = (Dnat, Masquerade, foreign.Translate)
 # Upstream's chains, such as service-ULMVA6XW-shop/cart/tcp/grpc.
 _SERVICE_CHAIN = re.compile(r"[a-z]+-[A-Z2-7]{8}-([^/]+/[^/]+)/[a-z]+/([^_/]*)")
 
 
+def ids_of(listed: ListedTable) -> list[TableId]:
+    """An `inet` table becomes one of each family, and one that isn't IP's becomes none."""
+    name = f"inet {listed.name}" if listed.family == "inet" else listed.name
+    return [TableId(family, name) for family in FAMILIES.get(listed.family, ())]
+
+
 def load_table(listed: ListedTable, kernel: FakeKernel) -> None:
-    """An `inet` table becomes one of each family."""
-    for family in FAMILIES[listed.family]:
-        name = f"inet {listed.name}" if listed.family == "inet" else listed.name
-        _TableLoader(listed, TableId(family, name), kernel).load()
+    for table_id in ids_of(listed):
+        _TableLoader(listed, table_id, kernel).load()
 
 
 def is_walked(attachment: Line) -> bool:
@@ -113,33 +118,42 @@ class _TableLoader:
         self._kernel.nftables.quotes[self._id, name] = quotes
 
     def _rule(self, line: Line) -> Rule:
+        self._scope.origin = line.origin
         try:
             return read_rule(line.text, self._scope)
         except MissingError as error:
             raise error_at(line.origin, f"the dump is truncated: it has no {error}") from None
+        except ValueError as error:
+            raise error_at(line.origin, str(error)) from None
 
     def _check_paths(self) -> None:
-        calls: Calls = {name: [] for name in self._table.chains}
+        calls = self._calls_by_maps()
         translations = {}
         for name, chain in self._table.chains.items():
-            for rule, line in zip(chain.rules, self._listed.chains[name].rules, strict=True):
-                calls[name] += [(callee, line.origin) for callee in self._callees(rule)]
-                if any(
-                    isinstance(s, Dnat | Masquerade | foreign.Translate) for s in rule.statements
-                ):
-                    translations[name] = line.origin
+            callees = calls[name] = []
+            for rule, (_, origin) in zip(chain.rules, self._listed.chains[name].rules, strict=True):
+                for statement in rule.statements:
+                    if isinstance(statement, Verdict) and statement.chain:
+                        callees.append((statement.chain, origin))
+                    elif isinstance(statement, VerdictMap):
+                        callees.append((f"@{statement.map}", origin))
+                    elif isinstance(statement, _TRANSLATIONS):
+                        translations[name] = origin
         bases = {name: each.attachment for name, each in self._table.chains.items()}
         filters = [name for name, base in bases.items() if base and base.type != "nat"]
         for name in check_calls(calls, filters) & translations.keys():
             raise error_at(translations[name], "only a chain of type nat may lead to NAT")
 
-    def _callees(self, rule: Rule) -> Iterator[str]:
-        for statement in rule.statements:
-            if isinstance(statement, Verdict) and statement.chain:
-                yield statement.chain
-            elif isinstance(statement, VerdictMap):
-                verdicts = self._table.elements[statement.map].values()
-                yield from (v.chain for v in verdicts if isinstance(v, Verdict) and v.chain)
+    def _calls_by_maps(self) -> Calls:
+        """A verdict map counts as a chain, so that many rules may share a large one."""
+        calls: Calls = {}
+        for name, spec in self._table.sets.items():
+            if spec.holds_verdicts:
+                listed, verdicts = self._listed.sets.get(name), self._table.elements[name].values()
+                origin = listed.origin if listed else self._scope.origins[name]
+                chains = (each.chain for each in verdicts if isinstance(each, Verdict))
+                calls[f"@{name}"] = [(chain, origin) for chain in chains if chain]
+        return calls
 
 
 def _flags(listed: ListedSet) -> str:

@@ -29,6 +29,8 @@ class Handler(Struct, frozen=True):
     # NAT handlers see only a flow's first packet, and only until one of them has translated it.
     # They run where Linux does NAT, at -100 or 100; their priority only orders them there.
     is_nat: bool = False
+    # The name of the table that it is a chain of, if any.
+    table: str = ""
 
 
 class Listing(Struct, frozen=True):

@@ -30,7 +30,7 @@ def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
                 continue
             is_source_nat = name == NAT and chain in ("INPUT", "POSTROUTING")
             priority = _SOURCE_NAT_PRIORITY if is_source_nat else _PRIORITIES[name]
-            yield Handler(Hook[chain], priority, partial(_run, chains, chain), name == NAT)
+            yield Handler(Hook[chain], priority, partial(_run, chains, chain), name == NAT, label)
 
 
 def listings(kernel: FakeKernel) -> Iterator[Listing]:

@@ -18,11 +18,17 @@ class Fate(Enum):
     RETURN = auto()
     ACCEPT = auto()
     DROP = auto()
+    REJECT = auto()
     OTHER = auto()
 
 
 def is_harmless(target: r.Target | None) -> bool:
     return target is None or (isinstance(target, r.OpaqueTarget) and target.name in _HARMLESS)
+
+
+def fate_of_action(target: r.Target | None) -> Fate:
+    """For a target that is no verdict, leads to no chain, and isn't harmless."""
+    return Fate.REJECT if isinstance(target, r.Reject) else Fate.OTHER
 
 
 class Foresight:
@@ -41,7 +47,7 @@ class Foresight:
         if isinstance(target, r.Jump):
             fates = self._of_chain(target.chain)
             return {Fate.CONTINUE if fate is Fate.RETURN else fate for fate in fates}
-        return {Fate.OTHER}
+        return {fate_of_action(target)}
 
     def of_rules(self, steps: Iterable[Step]) -> set[Fate]:
         fates: set[Fate] = set()

@@ -9,7 +9,7 @@ from proxy.kernel.iptables.writer import format_rule
 from simulator.outcome import Site
 from simulator.walk.engines.iptables.chains import Chains, Step
 from simulator.walk.engines.iptables.foreign import effect_of
-from simulator.walk.engines.iptables.foresight import Fate, Foresight, is_harmless
+from simulator.walk.engines.iptables.foresight import Fate, Foresight, fate_of_action, is_harmless
 from simulator.walk.engines.iptables.matches import act
 from simulator.walk.packet import Packet
 
@@ -121,7 +121,7 @@ class Traversal:
             packet.record(site)
             return _FATES[target]
         if not is_harmless(target):
-            self._settle_doubts(Fate.OTHER)
+            self._settle_doubts(fate_of_action(target))
             if isinstance(target, r.OpaqueTarget):
                 return self._carry_out_foreign(target, site)
         packet.record(site)

@@ -20,7 +20,8 @@ def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
             if base := chain.attachment:
                 is_nat = base.type == "nat"
                 if is_nat or base.policy is VerdictKind.DROP or not chains.is_idle(name):
-                    yield Handler(base.hook, base.priority, chains.base(name, base.policy), is_nat)
+                    run = chains.base(name, base.policy)
+                    yield Handler(base.hook, base.priority, run, is_nat, table_id.name)
 
 
 def listings(kernel: FakeKernel) -> Iterator[Listing]:

@@ -1,6 +1,7 @@
 """What rules might do to a packet, without doing it: whether an unmodelled match matters."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from proxy.kernel.nftables.api import Table
@@ -16,6 +17,7 @@ from proxy.kernel.nftables.rules import (
     Statement,
     Verdict,
     VerdictKind,
+    VerdictMap,
     parts_of,
 )
 from simulator.walk.engines.nftables import foreign
@@ -82,6 +84,10 @@ class Foresight:
             return None
 
     def _of_action(self, action: Statement) -> set[Fate]:
+        if isinstance(action, VerdictMap) and not _draws(action.key):
+            with suppress(Unmodelled, NoValue):
+                found = compile_statement(action, self._sets)(self._packet)
+                return self._of_action(found) if isinstance(found, Verdict) else {_CONTINUE}
         if not isinstance(action, Verdict):
             return {action if isinstance(action, Reject) else None}
         if not action.chain:
