@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from http import HTTPStatus
-from http.client import HTTPException, HTTPResponse, IncompleteRead
+from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from urllib.parse import SplitResult, urlencode
 
 import msgspec
@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from proxy import __version__
 from proxy.cluster.connection import open_connection, server_url
-from proxy.cluster.credentials import CredentialsError, CredentialSource
-from proxy.cluster.kubeconfig import find_credentials
+from proxy.cluster.credential_source import CredentialSource
+from proxy.cluster.credentials import Credentials, CredentialsError
 
 _PIECE_BYTES = 1 << 18
 _ERROR_BYTES = 1 << 14
@@ -27,9 +27,11 @@ class Status(Struct):
 class ApiError(OSError):
     """The server answered, and refused."""
 
-    def __init__(self, code: int, message: str) -> None:
+    def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
         super().__init__(f"the API server answered {code}: {message}")
         self.code = code
+        # The seconds that it asked to be left alone for.
+        self.retry_after = retry_after
 
 
 class SilenceError(TimeoutError):
@@ -51,8 +53,8 @@ class ApiClient:
         cls, kubeconfig: str = "", master: str = "", context: str = "", patience: float = 75
     ) -> "ApiClient":
         """Check the credentials' files, without calling the server. Raises CredentialsError."""
-        source = find_credentials(kubeconfig, master, context)
-        credentials = source.current()
+        source = CredentialSource(kubeconfig, master, context)
+        credentials = source.from_files()
         if server_url(credentials).scheme == "https":
             credentials.tls_context()
         return cls(source, patience)
@@ -67,18 +69,18 @@ class ApiClient:
     def _request(self, method: str, target: str, body: bytes | None) -> Iterator[bytes]:
         credentials = self._source.current()
         url = server_url(credentials)
-        headers = _headers(url, credentials.authorization)
+        headers = _headers(url, credentials, body)
         started, reply = time.monotonic(), None
         try:
             with ExitStack() as stack:
                 try:
                     connection = open_connection(credentials, self._patience)
                     stack.callback(connection.close)
-                    connection.request(method, url.path.rstrip("/") + target, body, headers)
+                    _send(connection, method, url.path.rstrip("/") + target, headers, body)
                     reply = stack.enter_context(connection.getresponse())
                 finally:
                     code = reply.status if reply else None
-                    self.on_request(method, headers["Host"], code, time.monotonic() - started)
+                    self.on_request(method, _host(url), code, time.monotonic() - started)
                 self._check(reply)
                 yield from self._read(reply)
         except (HTTPException, UnicodeError) as error:
@@ -103,19 +105,45 @@ class ApiClient:
         message = reply.reason
         with suppress(ValueError):
             message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Status).message or message
-        raise ApiError(reply.status, message)
+        pause = reply.getheader("Retry-After", "")
+        raise ApiError(reply.status, message, float(pause) if pause.isdecimal() else 0)
 
 
-def _headers(url: SplitResult, authorization: str) -> dict[str, str]:
-    headers = {
-        "Host": url.netloc.rpartition("@")[2],
-        "Accept": "application/json",
-        "Content-Type": "application/json",
-        "User-Agent": f"kube-proxy-py/{__version__}",
-    }
+def _host(url: SplitResult) -> str:
+    return url.netloc.rpartition("@")[2]
+
+
+def _headers(
+    url: SplitResult, credentials: Credentials, body: bytes | None
+) -> list[tuple[str, str]]:
+    """A list, since a name may repeat."""
+    headers = [
+        ("Host", _host(url)),
+        ("Accept", "application/json"),
+        ("User-Agent", f"kube-proxy-py/{__version__}"),
+    ]
+    if body is not None:
+        headers += [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
     # As in client-go, a token never travels in the clear.
-    if authorization and url.scheme == "https":
+    if (authorization := credentials.authorization) and url.scheme == "https":
         if not (authorization.isascii() and authorization.isprintable()):
             raise CredentialsError("the token holds characters that no header can carry")
-        headers["Authorization"] = authorization
+        headers.append(("Authorization", authorization))
+    for name, value in credentials.impersonation:
+        if not value.isprintable():
+            raise CredentialsError(f"{name}: no header can carry {value!r}")
+        headers.append((name, value))
     return headers
+
+
+def _send(
+    connection: HTTPConnection,
+    method: str,
+    target: str,
+    headers: list[tuple[str, str]],
+    body: bytes | None,
+) -> None:
+    connection.putrequest(method, target, skip_host=True)
+    for name, value in headers:
+        connection.putheader(name, value.encode())
+    connection.endheaders(body)

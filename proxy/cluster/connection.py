@@ -68,7 +68,8 @@ def _tunnel(proxy: str, host: str, port: int, timeout: float) -> HTTPConnection:
         login = unquote(f"{url.username}:{url.password or ''}").encode()
         headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login).decode()}"
     connection = HTTPConnection(url.hostname or "", url.port or 80, timeout)
-    connection.set_tunnel(host, port, headers)
+    # Python 3.11 would leave out the brackets.
+    connection.set_tunnel(f"[{host}]" if ":" in host else host, port, headers)
     return connection
 
 

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from msgspec import Struct
 
@@ -27,6 +26,8 @@ class Credentials(Struct, frozen=True, kw_only=True):
     key: bytes = b""
     # The value of the Authorization header.
     authorization: str = ""
+    # The headers that ask to act as another user.
+    impersonation: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         return f"Credentials(server={self.server!r})"
@@ -48,14 +49,6 @@ class Credentials(Struct, frozen=True, kw_only=True):
             with _as_file(pair) as path, _naming("client-certificate and client-key"):
                 context.load_cert_chain(path, password="")
         return context
-
-
-class CredentialSource(Protocol):
-    def current(self) -> Credentials:
-        """Asked before every request, so that rotation takes effect. Raises CredentialsError."""
-
-    def forget(self) -> None:
-        """The server refused what `current` gave, so don't give it again from a cache."""
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import json
 import ssl
 import threading
+from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ SILENCE, CUT = object(), object()
 class Request(NamedTuple):
     path: str
     query: dict
-    headers: dict
+    headers: HTTPMessage
     body: object
     has_certificate: bool
 
@@ -36,9 +37,9 @@ class ScriptedServer(ThreadingHTTPServer):
         self._folder = folder
         threading.Thread(target=self.serve_forever, args=[0.005], daemon=True).start()
 
-    def reply(self, *pieces, status=200):
+    def reply(self, *pieces, status=200, headers=()):
         """Queue a reply. A piece that is a dict is sent as one line of JSON."""
-        self.replies.append((status, pieces))
+        self.replies.append((status, dict(headers), pieces))
 
     def kubeconfig(self, user=None, **cluster):
         cluster = {"server": self.url, "certificate-authority": str(PEM), **cluster}
@@ -64,9 +65,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self._keep_request()
-        status, pieces = self.server.replies.pop(0) if self.server.replies else (200, [{}])
+        replies = self.server.replies
+        status, headers, pieces = replies.pop(0) if replies else (200, {}, [{}])
         self.send_response(status)
-        self.send_header("Transfer-Encoding", "chunked")
+        for header in {"Transfer-Encoding": "chunked", **headers}.items():
+            self.send_header(*header)
         self.end_headers()
         self.close_connection = True
         for piece in (*pieces, b""):
@@ -88,6 +91,4 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "null")
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         has_certificate = bool(self.connection.getpeercert())
-        self.server.requests.append(
-            Request(url.path, query, dict(self.headers), body, has_certificate)
-        )
+        self.server.requests.append(Request(url.path, query, self.headers, body, has_certificate))

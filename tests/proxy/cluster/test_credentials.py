@@ -4,12 +4,15 @@ import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 
-from proxy.cluster import kubeconfig
+from proxy.cluster import credential_source
 from proxy.cluster.client import ApiClient, ApiError
 from proxy.cluster.connection import proxy_from_environment
 from proxy.cluster.credentials import CredentialsError
@@ -43,7 +46,7 @@ def test_a_token_file_beside_the_kubeconfig_is_read_again_after_rotation(server,
 def test_a_pod_uses_its_service_account(server, tmp_path, monkeypatch):
     (tmp_path / "ca.crt").write_bytes(PEM.read_bytes())
     (tmp_path / "token").write_text("pod")
-    monkeypatch.setattr(kubeconfig, "_SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setattr(credential_source, "_SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.server_port))
     assert token_sent(ApiClient.connect(), server) == "Bearer pod"
@@ -118,16 +121,19 @@ def test_an_expired_token_from_a_plugin_is_replaced(server, tmp_path):
     assert token_sent(client, server) != token_sent(client, server)
 
 
-def test_a_plugin_that_hangs_is_ended_and_run_again(server, tmp_path, monkeypatch, caplog):
+def test_a_plugin_that_hangs_is_ended_and_run_again(server, tmp_path, monkeypatch):
     monkeypatch.setattr("proxy.cluster.plugins._PLUGIN_SECONDS", 0.2)
     monkeypatch.setattr(sys.stdout, "isatty", lambda: False)
-    user = plugin(tmp_path, "2120-01-01T00:00:00Z")
+    works = plugin(tmp_path, "2120-01-01T00:00:00Z")["exec"]
     # Its child holds the pipe open too.
-    hanging = {"exec": user["exec"] | {"command": "sh", "args": ["-c", "sleep 600; true"]}}
+    script = f'test -e {tmp_path}/mended || sleep 600; "$@"'
+    arguments = ["-c", script, "sh", works["command"], *works["args"]]
+    hanging = {"exec": works | {"command": "sh", "args": arguments}}
     client = ApiClient.connect(server.kubeconfig(hanging))
-    assert "sh gave no answer in 0.2 s" in caplog.text
+    with pytest.raises(CredentialsError, match=r"kubeconfig: exec: .*sh gave no answer in 0\.2 s"):
+        ask(client, server)
     monkeypatch.undo()
-    server.kubeconfig(user)
+    (tmp_path / "mended").touch()
     assert token_sent(client, server) == "Bearer run-1"
 
 
@@ -146,6 +152,7 @@ def test_the_common_cases_do_not_import_the_kubernetes_package(server):
         ({"tokenFile": "gone"}, {}, "kubeconfig: tokenFile: .*gone: No such file"),
         ({"token": 5}, {}, r"kubeconfig: .*users\[0\].user.token"),
         ({"client-certificate-data": "AAAA"}, {}, "client-certificate and client-key: not usable"),
+        ({"client-key-data": "é"}, {}, "kubeconfig: client-key-data: not valid base64"),
         ({}, {"certificate-authority-data": "AAAA"}, "certificate-authority: not usable"),
         ({}, {"server": ""}, "kubeconfig: current-context leads to no cluster"),
         ({}, {"server": "ftp://127.0.0.1"}, "not an http or https URL"),
@@ -172,7 +179,8 @@ def test_errors_do_not_quote_secrets(server):
     assert "secret" not in str(raised.value).replace(path, "")
 
 
-def test_a_proxy_is_asked_for_a_tunnel(server):
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_a_proxy_is_asked_for_a_tunnel(server, host):
     heard = []
 
     def refuse(listener):
@@ -182,10 +190,11 @@ def test_a_proxy_is_asked_for_a_tunnel(server):
 
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://me:pw@127.0.0.1:{listener.getsockname()[1]}"
+    cluster = {"proxy-url": url, "server": f"https://{host}:{server.server_port}"}
     threading.Thread(target=refuse, args=[listener], daemon=True).start()
     with pytest.raises(OSError, match="Not today"):
-        ask(ApiClient.connect(server.kubeconfig(**{"proxy-url": url})), server)
-    assert heard[0].startswith(b"CONNECT 127.0.0.1:%d " % server.server_port)
+        ask(ApiClient.connect(server.kubeconfig(**cluster)), server)
+    assert heard[0].decode().startswith(f"CONNECT {host}:{server.server_port} ")
     assert b"Proxy-Authorization: Basic bWU6cHc=\r\n" in heard
 
 
@@ -209,3 +218,85 @@ def test_which_servers_the_environment_sends_to_a_proxy(monkeypatch, host, no_pr
     monkeypatch.setenv("NO_PROXY", no_proxy)
     monkeypatch.delenv("no_proxy", raising=False)
     assert bool(proxy_from_environment("https", host, 6443)) == is_proxied
+
+
+def test_impersonation_is_asked_for(server):
+    user = {"token": "t", "as": "proxy", "as-uid": "7", "as-groups": ["a", "b"]}
+    user["as-user-extra"] = {"example.test/scope": ["x"]}
+    headers = ask(ApiClient.connect(server.kubeconfig(user)), server).headers
+    assert [each for each in headers.items() if each[0].startswith("Impersonate-")] == [
+        ("Impersonate-User", "proxy"),
+        ("Impersonate-Uid", "7"),
+        ("Impersonate-Group", "a"),
+        ("Impersonate-Group", "b"),
+        ("Impersonate-Extra-example.test%2Fscope", "x"),
+    ]
+
+
+def test_of_several_files_the_first_to_set_a_thing_wins_as_in_kubectl(server, tmp_path):
+    first = Path(server.kubeconfig())
+    config = json.loads(first.read_text())
+    del config["users"]
+    first.write_text(json.dumps(config))
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/token").write_text("beside the second")
+    (tmp_path / "more/config").write_text(
+        "current-context: elsewhere\n"
+        "clusters: [{name: c, cluster: {server: ''}}]\n"
+        "users: [{name: u, user: {tokenFile: token}}]\n"
+    )
+    client = ApiClient.connect(f"{tmp_path}/missing::{first}:{tmp_path}/more/config")
+    assert token_sent(client, server) == "Bearer beside the second"
+
+
+@pytest.mark.parametrize("dump", [yaml.safe_dump, partial(json.dumps, indent="\t")])
+def test_spellings_that_go_takes(server, tmp_path, dump):
+    wrapped = base64.encodebytes(PEM.read_bytes()).decode()
+    cluster = {"certificate-authority": None, "certificate-authority-data": wrapped}
+    written = server.kubeconfig({"token": "2025-01-01"}, **cluster, **{"proxy-url": None})
+    text = dump(json.loads(Path(written).read_text()))
+    (path := tmp_path / "a:b").write_text(text.replace("'2025-01-01'", "2025-01-01"))
+    assert token_sent(ApiClient.connect(str(path)), server) == "Bearer 2025-01-01"
+
+
+@pytest.mark.parametrize(
+    ("text", "times", "complaint"), [("[", 40, "nested too deep"), ("#", 17 << 20, "most 16 MiB")]
+)
+def test_a_kubeconfig_past_the_limits_is_refused(tmp_path, text, times, complaint):
+    (tmp_path / "kubeconfig").write_text(text * times)
+    with pytest.raises(CredentialsError, match=complaint):
+        ApiClient.connect(str(tmp_path / "kubeconfig"))
+
+
+def test_a_name_and_password_are_sent(server):
+    client = ApiClient.connect(server.kubeconfig({"username": "me", "password": "pw"}))
+    assert token_sent(client, server) == "Basic bWU6cHc="
+
+
+def test_a_plugin_s_certificate_needs_no_writable_disk(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    version, pem = "client.authentication.k8s.io/v1", PEM.read_text()
+    status = {"clientCertificateData": pem, "clientKeyData": pem}
+    reply = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status})
+    (tmp_path / "plugin").write_text(f"#!/bin/sh\nprintf %s '{reply}'")
+    (tmp_path / "plugin").chmod(0o700)
+    user = {"exec": {"apiVersion": version, "command": "./plugin"}}
+    path = server.kubeconfig(user, **{"certificate-authority-data": PEM_DATA})
+    assert ask(ApiClient.connect(path), server).has_certificate
+
+
+def oidc_user(server, expiry):
+    claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).decode().rstrip("=")
+    config = {"id-token": f"head.{claims}.signature", "idp-issuer-url": server.url}
+    return {"auth-provider": {"name": "oidc", "config": config}}
+
+
+def test_an_auth_provider_s_token_is_sent(server):
+    client = ApiClient.connect(server.kubeconfig(oidc_user(server, expiry=2**33)))
+    assert token_sent(client, server).startswith("Bearer head.")
+
+
+def test_an_oidc_issuer_that_cannot_prove_itself_is_told_nothing(server):
+    with pytest.raises(CredentialsError, match=r"auth-provider: .*(SSL|certificate)"):
+        ask(ApiClient.connect(server.kubeconfig(oidc_user(server, expiry=1))), server)
+    assert not server.requests
