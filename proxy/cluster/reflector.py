@@ -19,16 +19,12 @@ _WATCH_SECONDS = (300, 600)
 # A watch that lasts this long shows that the server is well again.
 _STEADY_SECONDS = 10
 _ABSENT_RETRY_SECONDS = 300
+_LONGEST_RETRY_AFTER = 60
 # The server has forgotten our version, or (after a restore) has not reached it.
 _VERSION_UNUSABLE = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
 _NOT_SERVED = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
 # A cut connection fails one watch. A server that is away fails the next one too.
 _FAILURES_OF_AN_OUTAGE = 2
-
-
-def list_objects(client: ApiClient, resource: Resource[T]) -> list[T]:
-    """One consistent list, for a reader that won't watch."""
-    return ReplyDecoder(resource).read_list(client.stream(resource.path, resource.selectors))[0]
 
 
 class Reflector(Generic[T]):
@@ -60,9 +56,9 @@ class Reflector(Generic[T]):
 
     def step(self) -> float:
         """Make one request, and return the seconds to wait before the next."""
-        started = self._clock()
+        started, is_watch, retry_after = self._clock(), not self._must_list, 0.0
         try:
-            if self._must_list:
+            if not is_watch:
                 self._list()
                 return 0
             self._watch()
@@ -71,10 +67,12 @@ class Reflector(Generic[T]):
             if self._is_not_served(error):
                 return self._do_without(error)
             self._note_failure(error)
-        if not self._must_list and self._clock() - started >= _STEADY_SECONDS:
+            retry_after = _retry_after(error)
+        if is_watch and self._clock() - started >= _STEADY_SECONDS:
             self._backoff.reset()
-            return 0
-        return self._backoff.next_jittered_delay()
+            if not self._must_list:
+                return retry_after
+        return max(self._backoff.next_jittered_delay(), retry_after)
 
     def _list(self) -> None:
         # Naming the version last seen keeps a lagging server from taking us back in time.
@@ -137,11 +135,14 @@ class Reflector(Generic[T]):
             log.info("The resource version is no longer usable; listing again", extra=fields)
             if self._must_list:
                 self._version = ""
+                # A restored server hands out the lost versions again, to other contents.
+                self._versions = dict.fromkeys(self._versions, "unknown")
             self._must_list = True
         elif isinstance(error, SilenceError) and not self._must_list:
             # A cluster where nothing changes sends no bookmarks. The next request will tell.
             log.log(logging.INFO - 2, "Renewing a silent watch", extra=fields)
-            self._failures = 0
+            # But silence ever since a failure may mean that the server was restored meanwhile.
+            self._must_list = self._failures > 0
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
             # Resuming would only meet the same event again.
@@ -149,7 +150,14 @@ class Reflector(Generic[T]):
             # It may come back restored from a backup. A watch from a version that it has not
             # reached is accepted, and hears nothing until it has. Only a list finds that out.
             self._failures += _suggests_an_outage(error)
-            self._must_list |= self._failures >= _FAILURES_OF_AN_OUTAGE
+            if self._failures >= _FAILURES_OF_AN_OUTAGE:
+                self._must_list = True
+                if self._resource.is_optional:
+                    self._pass_on({})  # The first sync waits for every kind's first delivery.
+
+
+def _retry_after(error: OSError) -> float:
+    return min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, ApiError) else 0
 
 
 def _suggests_an_outage(error: OSError) -> bool:

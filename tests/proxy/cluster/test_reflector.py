@@ -28,10 +28,10 @@ class Follower:
         self._deliveries = []
         self._reflector = Reflector(client, resource, self._deliveries.append, **options)
 
-    def hears(self, *pieces, status=200):
+    def hears(self, *pieces, **head):
         """The version of each object that this reply delivers; None if there's no delivery."""
         self._deliveries.clear()
-        self._server.reply(*pieces, status=status)
+        self._server.reply(*pieces, **head)
         self.delay = self._reflector.step()
         query = self._server.requests[-1].query
         self.asked = "watch" if "watch" in query else "list", query["resourceVersion"]
@@ -100,8 +100,41 @@ def test_events_just_before_an_error_are_delivered(follower):
 def test_a_server_restored_from_a_backup_is_listed_afresh(follower):
     follower.hears({"message": "Too large resource version"}, status=504)
     follower.hears({"message": "Too large resource version"}, status=504)
-    assert follower.hears(listing(1, item("a", 1))) == {"b": None}
+    # It hands out the lost versions again, so an equal version no longer means an equal object.
+    assert follower.hears(listing(1, item("a", 1))) == {"a": 1, "b": None}
     assert follower.asked == ("list", "")
+
+
+def test_a_watch_that_is_silent_after_a_failure_may_be_ahead_of_the_server(server):
+    follower = Follower(server, ApiClient.connect(server.kubeconfig(), patience=1))
+    follower.hears(listing(5))
+    follower.hears(CUT)
+    follower.hears(SILENCE)
+    follower.hears(listing(5))
+    assert follower.asked == ("list", "5")
+
+
+@pytest.mark.parametrize(("asked", "least", "most"), [("8", 8, 8), ("9999", 60, 60), ("x", 0, 1)])
+def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(follower, asked, least, most):
+    follower.hears({}, status=429, headers={"Retry-After": asked})
+    assert least <= follower.delay <= most
+
+
+def test_an_old_outage_does_not_delay_the_list_after_a_watch_that_lasted(server, client):
+    follower = Follower(server, client, clock=itertools.count(step=60).__next__)
+    for _ in range(8):
+        follower.hears({}, status=500)
+    follower.hears(listing(1))
+    follower.hears(GONE)
+    assert 0 < follower.delay <= 0.5
+
+
+def test_service_cidrs_that_keep_failing_do_not_hold_up_the_rules(server, client):
+    follower = Follower(server, client, SERVICE_CIDRS)
+    assert [follower.hears({}, status=500) for _ in range(3)] == [None, {}, None]
+    assert follower.hears(listing(2, item("kubernetes", 1))) == {"kubernetes": 1}
+    services = Follower(server, client)
+    assert [services.hears({}, status=500) for _ in range(3)] == [None] * 3
 
 
 def test_a_server_that_was_away_is_listed_again_and_a_busy_one_is_not(follower):
