@@ -77,7 +77,8 @@ class NodeManager:
             self._compare(self._settled, NodeFacts.of(self._node))
 
     def _compare(self, settled: NodeFacts, now: NodeFacts) -> None:
-        if now.ips != settled.ips:
+        # A status may lose its addresses for a while, and a restart would have none to go by.
+        if now.ips and now.ips != settled.ips:
             old, new = (", ".join(map(format_address, facts.ips)) for facts in (settled, now))
             self._on_outdated(f"the node's IPs changed from [{old}] to [{new}]")
         elif self._needs_pod_cidrs and now.pod_cidrs != settled.pod_cidrs:

@@ -38,6 +38,7 @@ def manager_of(first_list, needs_pod_cidrs=False):
         ),
         (node(["192.0.2.2"]), False, ["the node's IPs changed from [192.0.2.1] to [192.0.2.2]"]),
         (node(["192.0.2.1", "192.0.2.2"]), False, []),
+        (node(ips=[], zone="b"), False, ["b"]),
         ({"n": None}, False, ["the Node was deleted"]),
     ],
 )
