@@ -101,9 +101,14 @@ class Cidr(Struct, frozen=True, order=True):
             address = parse_address(host)
         except ValueError:
             address = b""
+        # ::ffff:10.0.0.0/104 is 10.0.0.0/8.
+        if len(address) == 4 and ":" in host:
+            address = _IPV4_MAPPED + address
         if not address or not _is_number(length, limit=8 * len(address)):
             raise ValueError(f"{text!r} is not a CIDR")
-        return cls.around(address, int(length))
+        cidr = cls.around(address, int(length))
+        is_mapped = cidr.first.startswith(_IPV4_MAPPED)
+        return cls(cidr.first[12:], cidr.length - 96) if is_mapped else cidr
 
     @classmethod
     def around(cls, address: Address, length: int) -> "Cidr":

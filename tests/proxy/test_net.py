@@ -32,6 +32,13 @@ def test_a_range_loses_its_host_bits_and_surrounding_space():
     assert parse_address("a01:300::") not in cidr
 
 
+@pytest.mark.parametrize(
+    ("text", "canonical"), [("::ffff:10.1.2.3/120", "10.1.2.0/24"), ("::ffff:10.1.2.3/24", "::/24")]
+)
+def test_the_length_of_a_mapped_range_counts_ipv6_bits(text, canonical):
+    assert str(Cidr.parse(text)) == canonical
+
+
 @pytest.mark.parametrize("text", ["10.0.0.0", "10.0.0.0/33", "10.0.0.0/-1", "::/129", "/8"])
 def test_other_text_is_not_a_range(text):
     with pytest.raises(ValueError, match="is not a CIDR"):
