@@ -29,17 +29,27 @@ class Pools(Struct, frozen=True, gc=False):
 class Candidates:
     """The endpoints that one family's slices list for each port of a Service."""
 
-    def __init__(self, slices: Iterable[EndpointSlice], family: Family, node: NodeFacts) -> None:
+    def __init__(
+        self,
+        slices: Iterable[EndpointSlice],
+        ports: Iterable[PortId],
+        most_per_port: int,
+        family: Family,
+        node: NodeFacts,
+    ) -> None:
         self.problems: list[Problem] = []
         self._family = family
         self._node = node
-        self._by_port: dict[PortId, dict[tuple[Address, int], Candidate]] = {}
+        self._by_port: dict[PortId, dict[tuple[Address, int], Candidate]] = {
+            port: {} for port in ports
+        }
+        self._most_per_port = most_per_port
         for endpoint_slice in slices:
             if endpoint_slice.address_type == family:
                 self._read(endpoint_slice)
 
     def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
-        found = self._by_port.get((name, protocol.name), {})
+        found = self._by_port[name, protocol.name]
         return [found[target] for target in sorted(found)]
 
     def _read(self, endpoint_slice: EndpointSlice) -> None:
@@ -47,12 +57,16 @@ class Candidates:
         for index, port in enumerate(endpoint_slice.ports or ()):
             if port.name is None or not port.port:
                 continue
-            if 0 < port.port < 65536:
-                found = self._by_port.setdefault((port.name, port.protocol or "TCP"), {})
-                self._merge(found, entries, port.port)
-            else:
+            found = self._by_port.get((port.name, port.protocol or "TCP"))
+            if not 0 < port.port < 65536:
                 reason = f"{port.port} is not a port number"
                 self._skip(endpoint_slice, f"ports[{index}].port", reason)
+            elif found is not None:
+                room = self._most_per_port - len(found)
+                self._merge(found, entries[:room], port.port)
+                if len(entries) > room:
+                    reason = f"its Service has room for {self._most_per_port} on each port"
+                    self._skip(endpoint_slice, "endpoints", reason)
 
     def _addressed_entries(self, source: EndpointSlice) -> list[tuple[Address, SliceEndpoint]]:
         entries = []

@@ -23,6 +23,9 @@ from proxy.plan.routes import Policy, decide
 from proxy.plan.services import Listener, PortRequest, Request
 from proxy.settings import Settings
 
+# Of one Service in one family: its frontends, times the endpoints behind each.
+MAX_PATHS = 1_000_000
+
 _FIELDS = {
     FrontendKind.CLUSTER_IP: "spec.clusterIPs",
     FrontendKind.LOAD_BALANCER: "status.loadBalancer.ingress",
@@ -66,13 +69,20 @@ class FamilyPlanner:
         request = self._requests.get(key)
         if request is None:
             return self.plan.services.pop(key, None) is not None
-        candidates = Candidates(slices, self._family, self._node)
+        candidates = self._candidates(request, slices)
         problems += candidates.problems
         planned = self._plan_service(request, candidates, problems)
         if planned == self.plan.services.get(key):
             return False
         self.plan.services[key] = planned
         return True
+
+    def _candidates(self, request: Request, slices: Iterable[EndpointSlice]) -> Candidates:
+        ports, frontends = [], 0
+        for port in request.ports:
+            ports.append((port.name, port.protocol.name))
+            frontends += len(port.listeners)
+        return Candidates(slices, ports, MAX_PATHS // (frontends or 1), self._family, self._node)
 
     def _current_policy(self) -> Policy:
         return Policy(

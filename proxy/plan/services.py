@@ -18,6 +18,10 @@ from proxy.net import (
 )
 from proxy.plan.model import FrontendKind, Problem
 
+# Of one Service: its ports, times its external addresses and their source ranges. An object that
+# fits in etcd can ask for a billion, which would exhaust every node's memory.
+MAX_EXTERNAL_ENTRIES = 250_000
+
 _DEFAULT_AFFINITY_SECONDS = 10800
 _MAX_AFFINITY_SECONDS = 86400
 _PROTOCOLS = {protocol.name: protocol for protocol in Transport}
@@ -74,6 +78,8 @@ class _Reader:
         spec = self._spec
         ports, external = self._ports(), self._external_addresses()
         ranges = list(self._source_ranges())
+        if external and not self._fits(len(ports), external, len(ranges)):
+            external = {}
         affinity_seconds, health_port = self._affinity_seconds(), self._health_check_node_port()
         return {
             family: Request(
@@ -149,6 +155,20 @@ class _Reader:
                 continue
             if self._has_family(cidr.family, field, text):
                 yield cidr
+
+    def _fits(self, ports: int, external: dict[Address, FrontendKind], ranges: int) -> bool:
+        balancers = sum(kind is FrontendKind.LOAD_BALANCER for kind in external.values())
+        # Where there are ranges, each balancer's address may become one too.
+        sources = ranges + balancers if ranges else 0
+        entries = ports * (len(external) + balancers * sources)
+        if entries > MAX_EXTERNAL_ENTRIES:
+            reason = (
+                f"these ports, on every external address and for every source range, come to"
+                f" {entries} entries; the limit is {MAX_EXTERNAL_ENTRIES}, so no external address"
+                " is served"
+            )
+            self._skip("spec.ports", reason)
+        return entries <= MAX_EXTERNAL_ENTRIES
 
     def _is_port(self, field: str, number: int) -> bool:
         if not 0 < number < 65536:
