@@ -99,9 +99,9 @@ def _overridden(flags: Mapping[str, Any]) -> list[str]:
         for name in flags
         if (FLAGS[name].field or name in _PORT_FLAGS) and not effective.outranks_file(name)
     ]
-    return [f"--config overrides these flags, so they are ignored: {', '.join(names)}"] * bool(
-        names
-    )
+    if not names:
+        return []
+    return [f"--config overrides these flags, so they are ignored: {', '.join(names)}"]
 
 
 def _deprecated(flags: Mapping[str, Any]) -> list[str]:

@@ -30,6 +30,11 @@ class Health:
         self._owed_since = dict.fromkeys(sorted(families), math.inf)
         self._synced_at_ns: dict[Family, int] = {}
 
+    def restart_timer(self) -> None:
+        """For an instance that stood by: what waited meanwhile was another's to sync."""
+        with self._lock:
+            self._queued_since = max(self._queued_since, self._clock())
+
     def change_queued(self) -> None:
         with self._lock:
             self._queued_since = min(self._queued_since, self._clock())

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import threading
 from collections.abc import Callable, Collection
 from typing import TypeAlias
@@ -12,7 +11,7 @@ from proxy.net import Address, format_host_port
 from proxy.plan.model import HealthCheck, Plan
 from proxy.status.health import Health
 from proxy.status.http import Request, Response
-from proxy.status.server import HttpServer, Listener
+from proxy.status.server import HttpServer, Listener, bind_failure
 
 log = logging.getLogger(__name__)
 
@@ -111,8 +110,3 @@ class HealthPorts:
             log.error("Failed to start healthcheck", extra={"service": port.service, "err": reason})
             message = f"failed to start the health check of {port.service} on {reason}"
             self._post_event(port.service, "FailedToStartServiceHealthcheck", message)
-
-
-def bind_failure(error: OSError) -> str:
-    """The cause alone: `socket` appends the address, as a Python tuple."""
-    return os.strerror(error.errno) if error.errno else str(error)

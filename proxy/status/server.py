@@ -6,6 +6,7 @@ the sync loop must open and close ports in its own order, without a round trip t
 
 import errno
 import logging
+import os
 import selectors
 import socket
 import threading
@@ -173,6 +174,11 @@ class HttpServer:
         self._selector.unregister(connection.socket)
         with suppress(OSError):
             connection.socket.close()
+
+
+def bind_failure(error: OSError) -> str:
+    """Why `listen` failed, without the address that `socket` appends as a Python tuple."""
+    return os.strerror(error.errno) if error.errno else str(error)
 
 
 def _handle(handler: http.Handler, request: http.Request) -> http.Response:

@@ -9,9 +9,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from proxy.config.values import parse_host_port
-from proxy.status.health_ports import bind_failure
 from proxy.status.http import Handler
-from proxy.status.server import HttpServer
+from proxy.status.server import HttpServer, bind_failure
 
 log = logging.getLogger(__name__)
 

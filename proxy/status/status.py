@@ -63,6 +63,7 @@ class Status:
     def bind(self) -> None:
         """Call once, before any sync. Raises OSError only under `bindAddressHardFail`."""
         prepare_process()
+        self._health.restart_timer()
         self._serving.bind(hard_fail=self._options.config.bind_address_hard_fail)
 
     def serve(self) -> NoReturn:

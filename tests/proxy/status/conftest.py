@@ -101,9 +101,10 @@ class Node:
 def make_node():
     nodes, interval = [], sys.getswitchinterval()
 
-    def make(*flags, **details):
+    def make(*flags, start=True, **details):
         nodes.append(Node(*flags, **details))
-        nodes[-1].start()
+        if start:
+            nodes[-1].start()
         return nodes[-1]
 
     yield make

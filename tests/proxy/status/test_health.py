@@ -86,6 +86,16 @@ def test_only_healthz_minds_whether_the_node_is_eligible(node):
     assert [metrics["proxy_livez_total", code] for code in ("200", "503")] == [1, 0]
 
 
+def test_time_spent_standing_by_does_not_count(make_node):
+    node = make_node(start=False)
+    node.status.change_queued()
+    node.clock.advance(3600)
+    node.start()
+    assert node.get(node.health_port, "/livez").status == 200
+    node.clock.advance(60)
+    assert node.get(node.health_port, "/livez").status == 503
+
+
 def test_an_address_in_use_is_tried_again(make_node, caplog):
     ports = free_ports(2)
     with socket.create_server(("127.0.0.1", ports[0])):
