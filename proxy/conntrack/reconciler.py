@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from typing import TypeAlias
 
+from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.conntrack.api import Flow
@@ -17,14 +18,13 @@ from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, Transport, is_loopback
 from proxy.plan.model import NodePlan, Plan, ServicePlan
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _Listener: TypeAlias = tuple[Address | None, int]  # a NodePort has no address
 _Serving: TypeAlias = frozenset[tuple[Address, int]]
 
 # Each filtered dump makes the kernel walk its whole table; past this many, one dump is cheaper.
 _MAX_FILTERED_DUMPS = 8
-_RETRY_SECONDS = 1.0
 
 
 class FlowReconciler:
@@ -76,14 +76,16 @@ class FlowReconciler:
                 self._news.notify()
 
     def run(self) -> None:
+        backoff = Backoff(first=1, longest=30)
         while True:
             with self._news:
                 self._news.wait_for(lambda: self._suspects)
             try:
                 self.run_pass()
+                backoff.reset()
             except OSError as error:
-                _log.error("Can't clear stale UDP flows", extra={"err": str(error)})
-                time.sleep(_RETRY_SECONDS)
+                log.error("Can't clear stale UDP flows", extra={"err": str(error)})
+                time.sleep(backoff.next_delay())
 
     def run_pass(self) -> int:
         """Delete what has gone stale since the last pass that succeeded, and return how many."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from proxy.kernel.sysctl.api import CONNTRACK_HASH_SIZE, Sysctls
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _PREFIX = "net.netfilter.nf_conntrack_"
 _LIMIT = _PREFIX + "max"
@@ -63,7 +63,7 @@ def _raise_limit(sysctls: Sysctls, limit: int) -> None:
         _ensure(sysctls, CONNTRACK_HASH_SIZE, limit // _FLOWS_PER_BUCKET, or_more=True)
     except SysctlError as error:
         # Containers often have /sys read-only, and a small hash table is only slower.
-        _log.warning("Can't enlarge the conntrack hash table", extra={"err": str(error.__cause__)})
+        log.warning("Can't enlarge the conntrack hash table", extra={"err": str(error.__cause__)})
 
 
 def _ensure(sysctls: Sysctls, name: str, value: int, or_more: bool = False) -> None:
@@ -78,4 +78,4 @@ def _ensure(sysctls: Sysctls, name: str, value: int, or_more: bool = False) -> N
             f"can't set sysctl {name} to {value} ({os.strerror(error.errno or 0)}): set it on the "
             f"host or with --init-only in a privileged init container{way_out}"
         ) from error
-    _log.info("Set sysctl", extra={"entry": name, "value": value})
+    log.info("Set sysctl", extra={"entry": name, "value": value})

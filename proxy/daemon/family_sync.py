@@ -19,6 +19,9 @@ _DRIFT_CHECK_SECONDS = 0.5
 # Repairs this close together suggest a fight with another program, which haste won't win.
 _RECURRING_SECONDS = 60
 _LONGEST_REPAIR_DELAY = 30
+# A program that floods the kernel's notifications raises false alarms without end. After each,
+# the next full sync waits this many times as long as that one took.
+_REST_AFTER_FALSE_ALARM = 3
 
 
 class SyncResult(Struct, frozen=True, kw_only=True):
@@ -77,6 +80,7 @@ class FamilySync:
         return self._succeed(is_full=False)
 
     def sync_fully(self) -> SyncResult:
+        started = self._clock()
         try:
             differed = self._backend.reconcile(self._plan)
         except OSError as error:
@@ -86,6 +90,9 @@ class FamilySync:
         is_repair = differed and (self.knows_kernel or self._suspects_drift)
         if is_repair:
             self._delay_next_repair()
+        elif self._suspects_drift:
+            now = self._clock()
+            self._next_repair_at = now + _REST_AFTER_FALSE_ALARM * (now - started)
         self._regain_track()
         return self._succeed(is_full=True, differed=differed, is_repair=is_repair)
 

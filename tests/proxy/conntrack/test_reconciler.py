@@ -122,6 +122,23 @@ def test_a_pass_that_fails_is_made_again():
     assert node.reconciler.run_pass() == 1
 
 
+def test_passes_that_keep_failing_back_off(monkeypatch):
+    node, pauses = Node(DNS, backed_by(OLD)), []
+
+    def sleep(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 7:
+            raise SystemExit
+        node.kernel.faults.fail_next()
+
+    monkeypatch.setattr("proxy.conntrack.reconciler.time.sleep", sleep)
+    node.kernel.faults.fail_next()
+    node.reconciler.note(node.plan, [], recheck_all=True)
+    with pytest.raises(SystemExit):
+        node.reconciler.run()
+    assert pauses == [1, 2, 4, 8, 16, 30, 30]
+
+
 def test_flows_that_began_while_the_rules_were_missing_are_cleared_on_request():
     node = Node(DNS, backed_by(OLD))
     node.flow(CLUSTER_IP)

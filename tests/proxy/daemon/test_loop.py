@@ -236,6 +236,15 @@ def test_a_false_alarm_is_no_repair(rig):
     assert not any(result.is_repair for _, result in rig.syncs)
 
 
+def test_endless_false_alarms_leave_most_of_the_time_to_changes():
+    rig, backend = scripted_rig()
+    settled(rig)
+    backend.has_drifted = lambda: True
+    backend.reconcile = lambda plan: bool(rig.clock.advance(2))
+    rig.run_for(30)
+    assert timeline(rig) == [(time, "full") for time in (12.5, 20.5, 28.5, 36.5)]
+
+
 def test_repairs_that_keep_recurring_back_off_and_then_recover(rig):
     for _ in range(500):
         if TABLE in rig.kernel.nftables.tables:
