@@ -67,6 +67,8 @@ class Lab:
             f"--cluster-cidr={','.join(map(str, self.cluster.pod_cidrs))}",
             "--conntrack-max-per-core=0",  # that limit is the whole machine's
             "--iptables-min-sync-period=0s",
+            # The default, stretched: an emulated proxy would otherwise do little but its chores.
+            *(f"--{section}-sync-period={scaled(30):g}s" for section in ("iptables", "ipvs")),
         ]
 
     def start_proxy(

@@ -9,6 +9,7 @@ from tests.support.ipvs import with_loopback
 from tests.support.planning import changes, endpoints, planner, service
 
 SHAPES = {"5,000 endpoints": (1, 5000), "100 ports": (100, 5)}
+IN_THE_VM = [pytest.mark.root, pytest.mark.full_kernel, pytest.mark.slow]
 
 
 def slices(ports, hosts):
@@ -45,5 +46,8 @@ class TestItIsProgrammedChangedAndRemoved:
     def test_by_rules(self, linux, mode, shape, affinity):
         program(linux, mode, shape, affinity)
 
+    @pytest.mark.parametrize(
+        "full_kernel", ["fake", pytest.param("linux", marks=IN_THE_VM)], indirect=True
+    )
     def test_by_ipvs(self, full_kernel, shape, affinity):
         program(with_loopback(full_kernel), "ipvs", shape, affinity)
