@@ -1,12 +1,15 @@
 """Try the same connections before and after, and keep those that a client could tell apart."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.net import family_of, parse_address
 from proxy.settings import Settings
 from simulator.cluster import Cluster
+from simulator.diff.source_ranges import admitted_by_one
 from simulator.inputs.wording import some_of
 from simulator.outcome import Outcome, Verdict
 from simulator.simulation import Simulation
@@ -36,7 +39,9 @@ class _Side:
         self.simulation = Simulation(cluster, settings)
         self.catalog = Catalog(cluster)
         self.sites = self.catalog.sites
-        self.cases = {case.probe: case for case in Cases(cluster, self.catalog)}
+        cases = Cases(cluster, self.catalog)
+        self.cases = {case.probe: case for case in cases}
+        self.is_outside = cases.is_outside
 
     def can_send(self, case: Case) -> bool:
         family, key = family_of(case.probe.address), case.probe.sender.pod
@@ -76,7 +81,9 @@ def difference(
 ) -> Difference:
     old_cluster, new_cluster = with_clients(before[0], after[0])
     old, new = _Side(old_cluster, before[1]), _Side(new_cluster, after[1])
-    cases = [case for case in (old.cases | new.cases).values() if _is_telling(case, old, new)]
+    at_edges = {case.probe: case for case in _between_source_ranges(old, new)}
+    every_case = (old.cases | new.cases | at_edges).values()
+    cases = [case for case in every_case if _is_telling(case, old, new)]
     changes = [change for case in progress(cases) for change in _changes(case, old, new)]
     sticky = {
         case.probe: case
@@ -87,6 +94,22 @@ def difference(
     for visits in visits_with_affinity(sticky.values()):
         changes += _affinity_changes(visits, old, new)
     return Difference(cases, changes, sorted(old_cluster.nodes.keys() ^ new_cluster.nodes.keys()))
+
+
+def _between_source_ranges(old: _Side, new: _Side) -> Iterator[Case]:
+    """Each side's own clients might all lie where the two agree."""
+    for probe, case in old.cases.items():
+        if case.target != Kind.LOAD_BALANCER or case.source is not Source.OUTSIDE:
+            continue
+        was, now = (
+            side.catalog.at(probe.address, probe.protocol, probe.port) for side in (old, new)
+        )
+        if not was or not now or was.offer.source_ranges == now.offer.source_ranges:
+            continue
+        for clients in admitted_by_one(was.offer.source_ranges, now.offer.source_ranges):
+            for address in islice(filter(old.is_outside, filter(new.is_outside, clients)), 1):
+                sent = replace(probe, sender=replace(probe.sender, address=address))
+                yield replace(case, source=Source.ALLOWED, probe=sent)
 
 
 def _is_telling(case: Case, old: _Side, new: _Side) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from proxy.net import family_of, format_host_port
@@ -47,7 +47,7 @@ def as_json(difference: Difference) -> str:
 
 
 def _rows(
-    changes: Sequence[Change], nodes: Collection[str], families: dict[str, tuple[str, ...]]
+    changes: Sequence[Change], nodes: Collection[str], families: Mapping[str, Sequence[str]]
 ) -> Iterator[str]:
     """Fold one column at a time, so that a row is true of every combination that it names."""
     by_family = _fold(

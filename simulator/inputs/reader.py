@@ -76,8 +76,10 @@ def read_file(path: str | Path) -> list[Sourced]:
 
 def read_text(source: str | Path) -> str:
     """All of a file, or of "-", standard input, in whichever Unicode encoding it has."""
-    is_piped = str(source) == "-"
-    return _decode(_read_bounded(sys.stdin.buffer, STDIN) if is_piped else _read_bytes(source))
+    if str(source) != "-":
+        return _decode(_read_bytes(source))
+    # It is None if it was closed.
+    return _decode(_read_bounded(sys.stdin.buffer, STDIN)) if sys.stdin else ""
 
 
 def _read_bytes(path: str | Path) -> bytes:

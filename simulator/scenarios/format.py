@@ -12,7 +12,6 @@ from proxy.settings import Settings
 from simulator.cluster import Document, InputError
 from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.reader import SCENARIO_KEY
-from simulator.inputs.reader import is_scenario as is_scenario
 from simulator.inputs.wording import quoted, suggestion
 from simulator.outcome import Verdict
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.cluster import Cluster, Pod
+from simulator.names import is_unicast
 from simulator.outcome import Probe, Sender
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, parse_service_address
 from simulator.verify.oracle.sites import NodeSite, Sites, nth_address, parsed
@@ -85,6 +86,8 @@ class Cases:
         self._hosts = {*sites.node_by_address, *sites.pod_by_address}
         self._hosts.update(backend.address for backend in backends)
         self._taken = self._hosts | catalog.addresses
+        self._inside = [site.pod_range for site in sites.nodes.values() if site.pod_range]
+        self._inside += catalog.service_ranges
         self._host_ports = {each.port for each in backends if each.address in sites.node_by_address}
         used_ports = {each.port for each in catalog.frontends} | self._host_ports
         self.unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
@@ -99,6 +102,11 @@ class Cases:
                 for node in self._nodes[frontend.offer.family]:
                     yield from self._of_frontend(frontend, node)
         yield from self._beside_frontends()
+
+    def is_outside(self, address: Address) -> bool:
+        """Whether the router would answer to it: nothing in the cluster has or routes it."""
+        is_inside = address in self._taken or any(address in each for each in self._inside)
+        return is_unicast(address) and not is_loopback(address) and not is_inside
 
     def _of_frontend(self, frontend: Frontend, node: NodeSite) -> Iterator[Case]:
         offer = frontend.offer
@@ -195,16 +203,12 @@ class Cases:
                 yield "", f"ServiceCIDR {cidr}", "unallocated address", address, Transport.TCP, 80
 
     def _outsider(self, ranges: Iterable[Cidr]) -> Address | None:
-        """An address that the router would answer to: nothing in the cluster has or routes it."""
-        inside = [site.pod_range for site in self._sites.nodes.values() if site.pod_range]
-        inside += self._catalog.service_ranges
-        for cidr in ranges:
-            for index in (cidr.size // 3 * 2, cidr.size // 3, cidr.size - 1):
-                address = nth_address(cidr, index)
-                is_inside = is_loopback(address) or any(address in each for each in inside)
-                if not is_inside and address not in self._taken:
-                    return address
-        return None
+        candidates = (
+            nth_address(cidr, index)
+            for cidr in ranges
+            for index in (cidr.size // 3 * 2, cidr.size // 3, cidr.size - 1)
+        )
+        return next(filter(self.is_outside, candidates), None)
 
 
 def _last_free(cidr: Cidr, taken: Collection[Address]) -> Address | None:

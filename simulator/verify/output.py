@@ -58,7 +58,8 @@ def as_junit(suites: Sequence[Suite], *, warnings_fail: bool = False) -> str:
         element.set("tests", str(len(element.findall(".//testcase"))))
         element.set("failures", str(len(element.findall(".//failure"))))
     indent(root)
-    return tostring(root, "us-ascii", xml_declaration=True).decode()
+    document: bytes = tostring(root, "us-ascii", xml_declaration=True)
+    return document.decode()
 
 
 def _lines(suite: Suite) -> Iterator[str]:

@@ -189,3 +189,9 @@ def test_the_tour_shows_each_kind_of_path(capsys):
     assert "sees 192.0.2.11" in stops["LoadBalancer"]
     assert "sees 203.0.113.50" in stops["externalTrafficPolicy=Local, at a node with an endpoint"]
     assert "dropped" in stops["externalTrafficPolicy=Local, at a node without"]
+
+
+def test_a_namespace_and_a_family_can_be_chosen(run):
+    names = "--from", "pod/storefront-0", "--to", "svc/cart:grpc"
+
+    assert "to   [fd00:10:96::" in run("trace", "-n", "shop", "-6", *names).out

@@ -183,3 +183,21 @@ def test_the_second_side_is_required(diff, write):
 
     assert status == 2
     assert "say what changes after --then" in message
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "changes"),
+    [
+        (["64.0.0.0/8"], ["64.128.0.0/9"], ["delivered -> dropped"]),
+        (["64.0.0.0/10", "64.128.0.0/9"], ["64.0.0.0/8"], ["dropped -> delivered"]),
+        ([], ["128.0.0.0/1"], ["delivered -> dropped"]),
+        (["64.0.0.0/8"], ["64.0.0.0/9", "64.128.0.0/9"], []),
+    ],
+)
+def test_any_change_in_whom_the_source_ranges_admit_shows(diff, write, old, new, changes):
+    before, after = (write(*app(loadBalancerSourceRanges=each)) for each in (old, new))
+
+    _, out = diff("-f", before, "--then", "-f", after, "--output", "json")
+
+    found = {each["change"] for each in json.loads(out)["changes"] if "range" in each["from"]}
+    assert sorted(found) == changes

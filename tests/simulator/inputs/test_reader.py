@@ -145,7 +145,10 @@ def test_a_folder_is_searched_for_manifests_alone(tmp_path):
     assert cluster.origins["Service", "default/b"] == str(tmp_path / "deeper/b.YML")
 
 
-def test_nothing_to_read_is_an_error(tmp_path):
+def test_nothing_to_read_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(InputError, match="<stdin>: holds no objects"):
+        read_sources(["-"])
     with pytest.raises(InputError, match="name is empty"):
         read_sources([""])
     with pytest.raises(InputError, match=r"holds no \.yaml"):
