@@ -20,14 +20,12 @@ from proxy.kernel.iptables.api import (
     SetPolicy,
     Table,
 )
-from proxy.kernel.iptables.rules import HEADER_MATCHES, Count, InSet, Match, Recent, Rule
+from proxy.kernel.iptables.rules import Count, InSet, Recent, Rule, in_listed_order
 from proxy.kernel.iptables.writer import format_operations
 from proxy.net import Address, Family
 
 if TYPE_CHECKING:
     from fakes.kernel import FakeKernel
-
-_RANKS: dict[type, int] = {kind: rank for rank, kind in enumerate(HEADER_MATCHES)}
 
 
 class FakeIptables:
@@ -147,10 +145,7 @@ def _carry_out(operations: Sequence[Operation], table: Table) -> set[str]:
 
 
 def _as_listed(rule: Rule) -> Rule:
-    def rank(match: Match) -> int:
-        return _RANKS.get(type(match), len(_RANKS))
-
-    return Rule(tuple(sorted(rule.matches, key=rank)), rule.target)
+    return Rule(in_listed_order(*rule.matches), rule.target)
 
 
 def _references(rules: Iterable[Rule]) -> Counter[tuple[type, str]]:

@@ -8,6 +8,7 @@ from proxy.kernel.iptables.api import (
     FILTER,
     MANGLE,
     NAT,
+    UNREADABLE,
     DeleteChain,
     DeleteRule,
     Iptables,
@@ -78,8 +79,8 @@ class ChainKeeper:
         # Refusals go first, so that nothing slips out before them. But a predecessor may serve
         # packets without translating them, as IPVS does, and those must not meet our refusals.
         for name in (NAT, FILTER) if self.has_predecessor() else (FILTER, NAT):
-            table = self._iptables.read(self._family, name)
             chains = layout.chains.get(name, {})
+            table = self._read(name, shared=[each for each in chains if not _is_proxys(each)])
             jumps = {
                 chain: tuple(j.rule for j in layout.jumps if (j.table, j.chain) == (name, chain))
                 for chain in table.policies
@@ -119,6 +120,14 @@ class ChainKeeper:
         """Have `has_drifted` go through the top-level chains even if no stamp has changed."""
         for watch in self._watches.values():
             watch.stamp = None
+
+    def _read(self, name: str, shared: list[str]) -> Table:
+        """Our own chains can be rewritten unread, but a shared one would gain our rules again."""
+        table = self._iptables.read(self._family, name)
+        for chain in shared:
+            if table.chains.get(chain) == UNREADABLE:
+                table.chains[chain] = self._iptables.read_chain(self._family, name, chain) or ()
+        return table
 
     def _removals(self, table: Table, wanted: Mapping[str, Rules]) -> Iterator[Operation]:
         in_use = {

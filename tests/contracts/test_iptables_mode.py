@@ -217,6 +217,15 @@ def test_a_chain_that_only_nft_can_read_stops_nothing(linux):
 
 
 @pytest.mark.root
+def test_a_chain_that_only_nft_can_read_doesnt_multiply_the_localnet_guard(linux):
+    linux.iptables = LinuxIptables(Variant.NFT)
+    subprocess.run(["nft", "table ip filter { chain vpn { ct state new accept; }; }"], check=True)
+    plan = planned().plans[V4]
+    start(linux, plan).reconcile(plan)
+    assert len(linux.iptables.read_chain(V4, FILTER, "KUBE-FIREWALL")) == 1
+
+
+@pytest.mark.root
 def test_clean_up_is_quiet_about_built_in_chains_that_only_nft_can_read(linux):
     hooked = "chain INPUT { type filter hook input priority 0; ct state new accept; }"
     subprocess.run(["nft", f"table ip filter {{ {hooked}; }}"], check=True)

@@ -118,7 +118,7 @@ class _PortRenderer:
         chain = _POOL_PREFIXES[stranger.target] + self._digest
         sources = not_coming_from(None if pod.masquerade else self._out.node.pods)
         if stranger.masquerade and sources is not None:
-            matches = _in_listed_order(r.Destination(Cidr.host(address)), *sources)
+            matches = r.in_listed_order(r.Destination(Cidr.host(address)), *sources)
             self._out.chains[chain] = (Rule(matches, MARK_FOR_MASQUERADE), *self._out.chains[chain])
         return Jump(chain)
 
@@ -168,7 +168,3 @@ class _PortRenderer:
 @cache
 def _draw(protocol: r.IpProtocol, remaining: int) -> tuple[Match, ...]:
     return (protocol, r.Chance.of(1 / remaining)) if remaining > 1 else (protocol,)
-
-
-def _in_listed_order(*matches: Match) -> tuple[Match, ...]:
-    return tuple(sorted(matches, key=lambda match: r.HEADER_MATCHES.index(type(match))))

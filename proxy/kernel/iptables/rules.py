@@ -237,10 +237,11 @@ Target: TypeAlias = (
 
 # These are fields of a rule rather than extensions, so they are always listed first, in this order.
 HEADER_MATCHES = (Source, Destination, InInterface, OutInterface, IpProtocol)
+_RANKS: dict[type, int] = {kind: rank for rank, kind in enumerate(HEADER_MATCHES)}
 
 
 class Rule(_Value, frozen=True):
-    """It reads back equal to itself if its HEADER_MATCHES come first, in their order."""
+    """It reads back equal to itself if its matches are `in_listed_order`."""
 
     matches: tuple[Match, ...] = ()
     target: Target | None = None
@@ -252,6 +253,10 @@ class Rule(_Value, frozen=True):
     @property
     def next_chain(self) -> str | None:
         return self.target.chain if isinstance(self.target, Jump | Goto) else None
+
+
+def in_listed_order(*matches: Match) -> tuple[Match, ...]:
+    return tuple(sorted(matches, key=lambda match: _RANKS.get(type(match), len(_RANKS))))
 
 
 def in_state(*states: State, negated: bool = False) -> ConntrackState:
