@@ -145,6 +145,7 @@ class ControlPlane:
             f"--secure-port={API_PORT}",
             f"--tls-cert-file={self.certificate}",
             f"--tls-private-key-file={key}",
+            f"--client-ca-file={self.certificate}",
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",

@@ -60,6 +60,7 @@ def run_in_vm(
     memory_mb: int = 4096,
     devices: Sequence[str] = (),
     cores: int = 0,
+    kernel_options: str = "",
 ) -> int:
     """The guest sees the host's files at their own paths. What it writes in `results` stays.
 
@@ -74,7 +75,7 @@ def run_in_vm(
             folder.mkdir(parents=True, exist_ok=True)
             shares += _share(tag, folder)
         (job / "job.sh").write_text(_job_script(command, image, writable))
-        _boot([*_hardware(memory_mb, cores), *devices, *shares], image, seconds)
+        _boot([*_hardware(memory_mb, cores), *devices, *shares], image, kernel_options, seconds)
         try:
             return int((job / "status").read_text())
         except FileNotFoundError:
@@ -86,18 +87,18 @@ def guest_environment() -> dict[str, str]:
     variables = {name: text for name, text in os.environ.items() if _PASSED_ON.fullmatch(name)}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
     variables["PYTHONPYCACHEPREFIX"] = str(_BYTECODE)
-    if not _has_kvm():
+    if not has_kvm():
         variables.setdefault("LAB_TIME_SCALE", "10")
     if not sys.stdout.isatty():
         variables["TERM"] = "dumb"
     return variables
 
 
-def _boot(options: list[str], image: Image, seconds: float) -> None:
+def _boot(options: list[str], image: Image, kernel_options: str, seconds: float) -> None:
     # With this, the VM can't outlive us, however we end.
     command = ["setpriv", "--pdeathsig", "KILL", _QEMU, *options]
     command += ["-kernel", str(image.kernel), "-initrd", str(image.initramfs)]
-    command += ["-append", _KERNEL_OPTIONS]
+    command += ["-append", f"{_KERNEL_OPTIONS} {kernel_options}"]
     try:
         status = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=seconds).returncode
     except subprocess.TimeoutExpired:
@@ -108,13 +109,13 @@ def _boot(options: list[str], image: Image, seconds: float) -> None:
 
 def _hardware(memory_mb: int, cores: int) -> list[str]:
     # Emulated AVX is slower than the code that programs use without it.
-    processor = "-accel kvm -cpu host" if _has_kvm() else "-accel tcg,thread=multi -cpu Westmere"
+    processor = "-accel kvm -cpu host" if has_kvm() else "-accel tcg,thread=multi -cpu Westmere"
     cores = cores or min(len(os.sched_getaffinity(0)), 8)
     devices = "-nodefaults -nic none -display none -serial stdio -no-reboot -device virtio-rng-pci"
     return f"{processor} -smp {cores} -m {memory_mb} {devices}".split()
 
 
-def _has_kvm() -> bool:
+def has_kvm() -> bool:
     # Some hosts offer /dev/kvm without the hardware behind it, and there a guest hangs.
     has_hardware = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
     return bool(has_hardware) and os.access("/dev/kvm", os.R_OK | os.W_OK)
