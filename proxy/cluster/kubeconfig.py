@@ -122,12 +122,19 @@ def _parse(path: str) -> _Kubeconfig:
     except OSError as error:
         raise CredentialsError(f"{path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
-        # The parser's own message would quote the line, which may hold a secret.
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise CredentialsError(f"{path}: line {line}: {cause}") from None
+        raise CredentialsError(f"{path}: {_describe(error, content)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise CredentialsError(f"{path}: {error}") from error
+
+
+def _describe(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    """The parser's own message would quote the line, which may hold a secret."""
+    index = error.problem_mark.line if error.problem_mark else 0
+    line = b"".join(content.splitlines()[index : index + 1])
+    cause = ", ".join(filter(None, (error.context, error.problem)))
+    if line.lstrip(b" ").startswith(b"\t") and not content.lstrip().startswith(b"{"):
+        cause = "a tab is used for indentation, where YAML needs spaces"
+    return f"line {index + 1}: {cause}"
 
 
 def _check_limits(content: bytes) -> None:

@@ -268,6 +268,16 @@ def test_a_kubeconfig_past_the_limits_is_refused(tmp_path, text, times, complain
         ApiClient.connect(str(tmp_path / "kubeconfig"))
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [("users:\n\t- name: u", "line 2: a tab is used"), ("{}\n---\n{}", "a single document")],
+)
+def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, complaint):
+    (tmp_path / "kubeconfig").write_text(text)
+    with pytest.raises(CredentialsError, match=complaint):
+        ApiClient.connect(str(tmp_path / "kubeconfig"))
+
+
 def test_a_name_and_password_are_sent(server):
     client = ApiClient.connect(server.kubeconfig({"username": "me", "password": "pw"}))
     assert token_sent(client, server) == "Basic bWU6cHc="
