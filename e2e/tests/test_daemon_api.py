@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from e2e.lab.control_plane import API_ADDRESS, API_PORT, PROXY_TOKENS
+from e2e.lab.control_plane import ADMIN_TOKEN, API_ADDRESS, API_PORT, PROXY_TOKENS
 from tests.support.daemon_lab import NODE, WEB, start, web
 
 MOUNT_SERVICE_ACCOUNT = """
@@ -27,15 +27,51 @@ def test_in_a_pod_it_uses_the_service_account(lab):
     assert lab.send(WEB).verdict == "delivered"
 
 
+def as_user(lab, tmp_path, user):
+    """The flags for the lab's kubeconfig, with another user in it."""
+    config = json.loads(lab.control_plane.kubeconfig.read_text())
+    config["users"][0]["user"] = user
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    return [f"--kubeconfig={tmp_path / 'kubeconfig'}"]
+
+
 def test_it_takes_its_token_from_an_exec_plugin(lab, tmp_path):
     lab.apply(*web())
     version = "client.authentication.k8s.io/v1"
     reply = {"apiVersion": version, "kind": "ExecCredential", "status": {"token": PROXY_TOKENS[1]}}
-    config = json.loads(lab.control_plane.kubeconfig.read_text())
     plugin = {"apiVersion": version, "command": "echo", "args": [json.dumps(reply)]}
-    config["users"][0]["user"] = {"exec": plugin}
-    (tmp_path / "kubeconfig").write_text(json.dumps(config))
-    start(lab, flags=[f"--kubeconfig={tmp_path / 'kubeconfig'}"])
+    start(lab, flags=as_user(lab, tmp_path, {"exec": plugin}))
+    assert lab.send(WEB).verdict == "delivered"
+
+
+def test_it_is_known_by_its_client_certificate_and_follows_a_rotation(lab, tmp_path):
+    control_plane = lab.control_plane
+
+    def issue(user):
+        control_plane.host.run(
+            *("openssl", "req", "-x509", "-nodes", "-subj", f"/CN={user}"),
+            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
+            *("-CA", control_plane.certificate, "-CAkey", control_plane.folder / "tls.key"),
+            *("-keyout", tmp_path / "client.key", "-out", tmp_path / "client.crt"),
+        )
+
+    lab.apply(*web())
+    issue("stranger")
+    user = {"client-certificate": "client.crt", "client-key": "client.key"}
+    proxy = lab.start_proxy(NODE, flags=as_user(lab, tmp_path, user))
+    proxy.wait_for_log(r"User \"stranger\" cannot list")
+    issue("system:kube-proxy")
+    lab.settle()
+    assert lab.send(WEB).verdict == "delivered"
+
+
+def test_it_acts_as_the_user_and_groups_that_it_is_told_to(lab, tmp_path):
+    user = {"token": ADMIN_TOKEN, "as": "stranger"}
+    proxy = lab.start_proxy(NODE, flags=as_user(lab, tmp_path, user))
+    proxy.wait_for_log(r"User \"stranger\" cannot list")
+    proxy.kill()
+    lab.apply(*web())
+    start(lab, flags=as_user(lab, tmp_path, user | {"as-groups": ["other", "system:masters"]}))
     assert lab.send(WEB).verdict == "delivered"
 
 
