@@ -37,9 +37,7 @@ def scenario_from(source: Sourced) -> Scenario:
         options = _options(file, steps.first_cluster)
     return Scenario(
         name=path.stem,
-        description=file.description,
         modes=tuple(file.modes or MODES),
-        families=tuple(file.families),
         cluster=steps.first_cluster,
         options=options,
         actions=steps.actions(),

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
-from proxy.net import Cidr, Family
+from proxy.net import Cidr
 from proxy.settings import Settings
 from simulator.cluster import Cluster, Document, InputError
 from simulator.outcome import Probe
@@ -100,9 +100,7 @@ Action: TypeAlias = Check | Update | Wait | RestartProxies
 
 class Scenario(Struct, frozen=True, kw_only=True):
     name: str
-    description: str
     modes: tuple[str, ...]
-    families: tuple[Family, ...]
     # What a bed starts with.
     cluster: Cluster
     options: ProxyOptions
