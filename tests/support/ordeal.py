@@ -1,6 +1,7 @@
 """One proxy on the fakes, from its watches to its kernel, while all that can go wrong does."""
 
 from collections import Counter
+from contextlib import contextmanager
 from random import Random
 
 from fakes.kernel import FakeKernel
@@ -42,6 +43,7 @@ class Ordeal:
     def __init__(self, mode, seed):
         self.seen = Counter()
         self._mode = mode
+        self._seed = seed
         self._random = Random(seed)
         self._source = RandomCluster(seed, mode, protocols=("TCP", "UDP", "SCTP"))
         self._api = MemoryApi()
@@ -57,39 +59,65 @@ class Ordeal:
             self._vandalise: 6,
         }
 
-    def run(self, steps, failure_rate=0, may_upset=True):
-        """Without upsets only partial syncs run, so no full one can hide their mistakes."""
-        random = self._random
-        for _ in range(steps):
-            actions, weights = zip(*self._weights.items(), strict=True)
-            action = random.choices(actions, weights)[0] if may_upset else self._change_object
-            action()
-            self.seen[action.__name__.lstrip("_")] += 1
-            # Each watch goes at its own pace.
-            for reflector in self._proxy.reflectors:
-                if random.random() < 0.7:
-                    reflector.step()
-            self._api.stutters = False
-            self._kernel.faults.fail_at_random(failure_rate, random.getrandbits(32))
-            self._proxy.rig.run_for(random.choice([0, 0.3, 1, 1, 2]))
-            self._kernel.faults.fail_at_random(0)
-            self._count_syncs()
+    def run(self, steps, failure_rate):
+        actions, weights = zip(*self._weights.items(), strict=True)
+        for action in self._random.choices(actions, weights, k=steps):
+            self._step(action, failure_rate)
+
+    def run_calmly(self, steps):
+        """Only partial syncs run, so no full one can hide their mistakes."""
+        with self._only_partial_syncs():
+            for _ in range(steps):
+                self._step(self._change_object, failure_rate=0)
+            self.check(seconds=2)
 
     def check(self, seconds=_HEALING_SECONDS):
         """Leave the proxy in peace, and compare its kernel with that of a fresh start."""
         self._proxy.catch_up(seconds)
         self._count_syncs()
-        fresh = Proxy(self._api, self._source, FakeKernel())
+        self._compare_with_fresh_start(self._api)
+
+    def delete_services(self):
+        """Their slices stay, and the kernel must be as if the cluster never had either."""
+        bare = MemoryApi()
+        for name, document in list(self._applied.items()):
+            if name[0] == "Service":
+                self._put(name, None)
+            elif name[0] == "ServiceCIDR":
+                bare.put(name, document)
+        with self._only_partial_syncs():
+            self._proxy.catch_up(2)
+            self._count_syncs()
+            self._compare_with_fresh_start(bare)
+
+    def _step(self, action, failure_rate):
+        random = self._random
+        action()
+        self.seen[action.__name__.lstrip("_")] += 1
+        # Each watch goes at its own pace.
+        for reflector in self._proxy.reflectors:
+            if random.random() < 0.7:
+                reflector.step()
+        self._api.stutters = False
+        self._kernel.faults.fail_at_random(failure_rate, random.getrandbits(32))
+        self._proxy.rig.run_for(random.choice([0, 0.3, 1, 1, 2]))
+        self._kernel.faults.fail_at_random(0)
+        self._count_syncs()
+
+    def _compare_with_fresh_start(self, api):
+        fresh = Proxy(api, self._source, FakeKernel())
         fresh.catch_up(0)
         wanted = kernel_state(fresh.rig.kernel, self._mode)
         assert wanted
         found = differences(kernel_state(self._kernel, self._mode), wanted)
-        assert not found, f"the kernel differs from a fresh start's: {found}"
+        assert not found, f"seed {self._seed}: the kernel differs from a fresh start's: {found}"
 
-    def delete_services(self):
-        """Their slices stay."""
-        for name in [name for name in self._applied if name[0] == "Service"]:
-            self._put(name, None)
+    @contextmanager
+    def _only_partial_syncs(self):
+        before = self.seen.copy()
+        yield
+        mishaps = (self.seen - before).keys() & {"failed sync", "repair"}
+        assert not mishaps, f"seed {self._seed}: with nothing amiss, there was a {mishaps}"
 
     def _change_object(self):
         while not self._backlog:

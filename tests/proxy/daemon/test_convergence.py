@@ -30,10 +30,8 @@ def endure(mode, seed, rounds):
     for failure_rate in [0.1] * rounds + [0.01] * (1 + rounds // 5):
         ordeal.run(ROUND, failure_rate)
         ordeal.check()
-    ordeal.run(ROUND // 2, may_upset=False)
-    ordeal.check(seconds=2)
+    ordeal.run_calmly(ROUND // 2)
     ordeal.delete_services()
-    ordeal.check(seconds=2)
     return ordeal.seen
 
 
@@ -45,9 +43,11 @@ def test_the_kernel_converges(mode):
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-def test_the_kernel_converges_through_100_000_steps(mode):
+@pytest.mark.parametrize("tenth", range(10))
+def test_the_kernel_converges_through_100_000_steps(mode, tenth):
     """Run with -s to see what happened in them."""
-    print(mode, dict(sum((endure(mode, seed, rounds=20) for seed in range(100)), Counter())))
+    seeds = range(10 * tenth, 10 * tenth + 10)
+    print(mode, seeds, dict(sum((endure(mode, seed, rounds=20) for seed in seeds), Counter())))
 
 
 def backend_class(mode):
