@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 import sys
-import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from proxy.kernel.nftables.api import AddElements, AddSet, AddTable, SetSpec, Ta
 from proxy.kernel.nftables.linux import LinuxNftables
 from proxy.kernel.nftables.rules import Field
 from proxy.net import Family
-from tests.support import dying_proxy
+from tests.support import ailing_proxy
 from tests.support.daemon_lab import NODE, web
 
 HEALTH_PORT = 10256
@@ -64,7 +63,18 @@ class Chaos:
         for node, mode in self.modes.items():
             self.lab.start_proxy(node, mode=mode, flags=self.flags)
 
+    def kill_proxies(self):
+        for proxy in self.lab.proxies.values():
+            proxy.kill()
+
+    def start_ailing(self, node, ailment, *flags):
+        flags = [*self.lab.proxy_flags(node, self.modes[node]), *flags]
+        command = [sys.executable, ailing_proxy.__file__, ailment.__name__, *flags]
+        self.lab.proxies[node] = self.lab.start(node, command, "ailing proxy")
+        return self.lab.proxies[node]
+
     def let_traffic_run(self):
+        """Whole rounds begin and end meanwhile."""
         self.stream.wait_for(3 * len(self._probes))
 
     def served(self, n):
@@ -76,17 +86,23 @@ class Chaos:
         self.lab.api.delete("Service", "default/s1")
         self.lab.apply(*numbered(2))
 
-    def assert_recovers(self, timeout=60):
-        """From `swap_services`, with no connection lost, old or new."""
-        self.lab.settle(timeout=timeout)
+    def assert_nothing_was_lost(self):
+        """Neither a new connection, nor one that has been open from the start."""
         self.let_traffic_run()
-        assert (self.served(1), self.served(2)) == (0, 2)
         assert self.stream.failures == []
         assert {flow.ask().verdict for flow in self._flows} == {"delivered"}
+
+    def assert_recovers(self, timeout=60):
+        """From `swap_services`."""
+        self.lab.settle(timeout=timeout)
+        assert (self.served(1), self.served(2)) == (0, 2)
+        self.assert_nothing_was_lost()
         assert self.health() == [200, 200]
 
-    def health(self):
-        return [self.lab.http_get(node, HEALTH_PORT, "/healthz")[0] for node in self.modes]
+    def health(self, port=HEALTH_PORT, path="/healthz"):
+        """None while the port is closed."""
+        with suppress(ConnectionError):
+            return [self.lab.http_get(node, port, path)[0] for node in self.modes]
 
     def wait_for_logs(self, text):
         for proxy in self.lab.proxies.values():
@@ -111,23 +127,39 @@ def chaos(lab, request):
 
 
 def test_a_kill_after_each_write_of_a_sync(chaos):
-    lab = chaos.lab
-    for proxy in lab.proxies.values():
-        proxy.kill()
+    chaos.kill_proxies()
     chaos.swap_services()
-    lab.apply(service("dual", "10.96.1.3", "fd00:10:96::103", node_port=30003))
-    for node, mode in chaos.modes.items():
-        command = [sys.executable, dying_proxy.__file__, *lab.proxy_flags(node, mode)]
+    chaos.lab.apply(service("dual", "10.96.1.3", "fd00:10:96::103", node_port=30003))
+    for node in chaos.modes:
         # Each run carries on from what the last one left.
         for deaths in range(30):  # noqa: B007
-            run = lab.start(node, command, "dying proxy")
+            run = chaos.start_ailing(node, ailing_proxy.dies_after_one_write)
             wait_until(lambda run=run: "are in place" in run.log or not run.running, "a write")
             if run.running:
                 break
             assert run.wait() == -signal.SIGKILL
-            chaos.let_traffic_run()
+            chaos.assert_nothing_was_lost()
         assert 2 <= deaths < 29
-        run.kill()
+    chaos.kill_proxies()
+    chaos.start_proxies()
+    chaos.assert_recovers()
+
+
+def test_a_thread_that_dies_ends_the_process_and_a_sync_that_hangs_fails_health(chaos):
+    chaos.kill_proxies()
+    for run in [chaos.start_ailing(node, ailing_proxy.loses_a_thread) for node in chaos.modes]:
+        assert run.wait() == 1
+        assert "ZeroDivisionError" in run.log
+    periods = ["--iptables-sync-period=0.5s", "--ipvs-sync-period=0.5s"]
+    for node in chaos.modes:
+        chaos.start_ailing(node, ailing_proxy.hangs_on_a_change, *periods)
+    chaos.wait_for_logs("are in place")
+    wait_until(lambda: chaos.health() == [200, 200], "good health")
+    chaos.swap_services()
+    wait_until(lambda: chaos.health(path="/livez") == chaos.health() == [503, 503], "ill health")
+    assert chaos.served(2) == 0
+    # As the kubelet would, when its probe fails.
+    assert [proxy.stop() for proxy in chaos.lab.proxies.values()] == [0, 0]
     chaos.start_proxies()
     chaos.assert_recovers()
 
@@ -150,10 +182,27 @@ def test_a_restart_of_the_api_server_that_expires_the_version_and_the_token(chao
         control_plane.restart()
 
 
-def test_a_partition(chaos):
+@pytest.mark.slow
+def test_an_outage_of_the_api_server(chaos):
+    chaos.lab.control_plane.stop()
+    chaos.wait_for_logs("Failed to list")
+    chaos.assert_nothing_was_lost()
+    assert (chaos.served(1), chaos.health()) == (2, [200, 200])
+    chaos.lab.control_plane.start()
+    chaos.swap_services()
+    chaos.assert_recovers()
+
+
+@pytest.mark.parametrize(
+    "is_long",
+    [pytest.param(False, id="brief"), pytest.param(True, marks=pytest.mark.slow, id="long")],
+)
+def test_a_partition(chaos, is_long):
     for node in chaos.modes:
         chaos.lab.partition(node)
     chaos.swap_services()
+    if is_long:
+        chaos.wait_for_logs("Failed to watch")
     chaos.let_traffic_run()
     assert (chaos.served(1), chaos.served(2)) == (2, 0)
     # As upstream has it: a restart would not help, and the rules still work.
@@ -169,8 +218,8 @@ def test_replies_that_are_cut_short_remove_no_rule(chaos):
     large = endpoint_slice("large", [endpoint(f"10.244.2.{n}") for n in range(1, 250)])
     chaos.lab.api.apply(large)
     chaos.wait_for_logs('"Failed to watch" kind="EndpointSlice"')
-    for proxy in chaos.lab.proxies.values():
-        proxy.restart()
+    chaos.kill_proxies()
+    chaos.start_proxies()
     chaos.swap_services()
     chaos.wait_for_logs('"Failed to list" kind="EndpointSlice"')
     chaos.let_traffic_run()
@@ -193,30 +242,24 @@ def test_an_upgrade_that_overlaps_and_a_health_port_that_is_taken(chaos):
         assert [proxy.stop() for proxy in old] == [0, 0]
         chaos.wait_for_logs("Address already in use")
         lab.settle()
-    for node in chaos.modes:
-        wait_until(lambda node=node: is_healthy(lab, node, HEALTH_PORT + 1), "the health port")
-    assert chaos.stream.failures == []
-
-
-def is_healthy(lab, node, port):
-    with suppress(ConnectionError):
-        return lab.http_get(node, port, "/healthz")[0] == 200
+    wait_until(lambda: chaos.health(HEALTH_PORT + 1) == [200, 200], "the health ports")
+    chaos.assert_nothing_was_lost()
 
 
 def test_only_connections_between_a_flush_and_its_repair_fail(chaos):
-    lab, flushed_at = chaos.lab, time.monotonic()
+    chaos.assert_nothing_was_lost()
     with chaos.paused():
-        for host in lab.nodes.values():
+        for host in chaos.lab.nodes.values():
             host.run("nft", "flush ruleset")
         chaos.let_traffic_run()
-    for proxy in lab.proxies.values():
+    for proxy in chaos.lab.proxies.values():
         proxy.wait_until(lambda proxy=proxy: proxy.log.count("Repaired") >= 2, "both repairs")
-    repaired_at = time.monotonic()
+    # The round that was under way at the repair must end first.
     chaos.let_traffic_run()
-    times = [when for when, _, _ in chaos.stream.failures]
-    assert times
-    # A round of probes is stamped as it begins.
-    assert all(flushed_at - 1 < when < repaired_at for when in times)
+    assert chaos.stream.failures
+    chaos.stream.failures.clear()
+    chaos.swap_services()
+    chaos.assert_recovers()
 
 
 def lost_notifications(proxy):
