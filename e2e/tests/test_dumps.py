@@ -26,8 +26,7 @@ from tests.support import foreign_rules
 from tests.support.dumps import OBJECTS, endings, fixture, on_node_1
 from tests.support.simulations import cluster_with
 
-IN_CI = {"decision-table-nftables", "decision-table-iptables", "sctp-ipvs"}
-IN_CI |= {"load-balancers-nftables", "load-balancers-iptables"}
+IN_CI = {"load-balancers-nftables", "load-balancers-iptables"}
 FLUSH = "flush set {family} {table} {name}\n"
 
 

@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Or Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
-    except (InputError, ConfigError) as error:
+    except (InputError, ConfigError, OSError) as error:
         for line in f"kube-proxy-sim: {error}".split("\n"):
             print(printable(line), file=sys.stderr)
         return BAD_INPUT

@@ -18,6 +18,7 @@ _NODE_PORT_ADDRESSES = ("nodeport-ips", "node-port-addresses")
 _BOUND_ADDRESSES = ("IPVS-IPS", "BOUND")
 _NFT_POD_RANGE = re.compile(r"saddr != (\S+/\d+) jump mark-for-masq|saddr (\S+/\d+) goto pick-")
 _MASQUERADING_CHAINS = ("KUBE-SVC-", "KUBE-SVL-", "KUBE-SERVICES")
+_HOST_ONLY = (Cidr.parse("169.254.0.0/16"), Cidr.parse("172.17.0.0/16"))
 _MARK_FOR_MASQUERADE = r.Jump("KUBE-MARK-MASQ")
 
 
@@ -68,7 +69,9 @@ def node_port_addresses(dump: Dump) -> list[Address]:
         addresses += [
             each.address for each in dump.kernel.ipvs.services if each.address not in bound
         ]
-    return list(dict.fromkeys(addresses))
+    # The first stands for the node, so those of its pods' and containers' bridges go last.
+    inner = (*cluster_cidrs(dump), *_HOST_ONLY)
+    return sorted(dict.fromkeys(addresses), key=lambda ip: any(ip in cidr for cidr in inner))
 
 
 def routes_localnet(dump: Dump) -> bool:

@@ -94,7 +94,9 @@ class DumpedHost(Host):
             served = (each.address for each in kernel.ipvs.services)
             bound = [address for address in served if not kernel.links.is_local(address)]
             yield f"{IPVS_DEVICE} on {self.name} has the address of every virtual server."
-        kernel.links.add_interface(IPVS_DEVICE, bound)
+        if bound:
+            kernel.links.add_dummy(IPVS_DEVICE)
+            kernel.links.bind(IPVS_DEVICE, dict.fromkeys(bound))
 
     def _set_sysctls(self) -> Iterator[str]:
         usual = dict.fromkeys(FORWARDING.values(), 1)

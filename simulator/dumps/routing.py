@@ -16,7 +16,7 @@ class Routing:
         held = [each for each in dump.addresses if each.interface != IPVS_DEVICE] or [
             HeldAddress(route.interface, route.source, 8 * len(route.source))
             for route in dump.routes
-            if route.source and route.interface
+            if route.source and route.interface not in ("", IPVS_DEVICE)
         ]
         self.own = [each for each in dict.fromkeys(held) if not is_loopback(each.address)]
         # The families whose routes the dump has.

@@ -82,10 +82,14 @@ def _blame(outcome: Outcome, endpoints: Collection[str | None], node: str) -> st
         endpoint = format_host_port(*hops[translation].header[2:])
         if endpoint not in endpoints:
             return f"{endpoint} is not an endpoint to use here: {_last_rule(hops[:translation])}"
+    is_untranslated = translation is None and any(endpoints)
+    missing = f"nothing on {node} translates {format_host_port(*hops[0].header[2:])}"
     if outcome.cause is Cause.RULE:
-        return f"{outcome.reason}: {_last_rule(hops)}"
-    if translation is None and any(endpoints):
-        return f"no rule on {node} translates {format_host_port(*hops[0].header[2:])}"
+        # That rule may have come first, or may only have caught what no Service claimed.
+        refusal = f"{outcome.reason}: {_last_rule(hops)}"
+        return f"{missing} before {refusal}" if is_untranslated else refusal
+    if is_untranslated:
+        return missing
     masquerade = next((i for i, hop in enumerate(hops) if hop.action is Action.SNAT), None)
     if masquerade is not None and outcome.verdict is Verdict.DELIVERED:
         return f"it is masqueraded: {_last_rule(hops[:masquerade])}"

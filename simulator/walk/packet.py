@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 INVALID = CT_STATES["invalid"]
 UNTRACKED = CT_STATES["untracked"]
 _LOOPBACKS = {4: b"\x7f\0\0\1", 16: bytes(15) + b"\1"}
+# Looking a member up on its enum is slow enough to matter here.
+_MATCH = Action.MATCH
 # Chains that each call the next many times make a way that would never be walked to its end.
 _MAX_HOPS = 20_000
 
@@ -43,6 +45,7 @@ class Packet:
         "out_interface",
         "priority",
         "protocol",
+        "virtual_server",
     )
 
     host: Host
@@ -61,6 +64,8 @@ class Packet:
     ct_state: int
     # Whether IPVS has dealt with it on this node, and must now leave it alone.
     is_balanced: bool
+    # The address and port that it was sent to, if IPVS has handed it to a real server.
+    virtual_server: tuple[Address, int] | None
 
     def __init__(
         self,
@@ -86,14 +91,14 @@ class Packet:
         self.in_interface = interface
         self.hook = self.out_interface = ""
         self.mark = self.priority = 0
-        self.connection = None
+        self.connection = self.virtual_server = None
         self.ct_state = INVALID
         self.is_returning = self.is_balanced = False
 
     def record(self, site: Site) -> None:
         """Note that a rule matched. Call it before doing what the rule says."""
         hops = self.branch.hops
-        hops.append(Hop(Action.MATCH, self.header, self.is_reply, self.host.name, self.hook, site))
+        hops.append(Hop(_MATCH, self.header, self.is_reply, self.host.name, self.hook, site))
         if len(hops) > _MAX_HOPS:
             self.end(Verdict.UNKNOWN, Cause.RULE, f"it matches more than {_MAX_HOPS:,} rules")
 
@@ -163,7 +168,7 @@ class Packet:
         Conntrack learns where replies will come from, but leaves their source to IPVS. A packet
         for a local server carries on; any other starts again at the output hook.
         """
-        self.is_balanced = True
+        self.is_balanced, self.virtual_server = True, self.header[2:]
         self.header = Header(*self.header[:2], address, port)
         if self.connection is not None:
             self.connection.expect_replies_from(address, port)

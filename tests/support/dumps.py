@@ -1,5 +1,6 @@
 """Dumps for tests: those that real programs wrote, and simulations of `small_cluster` on them."""
 
+import re
 from pathlib import Path
 
 from e2e.lab.objects import endpoint, endpoint_slice, service, small_cluster
@@ -31,6 +32,23 @@ def fixture(name):
     return (FIXTURES / name).read_text()
 
 
+def section(name, title):
+    """One program's output, out of a fixture that `collect` wrote."""
+    titles = r"# (?:nft list|ip6?tables\S*-save$|ipset save|ipvsadm-save|ip address|sysctl|end of)"
+    parts = re.split(rf"^(?={titles})", fixture(name), flags=re.MULTILINE)
+    return "".join(part.partition("\n")[2] for part in parts if re.match(f"# ({title})", part))
+
+
+def plain_dumps():
+    """Upstream's rules in each format, as the programs print them."""
+    return {
+        "nft": section("upstream-nftables.txt", "nft list"),
+        "json": fixture("upstream-nftables.json"),
+        "iptables": section("upstream-iptables.txt", "ip6?tables"),
+        "ipvs": section("upstream-ipvs.txt", "ip6?tables|ipset|ipvsadm"),
+    }
+
+
 def on_node_1(*texts):
     """A simulation in which node-1 runs on these, and node-2 has no rules."""
     dump = parse_dump({f"file{number}": text for number, text in enumerate(texts, start=1)})
@@ -41,3 +59,8 @@ def on_node_1(*texts):
 
 def endings(outcomes):
     return sorted((each.verdict.value, each.destination, each.source) for each in outcomes)
+
+
+def line_of(text, words):
+    """The number of the first line that has these words."""
+    return text[: text.index(words)].count("\n") + 1

@@ -115,4 +115,5 @@ def _pass_over(words: Words) -> list[Statement]:
 def _is_at_statement(words: Words, previous: str) -> bool:
     word, pair = words.peek(), f"{words.peek()} {words.peek(1)}"
     is_field = word in FIELDS or pair in FIELDS or pair in SPECIAL_MATCHES
-    return word in _KEYWORDS or (is_field and previous not in _JOINING)
+    is_keyword = word in _KEYWORDS and previous != "flow"  # as in `flow add`
+    return is_keyword or (is_field and previous not in _JOINING)

@@ -1,5 +1,6 @@
 """Spells the statements and expressions of nft's JSON as its text does."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,21 +8,28 @@ from proxy.kernel.nftables.text import quotable
 
 _NAMED_BY_TEXT = ("iifname", "oifname", "iif", "oif")
 _OPERATORS = ("&", "|", "^", "<<", ">>")
+_TESTS_BITS = re.compile(r"^(ct state|ct status|tcp flags)$|[&|^]|<<|>>").search
 
 
 def spell(value: Any) -> str:
     """JSON of another shape raises TypeError, LookupError, ValueError or AttributeError."""
+    if type(value) is str:
+        return value
+    if type(value) is dict and len(value) == 1:
+        [(name, body)] = value.items()
+        return _SPELLINGS[name](body) if name in _SPELLINGS else _spell_other(name, body)
     if isinstance(value, bool):
         return "exists" if value else "missing"
-    if isinstance(value, str | int):
+    if isinstance(value, int):
         return str(value)
     if isinstance(value, list):
         return ",".join(map(spell, value))
-    [(name, body)] = value.items()
+    raise TypeError(type(value))
+
+
+def _spell_other(name: str, body: Any) -> str:
     if name in _OPERATORS:
         return f" {name} ".join([spell(body[0]), *map(_bracketed, body[1:])])
-    if name in _SPELLINGS:
-        return _SPELLINGS[name](body)
     return _join(name, _options(body) if isinstance(body, dict) else body and spell(body))
 
 
@@ -54,10 +62,7 @@ def _options(body: dict[str, Any]) -> str:
 
 def _match(body: dict[str, Any]) -> str:
     left, relation, right = spell(body["left"]), body["op"], body["right"]
-    is_flag_test = left in ("ct state", "ct status", "tcp flags") or any(
-        operator in left for operator in _OPERATORS
-    )
-    is_implied = relation == "in" or (relation == "==" and not is_flag_test)
+    is_implied = relation == "in" or (relation == "==" and not _TESTS_BITS(left))
     is_name = left in _NAMED_BY_TEXT and isinstance(right, str) and not right.startswith("@")
     return _join(left, None if is_implied else relation, quoted(right) if is_name else spell(right))
 

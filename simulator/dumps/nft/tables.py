@@ -26,6 +26,7 @@ from simulator.dumps.nft.expressions import Expressions
 from simulator.dumps.nft.listing import ListedChain, ListedSet, ListedTable
 from simulator.dumps.nft.rules import read_rule
 from simulator.dumps.nft.scope import MissingError, Scope, example_of, held, types_of
+from simulator.dumps.nft.shortcuts import read_endpoint_rule
 from simulator.dumps.nft.values import Element, duration_ms, read_elements
 from simulator.dumps.nft.words import NotModelled, Words
 from simulator.dumps.paths import Calls, check_calls
@@ -118,6 +119,8 @@ class _TableLoader:
         self._kernel.nftables.quotes[self._id, name] = quotes
 
     def _rule(self, line: Line) -> Rule:
+        if rule := read_endpoint_rule(line.text, self._id.family):
+            return rule
         self._scope.origin = line.origin
         try:
             return read_rule(line.text, self._scope)

@@ -21,7 +21,7 @@ _TOOLS = {Family.IPV4: "iptables-restore", Family.IPV6: "ip6tables-restore"}
 
 def handlers(kernel: FakeKernel, family: Family) -> Iterator[Handler]:
     for label, table in _tables(kernel, family).items():
-        chains = Chains(family, label, table, kernel.iptables.quotes)
+        chains = Chains(kernel, family, label)
         # Where a dump has both variants of a table, one is labelled as in "nat (legacy)".
         name = label.partition(" ")[0]
         for chain, policy in table.policies.items():

@@ -19,6 +19,9 @@ _RANGE = re.compile(r"-m iprange( !)? --(src|dst)-range ([\da-f.:]+)-([\da-f.:]+
 _CONNECTION_MARK = re.compile(rf"-m connmark( !)? --mark {_BITS}(?:/{_BITS})?")
 _OWN_ON_INTERFACE = re.compile(r"-m addrtype( !)? --(src|dst)-type LOCAL --limit-iface-(in|out)")
 _PACKET_TYPE = re.compile(r"-m pkttype( !)? --pkt-type (\w+)")
+_VIRTUAL_SERVER = re.compile(
+    r"-m ipvs --vproto (\w+) --vaddr ([\da-f.:]+)(?:/32|/128)? --vport (\d{1,5})"
+)
 
 _SET_MARK = re.compile(rf"CONNMARK --set-xmark {_BITS}/{_BITS}")
 _COPY_MARK = re.compile(rf"CONNMARK --(save|restore)-mark --nfmask {_BITS} --ctmask {_BITS}")
@@ -43,10 +46,18 @@ def fits(match: OpaqueMatch, packet: Packet) -> bool | None:
         address = header.source if found[2] == "src" else header.destination
         interface = packet.in_interface if found[3] == "in" else packet.out_interface
         return (packet.host.kernel.links.interface_of(address) == interface) != bool(found[1])
+    with suppress(ValueError):
+        return _fits_addresses(text, packet)
+    return None
+
+
+def _fits_addresses(text: str, packet: Packet) -> bool | None:
     if found := _RANGE.fullmatch(text):
-        address = header.source if found[2] == "src" else header.destination
-        with suppress(ValueError):
-            return (parse_address(found[3]) <= address <= parse_address(found[4])) != bool(found[1])
+        address = packet.header.source if found[2] == "src" else packet.header.destination
+        return (parse_address(found[3]) <= address <= parse_address(found[4])) != bool(found[1])
+    if found := _VIRTUAL_SERVER.fullmatch(text):
+        is_protocol = found[1] in (packet.protocol.label, str(packet.protocol.value))
+        return is_protocol and packet.virtual_server == (parse_address(found[2]), int(found[3]))
     return None
 
 

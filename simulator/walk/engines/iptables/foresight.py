@@ -63,5 +63,5 @@ class Foresight:
 
     def _of_chain(self, name: str) -> set[Fate]:
         if name not in self._fates:
-            self._fates[name] = self.of_rules(self._chains[name])
+            self._fates[name] = self.of_rules(self._chains[name].steps)
         return self._fates[name]

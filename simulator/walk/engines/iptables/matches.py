@@ -2,42 +2,56 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
+from fakes.ipset import FakeIpsets
+from fakes.kernel import FakeKernel
 from proxy.kernel.ipset.api import Entry, SetType
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.nftables.rules import CT_STATES
-from proxy.net import Address, Cidr
+from proxy.net import Address, Cidr, Transport
 from simulator.outcome import Header
 from simulator.walk.engines.iptables import foreign
+from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet
 
 Test: TypeAlias = Callable[[Packet], bool | None]
 
-_STATES = {bit: r.State(name.upper()) for name, bit in CT_STATES.items()}
+_STATE_BITS = {r.State(name.upper()): bit for name, bit in CT_STATES.items()}
+_ADDRESS_OF = {
+    r.Side.SOURCE: attrgetter("header.source"),
+    r.Side.DESTINATION: attrgetter("header.destination"),
+}
+_PORT_OF = {
+    r.Side.SOURCE: attrgetter("header.source_port"),
+    r.Side.DESTINATION: attrgetter("header.destination_port"),
+}
+_PORT_SET_PROTOCOLS = (Transport.TCP, Transport.UDP)
 
 
-def compile_test(match: r.Match) -> Test:
+def compile_test(match: r.Match, kernel: FakeKernel) -> Test:
     """Its test gives None if looking is not enough: it is opaque, random or has an effect."""
     negated = getattr(match, "negated", False)
-    if isinstance(match, r.Source | r.Destination):
-        first, last = match.cidr.first, match.cidr.last
-        if isinstance(match, r.Source):
-            return lambda packet: (first <= packet.header.source <= last) != negated
-        return lambda packet: (first <= packet.header.destination <= last) != negated
-    look = _LOOKS.get(type(match))
-    if look is None:
+    if test := _common_test(match, negated):
+        return test
+    look: Test
+    if isinstance(match, r.InSet):
+        look = _set_test(match, kernel.ipsets)
+    elif type(match) in _LOOKS:
+        look = partial(_LOOKS[type(match)], match)
+    else:
         return lambda packet: None
     if not negated:
-        return partial(look, match)
-    return lambda packet: None if (result := look(match, packet)) is None else not result
+        return look
+    return lambda packet: None if (result := look(packet)) is None else not result
 
 
 def act(match: r.Match, packet: Packet) -> bool | None:
-    """As its test, but it draws, remembers and counts. None if the match isn't modelled."""
+    """For a match whose test gave None: draw, remember or count. None if it isn't modelled."""
     if isinstance(match, r.Chance):
         return packet.branch.chance(match.probability) != match.negated
-    if isinstance(match, r.Recent) and compile_test(match)(packet) is None:
+    if isinstance(match, r.Recent):
         kernel, address = packet.host.kernel, _address(packet.header, match.side)
         packet.branch.write(kernel.iptables.recent, (match.name, address), kernel.clock())
         return not match.negated
@@ -46,7 +60,30 @@ def act(match: r.Match, packet: Packet) -> bool | None:
         count = packet.branch.read(counters, match.name) or 0
         packet.branch.write(counters, match.name, count + 1)
         return True
-    return compile_test(match)(packet)
+    return None
+
+
+def _common_test(match: r.Match, negated: bool) -> Test | None:
+    """The matches that nearly every packet meets, each as a single call."""
+    match match:
+        case r.Source(cidr) | r.Destination(cidr):
+            first, last = cidr.first, cidr.last
+            if isinstance(match, r.Source):
+                return lambda packet: (first <= packet.header.source <= last) is not negated
+            return lambda packet: (first <= packet.header.destination <= last) is not negated
+        case r.IpProtocol(number):
+            return lambda packet: (number == packet.protocol or not number) is not negated
+        case r.Port(_, low, high, r.Side.DESTINATION):
+            return lambda packet: (low <= packet.header.destination_port <= high) is not negated
+        case r.Mark(value, mask):
+            return lambda packet: (packet.mark & mask == value) is not negated
+        case r.ConntrackState(states) if states <= _STATE_BITS.keys():
+            bits = sum(_STATE_BITS[state] for state in states)
+            return lambda packet: (not packet.ct_state & bits) is negated
+        case r.AddressType(side, "LOCAL"):
+            read = _ADDRESS_OF[side]
+            return lambda packet: (packet.host.route(read(packet)) == LOOPBACK) is not negated
+    return None
 
 
 def _recent(match: r.Recent, packet: Packet) -> bool | None:
@@ -85,7 +122,7 @@ def _tcp_flags(match: r.TcpFlags, packet: Packet) -> bool:
 
 def _in_state(match: r.ConntrackState, packet: Packet) -> bool:
     connection, states = packet.connection, match.states
-    return _STATES[packet.ct_state] in states or (
+    return any(_STATE_BITS.get(state) == packet.ct_state for state in states) or (
         connection is not None
         and (
             (connection.has_dnat and r.State.DNAT in states)
@@ -108,41 +145,44 @@ def _address_type(match: r.AddressType, packet: Packet) -> bool:
     return ("LOCAL" if is_local else "UNICAST") in match.type.split(",")
 
 
-def _in_set(match: r.InSet, packet: Packet) -> bool | None:
-    ipsets = packet.host.kernel.ipsets
-    kind = ipsets.describe(match.name).type if match.name in ipsets.names() else None
+def _set_test(match: r.InSet, ipsets: FakeIpsets) -> Test:
+    name = match.name
+    kind = ipsets.describe(name).type if name in ipsets.names() else None
     if not isinstance(kind, SetType):
-        return None
-    if len(match.sides) < len(kind.dimensions):
-        return False
-    fields: dict[str, Any] = {}
-    for index, (dimension, side) in enumerate(zip(kind.dimensions, match.sides, strict=False)):
-        if dimension == "port":
-            fields["port"] = _port(packet.header, side)
-            fields["protocol"] = None if kind is SetType.PORT else packet.protocol
-        elif dimension == "ip" and index == 0:
-            fields["address"] = _address(packet.header, side)
-        else:
-            fields["network"] = Cidr.host(_address(packet.header, side))
-    if kind is SetType.PORT and packet.protocol.label not in ("tcp", "udp"):
-        return False
-    return ipsets.contains(match.name, Entry(**fields))
+        return lambda packet: None
+    if len(match.sides) < len(kind.dimensions) or not ipsets.size(name):
+        return lambda packet: False
+    contains, sides = partial(ipsets.contains, name), (*match.sides, *match.sides[:1] * 2)
+    first, port, last = _ADDRESS_OF[sides[0]], _PORT_OF[sides[1]], _ADDRESS_OF[sides[2]]
+    match kind:
+        case SetType.PORT:
+            port = _PORT_OF[sides[0]]
+            return lambda p: p.protocol in _PORT_SET_PROTOCOLS and contains(Entry(port=port(p)))
+        case SetType.IP:
+            return lambda p: contains(Entry(first(p)))
+        case SetType.NET:
+            return lambda p: contains(Entry(network=Cidr.host(first(p))))
+        case SetType.IP_PORT:
+            return lambda p: contains(Entry(first(p), p.protocol, port(p)))
+    # Few packets get as far as the second address, whose search is the slow part.
+    sockets = {(each.address, each.port) for each in ipsets.entries(name)}
+    return lambda p: (
+        (first(p), port(p)) in sockets
+        and contains(Entry(first(p), p.protocol, port(p), Cidr.host(last(p))))
+    )
 
 
 _LOOKS: dict[type, Callable[[Any, Packet], bool | None]] = {
     r.InInterface: lambda m, packet: _is_named(packet.in_interface, m.name),
     r.OutInterface: lambda m, packet: _is_named(packet.out_interface, m.name),
-    r.IpProtocol: lambda m, packet: m.number in (0, packet.protocol),
     r.Port: lambda m, packet: m.first <= _port(packet.header, m.side) <= m.last,
     r.MultiPort: _multi_port,
     r.TcpFlags: _tcp_flags,
-    r.Mark: lambda m, packet: packet.mark & m.mask == m.value,
     r.ConntrackState: _in_state,
     r.OriginalAddress: _original,
     r.OriginalPort: _original,
     r.AddressType: _address_type,
     r.Recent: _recent,
-    r.InSet: _in_set,
     r.IsIpvs: lambda m, packet: packet.is_balanced,
     r.OpaqueMatch: foreign.fits,
 }

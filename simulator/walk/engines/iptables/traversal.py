@@ -17,7 +17,8 @@ from simulator.walk.packet import Packet
 _Place: TypeAlias = tuple[int, int]
 
 _FATES = {verdict: Fate[verdict] for verdict in r.Verdict}
-_CONTINUE, _RETURN = Fate.CONTINUE, Fate.RETURN
+# Looking a member up on its enum is slow enough to matter here.
+_CONTINUE, _RETURN, _ACCEPT, _DROP = Fate.CONTINUE, Fate.RETURN, Fate.ACCEPT, Fate.DROP
 # A scan of more rules than this is worth sharing among the branches that follow it.
 _LONG_SCAN = 8
 
@@ -35,25 +36,39 @@ class Traversal:
         is_policy = fate is _RETURN
         if is_policy:
             fate = _FATES[self._chains.table.policies[chain]]
-        self._settle_doubts(fate)
-        if fate is Fate.DROP:
+        if self._doubts:
+            self._settle_doubts(fate)
+        if fate is _DROP:
             if is_policy:
                 self._packet.record(Site(self._chains.name, chain, "policy DROP"))
                 self._packet.drop(f"the policy of chain {chain} drops it")
             self._packet.drop()
 
-    def _run_chain(self, chain: str) -> Fate:
-        steps, branch = self._chains[chain], self._packet.branch
-        start = 0
+    def _run_chain(self, name: str) -> Fate:
+        packet, chain = self._packet, self._chains[name]
+        steps = chain.steps_for(packet.header.destination)
+        if chain.has_draws or len(steps) > _LONG_SCAN:
+            return self._run_shared(steps)
+        for step in steps:
+            result: bool | None = True
+            for test in step.tests:
+                if not (result := test(packet)):
+                    break
+            if result is not False:
+                fate = self._carry_out(step) if result else self._run_rule(step, 0)
+                if fate is not _CONTINUE:
+                    return fate
+        return _RETURN
+
+    def _run_shared(self, steps: list[Step]) -> Fate:
+        """Each search for the next rule is made once, for all the branches that part after it."""
+        branch, start = self._packet.branch, 0
         while start < len(steps):
-            if len(steps) - start > _LONG_SCAN:
-                places, odds = branch.once(partial(self._candidates, steps, start))
-            else:
-                places, odds = self._candidates(steps, start)
+            places, odds = branch.once(partial(self._candidates, steps, start))
             index, settled = places[branch.choose_weighted(odds) if len(odds) > 1 else 0]
             if index == len(steps):
                 break
-            fate = self._run_rule(chain, index, settled)
+            fate = self._run_rule(steps[index], settled)
             if fate is not _CONTINUE:
                 return fate
             start = index + 1
@@ -84,46 +99,55 @@ class Traversal:
             left *= 1 - draw.probability
         return [*places, (len(steps), 0)], [*odds, left]
 
-    def _run_rule(self, chain: str, index: int, settled: int) -> Fate:
-        step, unmodelled = self._chains[chain][index], None
-        for match in step.matches[settled:]:
-            result = act(match, self._packet)
+    def _run_rule(self, step: Step, settled: int) -> Fate:
+        unmodelled = None
+        for index in range(settled, len(step.matches)):
+            result = step.tests[index](self._packet)
             if result is None:
-                unmodelled = unmodelled or match
+                result = act(step.matches[index], self._packet)
+            if result is None:
+                unmodelled = unmodelled or step.matches[index]
             elif not result:
                 return _CONTINUE
         if unmodelled is None:
-            return self._carry_out(step.target, step.site)
-        self._pass_over(chain, index, format_rule(r.Rule((unmodelled,))))
+            return self._carry_out(step)
+        self._pass_over(step, format_rule(r.Rule((unmodelled,))))
         return _CONTINUE
 
-    def _pass_over(self, chain: str, index: int, part: str) -> None:
-        steps, foresight = self._chains[chain], Foresight(self._chains, self._packet)
-        fates = foresight.of_target(steps[index].target) - {_CONTINUE}
-        if fates == {_RETURN} == foresight.of_rules(steps[index + 1 :]):
+    def _pass_over(self, step: Step, part: str) -> None:
+        foresight = Foresight(self._chains, self._packet)
+        fates = foresight.of_target(step.target) - {_CONTINUE}
+        later = self._chains[step.chain].steps[step.index + 1 :]
+        if fates == {_RETURN} == foresight.of_rules(later):
             return
         if fates & {_RETURN, Fate.OTHER}:
-            self._packet.give_up(steps[index].site, part)
-        self._doubts += [(fate, steps[index].site, part) for fate in fates]
+            self._packet.give_up(step.site, part)
+        self._doubts += [(fate, step.site, part) for fate in fates]
 
     def _settle_doubts(self, fate: Fate) -> None:
         for possible, site, part in self._doubts:
             if possible is not fate:
                 self._packet.give_up(site, part)
 
-    def _carry_out(self, target: r.Target | None, site: Site) -> Fate:
-        packet = self._packet
-        if isinstance(target, (r.Jump, r.Goto)):
+    def _carry_out(self, step: Step) -> Fate:
+        packet, target, site = self._packet, step.target, step.site
+        if type(target) is r.Jump:
             packet.record(site)
             fate = self._run_chain(target.chain)
-            return _CONTINUE if fate is _RETURN and isinstance(target, r.Jump) else fate
-        if isinstance(target, r.Verdict):
+            return _CONTINUE if fate is _RETURN else fate
+        if type(target) is r.Verdict:
             packet.record(site)
             return _FATES[target]
-        if not is_harmless(target):
+        if type(target) is r.Goto:
+            packet.record(site)
+            return self._run_chain(target.chain)
+        if is_harmless(target):
+            packet.record(site)
+            return _CONTINUE
+        if self._doubts:
             self._settle_doubts(fate_of_action(target))
-            if isinstance(target, r.OpaqueTarget):
-                return self._carry_out_foreign(target, site)
+        if type(target) is r.OpaqueTarget:
+            return self._carry_out_foreign(target, site)
         packet.record(site)
         return _alter(target, packet)
 
@@ -132,18 +156,19 @@ class Traversal:
         if effect is None:
             self._packet.give_up(site, format_rule(r.Rule((), target)))
         self._packet.record(site)
-        return Fate.ACCEPT if effect(self._packet) else _CONTINUE
+        return _ACCEPT if effect(self._packet) else _CONTINUE
 
 
 def _alter(target: r.Target | None, packet: Packet) -> Fate:
     if isinstance(target, r.SetMark):
         packet.mark = packet.mark & ~target.mask ^ target.value
-    elif isinstance(target, r.Dnat):
+        return _CONTINUE
+    if isinstance(target, r.Dnat):
         packet.dnat(target.address, target.port)
     elif isinstance(target, r.Masquerade):
         packet.masquerade(target.random_fully)
     elif isinstance(target, r.Snat):
         packet.snat(target.address, None, target.random_fully)
-    elif isinstance(target, r.Reject):
+    else:
         packet.reject()
-    return Fate.ACCEPT if isinstance(target, (r.Dnat, r.Snat, r.Masquerade)) else _CONTINUE
+    return _ACCEPT

@@ -1,0 +1,107 @@
+"""A dump that is cut short, malformed or too large is refused, with its file and line."""
+
+import pytest
+
+from simulator.cluster import InputError
+from simulator.dumps import limits
+from simulator.dumps.reader import parse_dump
+from tests.support.dumps import fixture, plain_dumps, section
+
+DUMPS = plain_dumps()
+
+
+def refusal(text):
+    with pytest.raises(InputError) as caught:
+        parse_dump({"dump": text})
+    return str(caught.value)
+
+
+def first_table(form):
+    text, end = DUMPS[form], {"nft": "\n}", "json": "]}\n", "iptables": "COMMIT"}[form]
+    start = text.index("*nat") if form == "iptables" else 0
+    return text[start : text.index(end, start)]
+
+
+@pytest.mark.parametrize("form", ["nft", "json", "iptables"])
+def test_a_table_that_is_cut_anywhere_is_named_as_truncated(form):
+    table = first_table(form)
+    for end in range(25, len(table), len(table) // 60):
+        assert "the dump is truncated" in refusal(table[:end]), table[:end][-80:]
+
+
+@pytest.mark.parametrize("form", ["nft", "iptables"])
+def test_so_is_one_whose_start_has_scrolled_away(form):
+    lines = f"{first_table(form)}\n{'}' if form == 'nft' else 'COMMIT'}".split("\n")
+    for start in range(1, len(lines) - 1, 5):
+        assert "the dump is truncated" in refusal("\n".join(lines[start:])), lines[start]
+
+
+def test_a_collected_dump_may_not_end_even_between_two_programs():
+    lines = fixture("upstream-ipvs.txt").splitlines(keepends=True)
+    for end in range(1, len(lines), 7):
+        assert "the dump is truncated" in refusal("".join(lines[:end])), lines[end - 1]
+
+
+def test_ipvs_has_no_last_line_so_only_a_broken_one_shows_a_cut():
+    text = section("upstream-ipvs.txt", "ipvsadm").rstrip()
+    assert "the dump is truncated" in refusal(text[: text.rindex(" -r ") + 8])
+    assert "this line has no end" in parse_dump({"dump": text}).assumptions[0]
+    assert "the dump is truncated" in refusal(text[text.index("-a ") :])
+
+
+def chain(*lines):
+    return "\n".join(["table ip t {", "chain c {", *lines, "}", "}", ""])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "dump: no rules are here"),
+        ("Permission denied (you must be root)\n", "dump: no rules are here"),
+        ("Chain INPUT (policy ACCEPT)\n", "dump:1: this is from iptables -L; use iptables-save"),
+        ("$ iptables -S\n-P INPUT ACCEPT\n", "dump:2: this is from iptables -S"),
+        ("Name: a\nType: hash:ip\n", "dump:2: this is from ipset list"),
+        ("apiVersion: v1\n", "dump:1: this is a manifest"),
+        ("-A -t node-1:http -s rr\n", "dump:1: 'node-1:http' is no IP:PORT; ipvsadm needs -n"),
+        ("create a hash:ip\nadd a 10.0.0.256\n", "dump:2: '10.0.0.256' is no entry of a hash:ip"),
+        ('*nat\n-A OUTPUT -m comment --comment "a\nCOMMIT\n', "dump:2: a quote is never closed"),
+        ("*nat\n:a - [0:0]\n-A a -j a\nCOMMIT\n", "dump:3: chain a leads back to itself"),
+        (chain("jump c"), "dump:3: chain c leads back to itself"),
+        (chain("jump gone"), "dump:3: the dump is truncated: it has no chain gone"),
+        (chain("ip daddr vmap { 10.0.0.1 : goto gone }"), "dump:3: the dump is truncated"),
+        (chain("ip daddr @gone drop"), "dump:3: the dump is truncated: it has no set gone"),
+        (chain("type filter hook nowhere priority 0;"), "dump:3: expected: type TYPE hook HOOK"),
+        (chain("type filter hook input priority 0;", "masquerade"), "dump:4: only a chain of"),
+        (chain() * 2, "dump:5: table t was already given at dump:1"),
+        ('{"nftables": [{"rule": {}}]}\n', 'dump:1: entry 1 of "nftables" is not as nft writes'),
+        ('{\n"nftables": [,]}\n', "dump:2: not valid JSON"),
+        (fixture("upstream-nftables.txt") * 2, "a second node's dump starts here"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_the_error_names_the_line_and_the_cause(text, message):
+    assert message in refusal(text)
+
+
+def ladder(depth):
+    chains = "".join(f"chain c{n} {{\njump c{n + 1}\n}}\n" for n in range(depth))
+    return f"table ip t {{\n{chains}chain c{depth} {{\n}}\n}}\n"
+
+
+@pytest.mark.parametrize(
+    ("make", "limit", "message"),
+    [
+        (lambda n: chain() + "hello\n" * n, limits.MAX_STRAY_LINES, "over 10,000 lines"),
+        (lambda n: chain() + '{"nftables": []}\n' * n, limits.MAX_JSON_DOCUMENTS, "20 JSON"),
+        (lambda n: chain("counter " * n), limits.MAX_STATEMENTS - 1, "256 statements"),
+        (ladder, limits.MAX_DEPTH, "more than 60 others"),
+    ],
+    ids=["stray lines", "JSON documents", "statements", "depth"],
+)
+def test_a_dump_is_taken_up_to_each_limit_and_no_further(make, limit, message):
+    assert parse_dump({"dump": make(limit)}).kernel.nftables.tables
+    assert message in refusal(make(limit + 1))
+
+
+def test_too_many_lines_are_refused():
+    assert "limit of 5,000,000 lines" in refusal("\n" * (limits.MAX_LINES + 1))
