@@ -8,14 +8,12 @@ import msgspec
 import yaml
 from msgspec import Struct, field
 
+from proxy import safe_yaml
 from proxy.cluster.credentials import CredentialsError
 
 # A cluster with its certificates takes 6 KB, and is 7 levels deep.
 MAX_FILE_BYTES = 16 << 20
 MAX_DEPTH = 32
-
-# Like Go's parser and unlike the pure Python one, libyaml takes JSON that is indented with tabs.
-_SafeLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Cluster(Struct, rename="kebab"):
@@ -75,7 +73,7 @@ class _Kubeconfig(Struct, rename="kebab"):
     contexts: list[_Entry] = []
 
 
-class _Loader(_SafeLoader):  # type: ignore[misc]
+class _Loader(safe_yaml.Loader):  # type: ignore[misc]
     """To Go, a field that is null is not set, and a date is text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -122,28 +120,14 @@ def _parse(path: str) -> _Kubeconfig:
     except OSError as error:
         raise CredentialsError(f"{path}: {error.strerror}") from error
     except yaml.MarkedYAMLError as error:
-        raise CredentialsError(f"{path}: {_describe(error, content)}") from None
+        cause = safe_yaml.cause_of(error, content.decode(errors="replace"))
+        raise CredentialsError(f"{path}: line {safe_yaml.line_index(error) + 1}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise CredentialsError(f"{path}: {error}") from error
-
-
-def _describe(error: yaml.MarkedYAMLError, content: bytes) -> str:
-    """The parser's own message would quote the line, which may hold a secret."""
-    index = error.problem_mark.line if error.problem_mark else 0
-    line = b"".join(content.splitlines()[index : index + 1])
-    cause = ", ".join(filter(None, (error.context, error.problem)))
-    if line.lstrip(b" ").startswith(b"\t") and not content.lstrip().startswith(b"{"):
-        cause = "a tab is used for indentation, where YAML needs spaces"
-    return f"line {index + 1}: {cause}"
 
 
 def _check_limits(content: bytes) -> None:
     if len(content) > MAX_FILE_BYTES:
         raise ValueError(f"a kubeconfig may be at most {MAX_FILE_BYTES >> 20} MiB")
-    # The composer recurses, in C, so it must never see a deep document.
-    depth = 0
-    for event in yaml.parse(content, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise ValueError(f"nested too deep: at most {MAX_DEPTH} levels are read")
+    if any(depth > MAX_DEPTH for depth in safe_yaml.depths(content)):
+        raise ValueError(f"nested too deep: at most {MAX_DEPTH} levels are read")

@@ -7,15 +7,13 @@ from pathlib import Path
 
 import yaml
 
+from proxy import safe_yaml
 from proxy.config.errors import ConfigError
 
 # kubeadm's file is 1.3 KB and 4 levels deep.
 MAX_FILE_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 20_000
-
-# Like Go's parser and unlike the pure Python one, libyaml takes JSON that is indented with tabs.
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -45,7 +43,7 @@ def documents(path: str, content: bytes) -> list[yaml.Node]:
     text = _decode(path, content)
     try:
         _check_limits(path, text)
-        nodes = list(yaml.compose_all(text, _Loader))
+        nodes = list(yaml.compose_all(text, safe_yaml.Loader))
     except yaml.MarkedYAMLError as error:
         raise ConfigError(_describe(error, path, text)) from None
     except yaml.YAMLError as error:
@@ -55,12 +53,10 @@ def documents(path: str, content: bytes) -> list[yaml.Node]:
 
 def _describe(error: yaml.MarkedYAMLError, path: str, text: str) -> str:
     lines = text.splitlines()
-    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    index = min(safe_yaml.line_index(error), len(lines) - 1)
     # The parser often notices a line late. Quoting shows up tabs and no-break spaces.
     near = "\n".join(line[:80] for line in lines[max(index - 1, 0) : index + 1])
-    cause = ", ".join(filter(None, (error.context, error.problem)))
-    if lines[index].lstrip(" ").startswith("\t") and not text.lstrip().startswith("{"):
-        cause = "a tab is used for indentation, where YAML needs spaces"
+    cause = safe_yaml.cause_of(error, text)
     return f"{path}:{index + 1}: not valid YAML or JSON: {cause}, near {near!r}"
 
 
@@ -78,14 +74,10 @@ def _decode(path: str, content: bytes) -> str:
 
 
 def _check_limits(path: str, text: str) -> None:
-    # The composer recurses, in C, so it must never see a deep document.
-    depth = 0
-    for count, event in enumerate(yaml.parse(text, _Loader)):
+    for count, depth in enumerate(safe_yaml.depths(text)):
         if count > MAX_VALUES:
             raise ConfigError(
                 f"{path}: a config file may hold at most {MAX_VALUES} keys and values"
             )
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             raise ConfigError(f"{path}: nested more than {MAX_DEPTH} levels deep")
