@@ -4,19 +4,19 @@ from collections.abc import Sequence
 
 from proxy.cluster.objects import Service, ServicePort
 from proxy.net import Address, Transport
+from simulator.addresses import addresses_in
 from simulator.cluster import InputError
 from simulator.inputs.wording import some_of
-from simulator.topology import parsed
 
 FRONTEND_KINDS = ("svc", "service", "lb", "external", "nodeport")
 
 
 def cluster_ips(service: Service) -> list[Address]:
-    return list(parsed(service.spec.cluster_ips or (service.spec.cluster_ip,)))
+    return addresses_in(service.spec.cluster_ips or (service.spec.cluster_ip,))
 
 
 def load_balancer_ips(service: Service) -> list[Address]:
-    return list(parsed(entry.ip for entry in service.status.load_balancer.ingress))
+    return addresses_in(entry.ip for entry in service.status.load_balancer.ingress)
 
 
 def service_port(service: Service, text: str, protocol: Transport | None = None) -> ServicePort:
@@ -51,7 +51,7 @@ def frontend(
         return [address for address in node_addresses if len(address) in sizes], port.node_port
     addresses, what = {
         "lb": (load_balancer_ips(service), "load balancer IP"),
-        "external": (list(parsed(service.spec.external_ips)), "externalIP"),
+        "external": (addresses_in(service.spec.external_ips), "externalIP"),
     }.get(kind, (cluster_ips(service), "ClusterIP"))
     if not addresses:
         raise InputError(f"Service {service.key} has no {what}")

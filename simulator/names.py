@@ -10,6 +10,7 @@ from proxy.net import (
     family_of,
     format_address,
     is_loopback,
+    is_unicast,
     parse_address,
 )
 from simulator.cluster import Cluster, InputError, key_of
@@ -97,10 +98,6 @@ def resolve_sender(
         nodes = some_of(cluster.nodes)
         raise InputError(f"{source} is outside the cluster: name its way in with --via ({nodes})")
     return Sender(address=sender.address, via=via)
-
-
-def is_unicast(address: Address) -> bool:
-    return any(address) and address[0] < (224 if len(address) == 4 else 255)
 
 
 def _owner(network: Network, address: Address) -> Sender:

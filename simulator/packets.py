@@ -13,9 +13,8 @@ from scapy.layers.l2 import Ether
 from scapy.layers.sctp import SCTP, SCTPChunkInit, SCTPChunkInitAck
 from scapy.utils import PcapNgWriter, PcapReader, PcapWriter
 
-from proxy.net import Transport, format_address, is_loopback, parse_address
+from proxy.net import Transport, format_address, is_loopback, is_unicast, parse_address
 from simulator.cluster import InputError
-from simulator.names import is_unicast
 from simulator.outcome import Action, Header
 from simulator.views.story import Story, describe, place_of
 

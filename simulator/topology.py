@@ -1,13 +1,11 @@
 """Lays a cluster out as a network, and gives each node's kernel its interfaces."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-
 from fakes.kernel import FakeKernel
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Transport, parse_address
 from proxy.settings import DetectLocal, Settings
+from simulator.addresses import addresses_in
 from simulator.cluster import Cluster
 from simulator.walk.host import FORWARDING
 from simulator.walk.network import LOOPBACK, UPLINK, Network, Station
@@ -48,14 +46,7 @@ def gateway_of(pod_range: Cidr) -> Address:
 
 def uplink_addresses(node: Node) -> list[Address]:
     internal = (entry.address for entry in node.status.addresses if entry.type == "InternalIP")
-    return list(dict.fromkeys([*NodeFacts.of(node).ips, *parsed(internal)]))
-
-
-def parsed(texts: Iterable[str]) -> Iterator[Address]:
-    """The addresses that are well formed, as the proxy skips the others."""
-    for text in texts:
-        with suppress(ValueError):
-            yield parse_address(text)
+    return list(dict.fromkeys([*NodeFacts.of(node).ips, *addresses_in(internal)]))
 
 
 def _pod_interface(settings: Settings) -> str:
@@ -68,7 +59,7 @@ def _pod_interface(settings: Settings) -> str:
 
 def _add_endpoints(network: Network, endpoint_slice: EndpointSlice) -> None:
     endpoints = endpoint_slice.endpoints or ()
-    for address in parsed(each.addresses[0] for each in endpoints if each.addresses):
+    for address in addresses_in(each.addresses[0] for each in endpoints if each.addresses):
         if address in network.pods:
             continue
         if node := network.nodes.get(address):

@@ -11,13 +11,13 @@ import msgspec
 from proxy.cluster import objects
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of
+from simulator.addresses import addresses_in
 from simulator.cluster import Cluster, Document, Pod
 from simulator.inputs import inference, overlay, pod_ranges, pods, schema, slices, workloads
 from simulator.inputs import nodes as node_steps
 from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
-from simulator.inputs.ranges import addresses_in
 from simulator.inputs.sourced import Sourced
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from proxy.net import Address, Cidr, Family, format_address, parse_address
+from proxy.net import Address, Cidr, Family, format_address
 
 
 def _by_family(*texts: str) -> dict[Family, tuple[Cidr, ...]]:
@@ -40,18 +40,6 @@ def hosts(cidr: Cidr, skip: int) -> range:
 
 def as_text(number: int, family: Family) -> str:
     return format_address(number.to_bytes(family.address_size))
-
-
-def address_or_none(text: str) -> Address | None:
-    try:
-        return parse_address(text)
-    except ValueError:
-        return None
-
-
-def addresses_in(texts: Iterable[str]) -> list[Address]:
-    """Those that can be read. A cluster may hold others, which the proxy skips with a warning."""
-    return [address for text in texts if (address := address_or_none(text))]
 
 
 def cover(cidrs: Iterable[Cidr]) -> Cidr:

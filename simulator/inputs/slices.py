@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from proxy.cluster.objects import HEADLESS_LABEL, SERVICE_NAME_LABEL, ZONE_LABEL
 from proxy.net import family_of, format_address
+from simulator.addresses import address_or_none
 from simulator.inputs import schema
 from simulator.inputs.inventory import (
     KINDS,
@@ -16,7 +17,6 @@ from simulator.inputs.inventory import (
 )
 from simulator.inputs.limits import MAX_DERIVED_ENDPOINTS
 from simulator.inputs.pods import addresses_of, is_ready
-from simulator.inputs.ranges import address_or_none
 from simulator.inputs.selection import LabelIndex
 
 _MIRRORING_CONTROLLER = "endpointslicemirroring-controller.k8s.io"

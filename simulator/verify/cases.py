@@ -8,9 +8,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
-from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
+from proxy.net import (
+    Address,
+    Cidr,
+    Family,
+    Transport,
+    family_of,
+    is_loopback,
+    is_unicast,
+    parse_address,
+)
 from simulator.cluster import Cluster, Pod
-from simulator.names import is_unicast
 from simulator.outcome import Probe, Sender
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, parse_service_address
 from simulator.verify.oracle.sites import NodeSite, Sites, nth_address, parsed

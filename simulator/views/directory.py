@@ -7,10 +7,10 @@ from msgspec import Struct
 from proxy.cluster.objects import Service, ServicePort
 from proxy.net import Address, is_loopback
 from proxy.plan.model import FrontendKind
+from simulator.addresses import addresses_in
 from simulator.frontends import cluster_ips, load_balancer_ips
 from simulator.outcome import Probe
 from simulator.simulation import Simulation
-from simulator.topology import parsed
 
 
 class Frontend(Struct, frozen=True):
@@ -42,7 +42,7 @@ def host_network_pod(simulation: Simulation, address: Address, port: int) -> str
             document = simulation.cluster.documents.get(("EndpointSlice", key), {})
             for endpoint in document.get("endpoints") or ():
                 name = (endpoint.get("targetRef") or {}).get("name")
-                if name and address in parsed(endpoint.get("addresses") or ()):
+                if name and address in addresses_in(endpoint.get("addresses") or ()):
                     return f"{endpoint_slice.metadata.namespace}/{name}"
     return None
 
@@ -59,7 +59,7 @@ def _candidates(simulation: Simulation, probe: Probe) -> Iterator[Frontend]:
         addresses = {
             FrontendKind.CLUSTER_IP: cluster_ips(service),
             FrontendKind.LOAD_BALANCER: load_balancer_ips(service),
-            FrontendKind.EXTERNAL_IP: list(parsed(service.spec.external_ips)),
+            FrontendKind.EXTERNAL_IP: addresses_in(service.spec.external_ips),
         }
         for kind, held in addresses.items():
             if probe.address in held:

@@ -3,17 +3,15 @@
 The walk has already decided what happens. An object is blamed only if the ending fits it.
 """
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from proxy.cluster.objects import EndpointSlice, SliceEndpoint
-from proxy.net import Address, Cidr, family_of, format_address, is_loopback
+from proxy.net import Address, family_of, format_address, is_loopback
 from proxy.plan.model import FrontendKind
+from simulator.addresses import addresses_in, cidrs_in
 from simulator.inputs.wording import some_of
 from simulator.outcome import Action, Cause, Outcome, Probe, Verdict
 from simulator.simulation import Simulation
-from simulator.topology import parsed
 from simulator.views.directory import Frontend, frontend_of
 
 
@@ -63,7 +61,7 @@ def _after_translation(outcome: Outcome, translator: str) -> str | None:
 def _without_frontend(simulation: Simulation, probe: Probe, outcome: Outcome) -> str | None:
     address = format_address(probe.address)
     for service_cidr in simulation.cluster.service_cidrs.values():
-        if any(probe.address in cidr for cidr in _ranges(service_cidr.spec.cidrs)):
+        if any(probe.address in cidr for cidr in cidrs_in(service_cidr.spec.cidrs)):
             return f"{address} is in ServiceCIDR {service_cidr.key}, but no Service has it"
     if outcome.cause is Cause.NO_LISTENER:
         return f"no Service has NodePort {probe.port}/{probe.protocol.name}, and {outcome.reason}"
@@ -85,7 +83,7 @@ def _at_frontend(
         return _refusal(simulation, probe, outcome, frontend)
     address = format_address(probe.address)
     if frontend.kind is FrontendKind.LOAD_BALANCER and any(
-        ingress.ip_mode == "Proxy" and probe.address in parsed([ingress.ip])
+        ingress.ip_mode == "Proxy" and probe.address in addresses_in([ingress.ip])
         for ingress in service.status.load_balancer.ingress
     ):
         return f"the ipMode of {address} is Proxy, so nodes leave it to the load balancer"
@@ -101,7 +99,8 @@ def _refusal(
 ) -> str | None:
     spec, node = frontend.service.spec, outcome.hops[-1].node
     source = outcome.hops[0].header.source
-    ranges = [c for c in _ranges(spec.load_balancer_source_ranges) if c.family is family_of(source)]
+    listed = cidrs_in(spec.load_balancer_source_ranges)
+    ranges = [cidr for cidr in listed if cidr.family is family_of(source)]
     is_guarded = frontend.kind is FrontendKind.LOAD_BALANCER and outcome.verdict is Verdict.DROPPED
     if is_guarded and ranges and not any(source in cidr for cidr in ranges):
         allowed = some_of([str(cidr) for cidr in ranges], 5)
@@ -158,11 +157,3 @@ def _endpoints(simulation: Simulation, probe: Probe, frontend: Frontend) -> list
 def _is_usable(endpoint: SliceEndpoint) -> bool:
     state = endpoint.conditions
     return state.ready is not False or (state.serving is not False and bool(state.terminating))
-
-
-def _ranges(texts: tuple[str, ...]) -> list[Cidr]:
-    ranges = []
-    for text in texts:
-        with suppress(ValueError):
-            ranges.append(Cidr.parse(text))
-    return ranges

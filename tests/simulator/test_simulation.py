@@ -190,6 +190,13 @@ def test_every_frontend_has_a_name(destination, family, target):
     assert (len(found.sender.address), found.sender.via) == (len(found.address), "node-2")
 
 
+def test_a_cluster_may_use_the_reserved_class_e_range():
+    objects = service("web", "240.0.0.10"), endpoint_slice("web", [endpoint("10.244.2.11")])
+    simulation = simulate(*objects)
+    outcomes = simulation.trace(simulation.probe(f"pod/{POD}", "240.0.0.10:80"))
+    assert destinations(outcomes) == ["10.244.2.11:8080"]
+
+
 def test_an_address_stands_for_its_owner():
     simulation = simulate()
     assert simulation.probe("10.244.1.11", "1.1.1.1:1").sender.pod == POD
