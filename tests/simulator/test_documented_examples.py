@@ -1,4 +1,4 @@
-"""The examples in the simulator's pages and that on migration are true."""
+"""The examples in the README, the simulator's pages and that on migration are true."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from simulator import assert_scenario
+from simulator import assert_scenario, tour
 from simulator.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -30,6 +30,19 @@ def test_commands_print_what_the_page_shows(page, capsys):
         command, _, shown = session.replace("\\\n", "").partition("\n")
         main(shlex.split(command)[2:])
         assert capsys.readouterr().out == shown
+
+
+def test_the_readme_quotes_the_tour(capsys):
+    [shown] = blocks("../README.md", "text")
+    tour.main()
+    printed = capsys.readouterr().out
+    assert all(stop in printed for stop in shown.split("\n\n"))
+
+
+def test_the_readmes_commands_work():
+    lines = "".join(blocks("../README.md", "sh")).splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("kube-proxy-sim ")]
+    assert {words[0]: main(words) for words in commands} == {"trace": 0, "verify": 0, "diff": 1}
 
 
 def test_the_scenario_passes(tmp_path):
