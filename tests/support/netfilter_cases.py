@@ -1,4 +1,4 @@
-"""Hand-written rules that lean on netfilter's corners, each with the ending that Linux gives.
+"""Rules that lean on netfilter's corners, each with the ending that Linux gives.
 
 The walk is tested against them without root, and the lab holds them to the real kernel.
 """
