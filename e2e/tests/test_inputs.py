@@ -9,17 +9,8 @@ from e2e.lab.control_plane import BUILT_IN
 from e2e.lab.process import Process
 from simulator.cli import main
 from simulator.inputs import EXAMPLE_CLUSTER, build_cluster, live, load_cluster
-from tests.support.manifests import (
-    ACCEPTED_SPECS,
-    HTTP,
-    REFUSED_SPECS,
-    build,
-    manifest,
-    node,
-    pod,
-    service,
-    spec_of,
-)
+from tests.support.manifests import HTTP, build, manifest, node, pod, service, spec_of
+from tests.support.service_specs import ACCEPTED_SPECS, REFUSED_SPECS
 
 SERVICES = "/api/v1/namespaces/default/services"
 

@@ -13,7 +13,7 @@ from proxy.cluster import lenient_json, resources
 from proxy.cluster.client import ApiClient, ApiError
 from simulator.cluster import Document, InputError
 from simulator.inputs import schema
-from simulator.inputs.inventory import read_object
+from simulator.inputs.kinds import read_object
 from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import printable
 

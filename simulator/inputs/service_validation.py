@@ -3,7 +3,7 @@
 from proxy.net import Family, family_of
 from simulator.inputs import checks, schema
 from simulator.inputs.checks import require
-from simulator.inputs.inventory import SOURCE_RANGES_ANNOTATION
+from simulator.inputs.kinds import SOURCE_RANGES_ANNOTATION
 
 _POLICIES = ("Cluster", "Local")
 _CHOICES = {

@@ -1,3 +1,5 @@
+"""An assertion about the kernel's refusals."""
+
 from contextlib import contextmanager
 
 import pytest

@@ -3,16 +3,8 @@ import pytest
 from proxy.net import Cidr, Family, parse_address
 from simulator.cluster import InputError
 from simulator.inputs.ranges import Pool
-from tests.support.manifests import (
-    ACCEPTED_SPECS,
-    applied,
-    build,
-    manifest,
-    node,
-    service,
-    spec_of,
-    workload,
-)
+from tests.support.manifests import applied, build, manifest, node, service, spec_of, workload
+from tests.support.service_specs import ACCEPTED_SPECS
 
 LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
 

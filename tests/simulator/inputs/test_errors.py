@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from simulator.cluster import InputError
 from simulator.inputs import EXAMPLE_CLUSTER, build_cluster, parse
 from tests.support.manifests import (
-    REFUSED_SPECS,
     applied,
     build,
     endpoint,
@@ -21,6 +20,7 @@ from tests.support.manifests import (
     service,
     workload,
 )
+from tests.support.service_specs import REFUSED_SPECS
 
 TEXT = """\
 kind: ConfigMap
