@@ -1,6 +1,7 @@
 """Whatever happened before, the kernel ends as a fresh start on the final objects leaves it."""
 
 import logging
+import math
 from collections import Counter
 
 import pytest
@@ -69,7 +70,8 @@ def forget_deletions(monkeypatch, mode):
 
 
 def never_retry(monkeypatch, mode):
-    monkeypatch.setattr(FamilySync, "_lose_track", lambda self, retry_in: self._regain_track())
+    lose = FamilySync._lose_track
+    monkeypatch.setattr(FamilySync, "_lose_track", lambda self, retry_in: lose(self, math.inf))
 
 
 def relist_without_deletions(monkeypatch, mode):
