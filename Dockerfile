@@ -18,20 +18,20 @@ print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" \
     && find kubernetes/client/api kubernetes/client/models -name '*.py' ! -name __init__.py -delete \
     && rm -rf bin kubernetes/aio aio* attr* frozenlist* multidict* propcache* yarl* \
     && python3 -m compileall -q -j0 --invalidation-mode=unchecked-hash .
-COPY proxy proxy
-# Python imports from the folder where a script really lies.
-RUN printf '#!/usr/bin/python3\nfrom proxy.main import main\n\nmain()\n' > kube-proxy-py \
-    && chmod 755 kube-proxy-py \
-    && python3 -m compileall -q -j0 --invalidation-mode=unchecked-hash proxy \
-    && python3 -c "import proxy.cluster.plugins, proxy.daemon.app"
 
 FROM ${BASE}
 # iptables holds both variants. nftables mode needs it only to clean up after another mode.
 RUN packages="iptables kmod python3"; dpkg --status $packages > /dev/null 2>&1 \
     || { apt-get update && apt-get install -y --no-install-recommends $packages \
         && rm -rf /var/lib/apt/lists/*; }
-# kubeadm's DaemonSet runs /usr/local/bin/kube-proxy.
-RUN ln -s ../lib/kube-proxy-py/kube-proxy-py /usr/local/bin/kube-proxy-py \
-    && ln -s kube-proxy-py /usr/local/bin/kube-proxy
 COPY --from=build /usr/local/lib/kube-proxy-py /usr/local/lib/kube-proxy-py
+COPY proxy /usr/local/lib/kube-proxy-py/proxy
+# Python imports from the folder where a script really lies. kubeadm's DaemonSet runs kube-proxy.
+RUN cd /usr/local/lib/kube-proxy-py \
+    && printf '#!/usr/bin/python3\nfrom proxy.main import main\n\nmain()\n' > kube-proxy-py \
+    && chmod 755 kube-proxy-py \
+    && ln -s ../lib/kube-proxy-py/kube-proxy-py /usr/local/bin/kube-proxy-py \
+    && ln -s kube-proxy-py /usr/local/bin/kube-proxy \
+    && python3 -m compileall -q --invalidation-mode=unchecked-hash proxy \
+    && python3 -c "import proxy.cluster.plugins, proxy.daemon.app"
 ENTRYPOINT ["/usr/local/bin/kube-proxy"]

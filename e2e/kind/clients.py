@@ -11,14 +11,14 @@ from testcontainers.core.container import DockerContainer
 from e2e.kind.agent import Target
 from e2e.kind.cluster import NETWORK, Node
 from e2e.kind.commands import CommandError, run
-from e2e.lab.waiting import scaled
 
 _AGENT = Path(__file__).with_name("agent.py").read_text()
-_PATIENCE_SECONDS = 1.5
+# Not scaled: it passes on the nodes' clock, which the offline run slows.
+_PATIENCE_SECONDS = 4
 
 
 def agent_command(function: str, *arguments: object) -> list[str]:
-    encoded = json.dumps([*arguments, scaled(_PATIENCE_SECONDS)])
+    encoded = json.dumps([*arguments, _PATIENCE_SECONDS])
     return ["python3", "-I", "-S", "-c", _AGENT, function, encoded]
 
 

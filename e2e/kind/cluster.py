@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,12 @@ from e2e.kind.commands import run
 CONFIG = Path(__file__).with_name("cluster.yaml")
 POD_CIDR = "10.244.0.0/16"
 NETWORK = "kind"
+_SET_UP_NETWORK = """
+# A rejection is an ICMP error. Under the kernel's rate limit, one could pass for a drop.
+echo 0 > /proc/sys/net/ipv4/icmp_ratemask
+mkdir -p /etc/cni/net.d
+cat > /etc/cni/net.d/10-ptp.conflist
+"""
 
 
 class Node(NamedTuple):
@@ -43,12 +48,9 @@ class Cluster:
     def export_logs(self, folder: Path) -> None:
         self._kind("export", "logs", str(folder))
 
-    def load(self, image: str) -> None:
+    def load(self, archive: Path) -> None:
         # `kind load docker-image` would need crictl on the nodes.
-        with tempfile.TemporaryDirectory() as scratch:
-            archive = f"{scratch}/image.tar"
-            run("docker", "save", f"--output={archive}", image)
-            self._kind("load", "image-archive", archive)
+        self._kind("load", "image-archive", str(archive))
 
     def kubectl(self, *arguments: str, given: str = "") -> str:
         return run("kubectl", f"--kubeconfig={self.kubeconfig}", *arguments, given=given)
@@ -70,8 +72,7 @@ class Cluster:
         for node in nodes:
             routes = (f"route replace {x.pod_cidr} via {x.address}\n" for x in nodes if x != node)
             node.run("ip", "-batch", "-", given="".join(routes))
-            write = "mkdir -p /etc/cni/net.d && cat > /etc/cni/net.d/10-ptp.conflist"
-            node.run("sh", "-c", write, given=_cni_config(node))
+            node.run("sh", "-ec", _SET_UP_NETWORK, given=_cni_config(node))
 
     def _kind(self, *arguments: str) -> None:
         run("kind", *arguments, f"--name={self.name}")

@@ -48,6 +48,8 @@ class Proxies(NamedTuple):
 
 def deploy(cluster: Cluster, api: Api, image: str, mode: str) -> Proxies:
     documents = manifests.render(mode, image, cluster.nodes()[0].address, _API_PORT)
+    # The pause between nodes would only make a rollout longer and gentler.
+    del manifests.only("DaemonSet", documents)["spec"]["minReadySeconds"]
     return _install(cluster, api, documents, mode)
 
 
@@ -71,7 +73,9 @@ def _install(cluster: Cluster, api: Api, documents: list[Document], mode: str) -
     others = f"--field-selector=metadata.name!={name}"
     cluster.kubectl("delete", "daemonsets", f"-n={NAMESPACE}", others, "--cascade=foreground")
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": documents})
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", given=listed)
+    # To validate, kubectl would fetch the schema, and give up before an emulated server made it.
+    options = ("--server-side", "--force-conflicts", "--validate=false")
+    cluster.kubectl("apply", *options, "--filename=-", given=listed)
     proxies = Proxies(cluster, api, name, mode, manifests.config_of(documents))
     proxies.wait_until_serving()
     return proxies

@@ -50,6 +50,8 @@ def _pod(name: str, image: str, **spec: object) -> Document:
         "image": image,
         "command": agent_command("serve", "$(POD_IP)"),
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+        # Without a request, a busy node could starve it into silence.
+        "resources": {"requests": {"cpu": "50m"}},
         "startupProbe": {"tcpSocket": {"port": PORT}, "periodSeconds": 2, "failureThreshold": 300},
     }
     return {

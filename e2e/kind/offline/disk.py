@@ -32,7 +32,9 @@ _MACHINE_PACKAGES = (
 )
 _NOT_ON_NODES = (
     *("./usr/bin/kind", "./usr/bin/etcd*", "./usr/*bin/docker*", "./usr/bin/containerd-shim*v1"),
-    *("./etc/systemd/system/*/docker.*", "./etc/systemd/system/*/etcd.service"),
+    # kind gives the boot only 30 s, so it starts nothing but sockets.
+    *("./etc/systemd/system/*.wants", "./usr/lib/systemd/system-generators"),
+    *(f"./usr/lib/systemd/system/{name}.target.wants" for name in ("sysinit", "multi-user")),
 )
 _CNI_PLUGINS = {"host-local", "loopback", "ptp"}
 # As in Debian's slim images.
@@ -58,11 +60,12 @@ def prepare_parts() -> Parts:
     base = _debian_root(_BASE_PACKAGES)
     node_files = [path.read_text() for path in sorted(_NODE_FILES.rglob("*")) if path.is_file()]
     on_machine = [machine.name, binaries.KUBERNETES_VERSION]
+    on_node = [*on_machine, *node_files, *_NOT_ON_NODES]
     return Parts(
         disk=_stage("disk", on_machine, lambda target: _make_disk(machine, target)),
         kind=machine / "usr/bin/kind",
         base=_stage("base", [base.name], lambda target: _pack(base, target)),
-        node=_stage("node", on_machine + node_files, lambda target: _make_node(machine, target)),
+        node=_stage("node", on_node, lambda target: _make_node(machine, target)),
         builder=_stage("builder", [_CONSTRAINTS.read_text()], _make_builder),
     )
 

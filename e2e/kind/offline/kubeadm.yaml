@@ -1,6 +1,8 @@
 # Patches to kind's kubeadm configuration. The control plane's programs are the node's own.
 kind: ClusterConfiguration
 imageRepository: offline.test
+# Making RSA keys takes minutes under emulation.
+featureGates: {PublicKeysECDSA: true}
 etcd:
   local:
     imageTag: 3.5.0-0

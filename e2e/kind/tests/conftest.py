@@ -31,12 +31,14 @@ def image(request):
 @pytest.fixture(scope="session")
 def cluster(request, image, tmp_path_factory):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cluster = Cluster(f"proxy-{secrets.token_hex(3)}", tmp_path_factory.mktemp("kind") / "config")
+    folder = tmp_path_factory.mktemp("kind")
+    run("docker", "save", f"--output={folder / 'image.tar'}", image)
+    cluster = Cluster(f"proxy-{secrets.token_hex(3)}", folder / "config")
     has_started = False
     try:
         cluster.create()
         cluster.connect_pods()
-        cluster.load(image)
+        cluster.load(folder / "image.tar")
         has_started = True
         yield cluster
     finally:

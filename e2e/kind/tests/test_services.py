@@ -4,6 +4,7 @@ import sys
 from contextlib import ExitStack, contextmanager
 
 import pytest
+import yaml
 
 from e2e.kind import proxies as installer
 from e2e.kind import workloads
@@ -28,7 +29,8 @@ def simulate(proxies, folder):
     snapshot, config = folder / "snapshot.json", folder / "config.conf"
     kubeconfig = f"--kubeconfig={proxies.cluster.kubeconfig}"
     run(sys.executable, "-m", "simulator.cli", "snapshot", kubeconfig, snapshot)
-    config.write_text(proxies.config)
+    # kubeadm's names no mode, which the simulator would take for nftables.
+    config.write_text(yaml.safe_dump(yaml.safe_load(proxies.config) | {"mode": proxies.mode}))
     return SimulatedCluster(snapshot, flags=[f"--config={config}"])
 
 
