@@ -97,7 +97,9 @@ def render(mode):
     [
         ("nftables", ["NET_ADMIN"]),
         ("iptables", ["NET_ADMIN", "NET_RAW"]),
-        pytest.param("ipvs", ["NET_ADMIN", "NET_RAW"], marks=pytest.mark.full_kernel),
+        pytest.param(
+            "ipvs", ["NET_ADMIN", "NET_RAW"], marks=[pytest.mark.full_kernel, pytest.mark.slow]
+        ),
     ],
 )
 def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode, capabilities):
