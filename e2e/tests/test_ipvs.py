@@ -17,7 +17,8 @@ from proxy.net import parse_address
 from proxy.settings import IpvsSettings, Settings
 from simulator.node_proxy import NodeProxy, changes_between
 from simulator.outcome import Verdict
-from tests.support.ipvs import cluster_with, weights
+from tests.support.ipvs import weights
+from tests.support.simulations import cluster_with
 
 pytestmark = [pytest.mark.full_kernel, pytest.mark.slow]
 
