@@ -54,7 +54,7 @@ def test_a_packet_that_goes_on_through_vxlan_is_masqueraded_once(lab, mode):
     assert (tunnelled > 0, masqueraded) == (True, 0)
 
 
-@pytest.mark.parametrize("mode", ["nftables", "iptables"])
+@in_every_mode
 def test_a_prefix_matches_an_interface_that_gets_its_name_later(lab, mode):
     lab.apply(*web())
     flags = ["--detect-local-mode=InterfaceNamePrefix", "--pod-interface-name-prefix=later"]
