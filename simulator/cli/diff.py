@@ -61,6 +61,8 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 def _later(arguments: argparse.Namespace) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="kube-proxy-sim diff ... --then", allow_abbrev=False)
     _add_options(parser)
+    # The two sides share it, so that what both assume is said once.
+    arguments.said = set()
     carried = argparse.Namespace(**(vars(arguments) | {"files": [], "rule_flags": []}))
     later = parser.parse_args(arguments.then, carried)
     later.files = later.files or arguments.files

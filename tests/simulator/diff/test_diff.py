@@ -201,3 +201,10 @@ def test_any_change_in_whom_the_source_ranges_admit_shows(diff, write, old, new,
 
     found = {each["change"] for each in json.loads(out)["changes"] if "range" in each["from"]}
     assert sorted(found) == changes
+
+
+def test_what_both_sides_assume_is_said_once(write, capsys):
+    main(["diff", "-f", write(*app()), "--then", "-f", write(*app(replicas=3))])
+    said = capsys.readouterr().err.splitlines()
+    assert said
+    assert len(said) == len(set(said))
