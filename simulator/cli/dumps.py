@@ -1,6 +1,7 @@
 """`--dump`: real nodes' state in place of the rules that the simulator would write."""
 
 import argparse
+import gc
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,7 @@ from simulator.dumps.lone_node import LoneNode
 from simulator.dumps.reader import read_dump
 from simulator.dumps.simulation import DumpedSimulation, place
 from simulator.inputs import Sourced
+from simulator.inputs.build import collector_paused
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,10 @@ def load_dumped(
 
 
 def _read(arguments: argparse.Namespace) -> tuple[list[Dump], Settings]:
-    dumps = [read_dump(*_files_and_node(words)) for words in arguments.dumps]
+    with collector_paused():
+        dumps = [read_dump(*_files_and_node(words)) for words in arguments.dumps]
+        # They last as long as the program, and searching them for cycles would take seconds.
+        gc.freeze()
     settings = _settings(flag_values(getattr(arguments, "rule_flags", ())), dumps[0])
     for dump in dumps:
         dump.assumptions += clues.gaps(dump, settings.mode)

@@ -5,14 +5,13 @@ from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
-from fakes.iptables.checks import check_rule
 from fakes.kernel import FakeKernel
 from fakes.quotes import Quote
 from proxy.kernel.iptables import rules as r
-from proxy.kernel.iptables.api import BUILT_IN_CHAINS, Table
+from proxy.kernel.iptables.api import BUILT_IN_CHAINS, NAT, Table
 from proxy.kernel.iptables.parser import ParseError, parse_save
 from proxy.kernel.iptables.programs import Variant
-from proxy.net import Family, family_of
+from proxy.net import Address, Family, family_of
 from simulator.dumps.lines import Lines, error_at
 from simulator.dumps.nft.listing import ListedTable
 from simulator.dumps.nft.tables import FAMILIES
@@ -27,6 +26,10 @@ _PROGRAM = re.compile(
 # From here on, the nft variant always names itself.
 _FIRST_TO_TELL = (1, 8, 9)
 _COMMAND = re.compile(r"(?:\[\d+:\d+\]\s*)?-A\s+\S+\s*")
+_WITH_RANGES = (r.Source, r.Destination, r.OriginalAddress)
+_WITH_ADDRESSES = (r.Dnat, r.Snat)
+_TRANSLATIONS = (*_WITH_ADDRESSES, r.Masquerade)
+_CALLS = (r.Jump, r.Goto)
 
 
 class SavedTable(Struct):
@@ -154,28 +157,32 @@ def _parse(
 
 
 def _families(table: Table) -> Iterator[Family]:
-    for rules in table.chains.values():
-        for rule in rules:
-            for part in (*rule.matches, rule.target):
-                if isinstance(part, r.Source | r.Destination):
-                    yield part.cidr.family
-                elif isinstance(part, r.Dnat | r.Snat):
-                    yield family_of(part.address)
+    rules = (rule for chain in table.chains.values() for rule in chain)
+    return (family_of(address) for rule in rules for address in _addresses(rule))
+
+
+def _addresses(rule: r.Rule) -> list[Address]:
+    found = [match.cidr.first for match in rule.matches if isinstance(match, _WITH_RANGES)]
+    if isinstance(rule.target, _WITH_ADDRESSES):
+        found.append(rule.target.address)
+    return found
 
 
 def _check(saved: SavedTable) -> None:
-    chains = saved.table.chains
+    """Refuse what no kernel holds and no walk could follow."""
+    chains, size = saved.table.chains, saved.family.address_size
     calls: Calls = {}
     for name, rules in chains.items():
-        calls[name] = []
-        chains[name] = tuple(_resolved(rule, chains) for rule in rules)
+        callees = calls[name] = []
+        chains[name] = tuple([_resolved(rule, chains) for rule in rules])
         for rule, quote in zip(chains[name], saved.quotes[name], strict=True):
-            try:
-                check_rule(saved.family, saved.name, rule)
-            except OSError as error:
-                raise error_at(quote.origin, str(error.strerror).partition(" in ")[0]) from None
-            if callee := rule.next_chain:
-                calls[name].append((callee, quote.origin))
+            if isinstance(rule.target, _CALLS):
+                callees.append((rule.target.chain, quote.origin))
+            elif saved.name != NAT and isinstance(rule.target, _TRANSLATIONS):
+                raise error_at(quote.origin, f"table {saved.name} can't do NAT")
+            for address in _addresses(rule):
+                if len(address) != size:
+                    raise error_at(quote.origin, f"the rest of this table is {saved.family}")
     check_calls(calls)
 
 

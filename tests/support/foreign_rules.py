@@ -131,7 +131,7 @@ NFT = [
             # What isn't modelled, in rules that the packet fails anyway.
             "ip ttl 63 ip saddr 10.0.0.1",
             "iifgroup @groups udp sport 1",
-            "udp length 8",
+            "udp checksum 8",
         ],
         "forward: {} reject",
     ),

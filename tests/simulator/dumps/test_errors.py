@@ -66,6 +66,8 @@ def chain(*lines):
         ("create a hash:ip\nadd a 10.0.0.256\n", "dump:2: '10.0.0.256' is no entry of a hash:ip"),
         ('*nat\n-A OUTPUT -m comment --comment "a\nCOMMIT\n', "dump:2: a quote is never closed"),
         ("*nat\n:a - [0:0]\n-A a -j a\nCOMMIT\n", "dump:3: chain a leads back to itself"),
+        ("*raw\n-A OUTPUT -j MASQUERADE\nCOMMIT\n", "dump:2: table raw can't do NAT"),
+        ("*raw\n-A OUTPUT -s ::1 -d 10.0.0.1\nCOMMIT\n", "dump:2: the rest of this table is IPv6"),
         (chain("jump c"), "dump:3: chain c leads back to itself"),
         (chain("jump gone"), "dump:3: the dump is truncated: it has no chain gone"),
         (chain("ip daddr vmap { 10.0.0.1 : goto gone }"), "dump:3: the dump is truncated"),

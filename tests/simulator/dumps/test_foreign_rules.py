@@ -117,6 +117,7 @@ def test_ipvs_that_is_not_modelled_is_unknown_only_for_its_own_packets(servers, 
 
 def test_a_rule_for_one_host_keeps_its_place_among_the_others():
     rules = [f"-d {FAR}/32 -j REJECT", "-d 10.244.0.0/16 -j DROP"]
+    rules[1:1] = [f"-d 10.0.0.{number}/32 -j ACCEPT" for number in range(5)]
     verdicts = [
         on_node_1(iptables(*each)).trace(TO_FAR)[0].verdict for each in (rules, rules[::-1])
     ]

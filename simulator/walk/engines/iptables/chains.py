@@ -9,11 +9,12 @@ from fakes.kernel import FakeKernel
 from fakes.quotes import Quote
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.writer import format_rule
-from proxy.net import Address, Family
+from proxy.net import Address, Cidr, Family
 from simulator.outcome import Site
 from simulator.walk.engines.iptables.matches import compile_test
 
 _SERVICE_PORT = re.compile(r"[^\s/]+/[^\s/]+(?= |$)")
+_FEW = 2
 _INDEX = attrgetter("index")
 
 
@@ -29,6 +30,7 @@ class Step:
         self.target = rule.target
         self.matches = [match for match in rule.matches if not isinstance(match, r.Comment)]
         self.tests = [compile_test(match, chains.kernel) for match in self.matches]
+        self.destinations = _destinations(self.matches)
 
     @cached_property
     def site(self) -> Site:
@@ -38,33 +40,41 @@ class Step:
             self._table, self.chain, quote.text, subject[0] if subject else "", quote.origin
         )
 
-    @property
-    def only_host(self) -> Address | None:
-        """The one destination that it applies to, if it has one."""
-        for match in self.matches[:2]:
-            if isinstance(match, r.Destination) and not match.negated and match.cidr.size == 1:
-                return match.cidr.first
-            if not isinstance(match, r.Source):
-                break
-        return None
+
+def _destinations(matches: list[r.Match]) -> Cidr | None:
+    """The range that a rule is confined to, before any match that has an effect."""
+    for match in matches:
+        if isinstance(match, r.Destination) and not match.negated:
+            return match.cidr
+        if not isinstance(match, r.Source):
+            break
+    return None
 
 
 class Chain:
-    """Most rules of a long chain are for one destination each, so they are filed under it."""
+    """Most rules of a long chain are for a few destinations, so a packet need try only its own."""
 
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
         self.has_draws = any(isinstance(each, r.Chance) for step in steps for each in step.matches)
-        by_host: dict[Address | None, list[Step]] = {}
+        self._for_all = [step for step in steps if step.destinations is None]
+        self.is_filed = len(steps) - len(self._for_all) > _FEW
+        self._by_range: dict[Cidr, list[Step]] = {}
         for step in steps:
-            by_host.setdefault(step.only_host, []).append(step)
-        self._for_any_host = by_host.pop(None, [])
-        self._by_host = by_host
+            if step.destinations:
+                self._by_range.setdefault(step.destinations, []).append(step)
+        self._lengths = {cidr.length for cidr in self._by_range}
+        self._found: dict[Address, list[Step]] = {}
 
     def steps_for(self, destination: Address) -> list[Step]:
         """Those that may apply, in the chain's order."""
-        own = self._by_host.get(destination)
-        return sorted(own + self._for_any_host, key=_INDEX) if own else self._for_any_host
+        steps = self._found.get(destination)
+        if steps is None:
+            ranges = (Cidr.around(destination, length) for length in self._lengths)
+            own = [step for cidr in ranges for step in self._by_range.get(cidr, ())]
+            steps = sorted(own + self._for_all, key=_INDEX) if own else self._for_all
+            self._found[destination] = steps
+        return steps
 
 
 class Chains(dict[str, Chain]):

@@ -77,9 +77,8 @@ def _common_test(match: r.Match, negated: bool) -> Test | None:
             return lambda packet: (low <= packet.header.destination_port <= high) is not negated
         case r.Mark(value, mask):
             return lambda packet: (packet.mark & mask == value) is not negated
-        case r.ConntrackState(states) if states <= _STATE_BITS.keys():
-            bits = sum(_STATE_BITS[state] for state in states)
-            return lambda packet: (not packet.ct_state & bits) is negated
+        case r.ConntrackState(states):
+            return _state_test(states, negated)
         case r.AddressType(side, "LOCAL"):
             read = _ADDRESS_OF[side]
             return lambda packet: (packet.host.route(read(packet)) == LOOPBACK) is not negated
@@ -120,15 +119,18 @@ def _tcp_flags(match: r.TcpFlags, packet: Packet) -> bool:
     return flags & match.examined == match.expected
 
 
-def _in_state(match: r.ConntrackState, packet: Packet) -> bool:
-    connection, states = packet.connection, match.states
-    return any(_STATE_BITS.get(state) == packet.ct_state for state in states) or (
-        connection is not None
-        and (
-            (connection.has_dnat and r.State.DNAT in states)
-            or (connection.has_snat and r.State.SNAT in states)
-        )
-    )
+def _state_test(states: frozenset[r.State], negated: bool) -> Test:
+    bits = sum(_STATE_BITS.get(state, 0) for state in states)
+    dnat, snat = r.State.DNAT in states, r.State.SNAT in states
+
+    def test(packet: Packet) -> bool:
+        if packet.ct_state & bits:
+            return not negated
+        flow = packet.connection
+        is_translated = flow is not None and ((dnat and flow.has_dnat) or (snat and flow.has_snat))
+        return is_translated is not negated
+
+    return test
 
 
 def _original(match: r.OriginalAddress | r.OriginalPort, packet: Packet) -> bool:
@@ -178,7 +180,6 @@ _LOOKS: dict[type, Callable[[Any, Packet], bool | None]] = {
     r.Port: lambda m, packet: m.first <= _port(packet.header, m.side) <= m.last,
     r.MultiPort: _multi_port,
     r.TcpFlags: _tcp_flags,
-    r.ConntrackState: _in_state,
     r.OriginalAddress: _original,
     r.OriginalPort: _original,
     r.AddressType: _address_type,

@@ -46,7 +46,7 @@ class Traversal:
 
     def _run_chain(self, name: str) -> Fate:
         packet, chain = self._packet, self._chains[name]
-        steps = chain.steps_for(packet.header.destination)
+        steps = chain.steps_for(packet.header.destination) if chain.is_filed else chain.steps
         if chain.has_draws or len(steps) > _LONG_SCAN:
             return self._run_shared(steps)
         for step in steps:
@@ -133,7 +133,7 @@ class Traversal:
         packet, target, site = self._packet, step.target, step.site
         if type(target) is r.Jump:
             packet.record(site)
-            fate = self._run_chain(target.chain)
+            fate = self._run_chain(target.chain) if self._chains[target.chain].steps else _RETURN
             return _CONTINUE if fate is _RETURN else fate
         if type(target) is r.Verdict:
             packet.record(site)
@@ -141,12 +141,9 @@ class Traversal:
         if type(target) is r.Goto:
             packet.record(site)
             return self._run_chain(target.chain)
-        if is_harmless(target):
-            packet.record(site)
-            return _CONTINUE
-        if self._doubts:
+        if self._doubts and not is_harmless(target):
             self._settle_doubts(fate_of_action(target))
-        if type(target) is r.OpaqueTarget:
+        if type(target) is r.OpaqueTarget and not is_harmless(target):
             return self._carry_out_foreign(target, site)
         packet.record(site)
         return _alter(target, packet)
@@ -160,15 +157,17 @@ class Traversal:
 
 
 def _alter(target: r.Target | None, packet: Packet) -> Fate:
-    if isinstance(target, r.SetMark):
+    if type(target) is r.SetMark:
         packet.mark = packet.mark & ~target.mask ^ target.value
         return _CONTINUE
-    if isinstance(target, r.Dnat):
+    if type(target) is r.Dnat:
         packet.dnat(target.address, target.port)
-    elif isinstance(target, r.Masquerade):
+    elif type(target) is r.Masquerade:
         packet.masquerade(target.random_fully)
-    elif isinstance(target, r.Snat):
+    elif type(target) is r.Snat:
         packet.snat(target.address, None, target.random_fully)
-    else:
+    elif type(target) is r.Reject:
         packet.reject()
+    else:
+        return _CONTINUE
     return _ACCEPT
