@@ -2,12 +2,8 @@
 
 import subprocess
 
-import msgspec
-
-from e2e.lab.objects import small_cluster
 from fakes.kernel import FakeKernel
 from proxy.backends.ipvs import MODE
-from proxy.cluster.objects import EndpointSlice, Service
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family, format_address, format_host_port
 from proxy.settings import IpvsSettings, Settings
@@ -64,13 +60,3 @@ def state(kernel):
         **{family: iptables.contents(kernel.iptables, family) for family in Family},
     }
     return {kind: value for kind, value in found.items() if value}
-
-
-def cluster_with(*documents):
-    """The lab's small cluster, with these Services and slices."""
-    cluster = small_cluster()
-    for document in documents:
-        is_service = document["kind"] == "Service"
-        each = msgspec.convert(document, Service if is_service else EndpointSlice)
-        (cluster.services if is_service else cluster.slices)[each.key] = each
-    return cluster

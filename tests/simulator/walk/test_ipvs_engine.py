@@ -8,7 +8,8 @@ from proxy.kernel.ipvs.api import Change, Flags, Forwarding, Verb
 from proxy.settings import IpvsSettings, Settings
 from simulator.outcome import Verdict
 from simulator.simulation import Simulation
-from tests.support.ipvs import cluster_with, weights
+from tests.support.ipvs import weights
+from tests.support.simulations import cluster_with
 
 NODE, VIP = "node-1", "10.96.0.1"
 A, B = "10.244.2.11", "10.244.2.12"
