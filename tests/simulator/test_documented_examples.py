@@ -22,7 +22,7 @@ def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
 
 
-@pytest.mark.parametrize("page", ["simulator.md", "verify.md", "migration.md"])
+@pytest.mark.parametrize("page", ["simulator.md", "verify.md", "migration.md", "dumps.md"])
 def test_commands_print_what_the_page_shows(page, capsys):
     sessions = blocks(page, "console")
     assert sessions

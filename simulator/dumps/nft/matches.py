@@ -75,9 +75,15 @@ def _is_negated(words: Words) -> bool:
     return words.accept("==", "!=") == "!="
 
 
+def _choice(words: Words, **numbers: int) -> str:
+    """One of these names, which `nft --numeric` prints as its number."""
+    word = words.expect(*numbers, *map(str, numbers.values()))
+    return next(name for name, number in numbers.items() if word in (name, str(number)))
+
+
 def _family(words: Words, scope: Scope) -> list[Statement]:
     negated = _is_negated(words)
-    is_ipv4 = words.expect("ipv4", "ipv6") == "ipv4"
+    is_ipv4 = _choice(words, ipv4=2, ipv6=10) == "ipv4"
     if (is_ipv4 == (scope.family is Family.IPV4)) == negated:
         raise OtherFamily
     return []
@@ -85,13 +91,13 @@ def _family(words: Words, scope: Scope) -> list[Statement]:
 
 def _packet_type(words: Words, scope: Scope) -> list[Statement]:
     negated = _is_negated(words)
-    is_unicast = words.expect("host", "unicast", "broadcast", "multicast") in ("host", "unicast")
+    is_unicast = _choice(words, host=0, unicast=0, broadcast=1, multicast=2) in ("host", "unicast")
     return [foreign.Never("meta pkttype")] if is_unicast == negated else []
 
 
 def _direction(words: Words, scope: Scope) -> list[Statement]:
     negated = _is_negated(words)
-    is_reply = words.expect("original", "reply") == "reply"
+    is_reply = _choice(words, original=0, reply=1) == "reply"
     return [foreign.InDirection("ct direction", is_reply != negated)]
 
 
@@ -109,7 +115,7 @@ def _reverse_path(words: Words, scope: Scope) -> list[Statement]:
         selectors.add(words.expect("iif", "mark"))
     words.expect("oif", "check")
     negated = _is_negated(words)
-    exists = words.expect("exists", "missing", "0") == "exists"
+    exists = _choice(words, missing=0, exists=1) == "exists"
     return [foreign.ReversePath("fib saddr", "iif" in selectors, exists != negated)]
 
 

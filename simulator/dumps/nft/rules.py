@@ -31,7 +31,10 @@ _LOOKING = re.compile(
 _DOING = {"set", "vmap"}
 _KEYWORDS = {*ACTIONS, *VERDICTS, "comment", "queue", "tproxy", "dup", "fwd", "synproxy", "flow"}
 # After one of these, a field's name is still part of the same statement.
-_JOINING = {".", "set", "original", "reply", "in", "out", "socket", "jhash", "vxlan", "gre", "ct"}
+_JOINING = {
+    *(".", "set", "original", "reply", "in", "out", "socket", "jhash", "vxlan", "gre", "ct"),
+    *("saddr", "daddr", "iif", "mark"),  # as in `fib saddr . iif oif`
+}
 # They change nothing that a walk looks at.
 _HARMLESS = (
     *("meta nftrace set", "tcp option maxseg size set", "ip dscp set", "ip6 dscp set"),

@@ -1,6 +1,7 @@
 """A table's rules, made quick to try. Each chain is prepared when a packet first enters it."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import zip_longest
 from operator import attrgetter
@@ -41,7 +42,7 @@ class Step:
         )
 
 
-def _destinations(matches: list[r.Match]) -> Cidr | None:
+def _destinations(matches: Iterable[r.Match]) -> Cidr | None:
     """The range that a rule is confined to, before any match that has an effect."""
     for match in matches:
         if isinstance(match, r.Destination) and not match.negated:
