@@ -66,10 +66,14 @@ class RandomCluster:
     """`cluster`, `flags` and `settings` depend only on the seed, and on the calls made since.
 
     Without `conflicts`, no two Services claim one frontend and no endpoint is listed twice.
+    Without `claims_nodes`, no externalIP is a node's address.
     """
 
-    def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True):
+    def __init__(
+        self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True, claims_nodes=True
+    ):
         self._conflicts = conflicts
+        self._claims_nodes = claims_nodes
         self._random = Random(seed)
         self._protocols = protocols
         both = list(Family)
@@ -187,7 +191,8 @@ class RandomCluster:
         if self._conflicts:
             # So few that Services collide: with each other, with a ClusterIP, and with a node.
             balancers = [ip for n in range(1, 5) for ip in self._all("external", n)]
-            external = balancers + self._all("clusterIP", 1) + self._all("node", 1)
+            hosts = self._all("node", 1) if self._claims_nodes else self._all("external", 5)
+            external = balancers + self._all("clusterIP", 1) + hosts
         else:
             balancers = [ip for n in (1, 2) for ip in self._all("external", 10 * number + n)]
             external = self._all("external", 10 * number)
