@@ -11,4 +11,6 @@ import pytest
 if __name__ == "__main__":
     # Every wait has its own limit. A path on the command line replaces this one.
     defaults = ["-o", f"testpaths={Path(__file__).with_name('tests')}", "--timeout=0", "-v"]
+    # Later tests would replace the pods whose logs explain a failure.
+    defaults.append("--exitfirst")
     sys.exit(pytest.main([*defaults, *sys.argv[1:]]))
