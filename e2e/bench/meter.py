@@ -12,6 +12,8 @@ from e2e.lab.waiting import scaled
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SAMPLE_SECONDS = 0.1
 _QUIET_SECONDS = 0.3
+# Under emulation, even waiting takes a good part of a core.
+_IDLE_CORES, _MOST_IDLE_CORES = 0.1, 0.5
 
 
 class Meter:
@@ -50,12 +52,12 @@ class Meter:
 
 
 def wait_for_quiet(cpu_seconds: Callable[[], float], patience: float) -> None:
-    """Wait, within reason, until something uses under a tenth of a core."""
+    """Wait, within reason, until something is idle."""
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         before = cpu_seconds()
         time.sleep(_QUIET_SECONDS)
-        if cpu_seconds() - before < _QUIET_SECONDS / 10:
+        if cpu_seconds() - before < _QUIET_SECONDS * min(scaled(_IDLE_CORES), _MOST_IDLE_CORES):
             return
 
 

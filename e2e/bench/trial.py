@@ -18,6 +18,7 @@ from e2e.lab.api import key_of
 from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import Lab
 from e2e.lab.objects import small_cluster
+from e2e.lab.waiting import scaled
 from proxy.cluster.objects import Node
 from proxy.net import parse_address
 from simulator.cluster import Cluster, Document, Pod
@@ -87,9 +88,10 @@ class Trial:
         self.samples["start_cpu_s"].append(self._meter.cpu_seconds())
 
     def _measure_latency(self) -> None:
+        knocks = round(_KNOCKS_PER_ROUND / scaled(1))
         microseconds = [
             self._knocker.last_nanoseconds / 1000
-            for frontend, _ in self._random.choices(self._workload.plain, k=_KNOCKS_PER_ROUND)
+            for frontend, _ in self._random.choices(self._workload.plain, k=knocks)
             if self._knocker.knock(frontend)
         ]
         percentiles = statistics.quantiles(microseconds, n=100)
@@ -170,6 +172,7 @@ class Trial:
             if not self._proxy.running:
                 raise RuntimeError(f"{self._proxy.name} exited:\n{self._proxy.log[-3000:]}")
             if waited > self._limits.cap_seconds:
+                print(f"{self._proxy.name} was stopped at the cap:\n{self._proxy.log[-1000:]}")
                 # The API server will have dropped a connection that was idle for so long.
                 self._api.close()
                 raise CappedError(name)
