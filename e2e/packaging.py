@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 import venv
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from proxy import __version__
 
 _ROOT = Path(__file__).parent.parent
+_PACKAGES = ("proxy", "fakes", "simulator")
 _PIP = (sys.executable, "-m", "pip", "--quiet")
 
 
@@ -27,11 +29,23 @@ def main() -> None:
 def _check_wheel(scratch: Path) -> str:
     _run(scratch, *_PIP, "wheel", "--no-deps", "--wheel-dir", scratch, _ROOT)
     [wheel] = scratch.glob("*.whl")
+    _check_contents(wheel)
     return f"{wheel.name}: {_check(wheel.as_uri(), scratch / 'from-wheel')}"
 
 
+def _check_contents(wheel: Path) -> None:
+    """`verify` reads only some of the data files."""
+    tracked = _run(_ROOT, "git", "ls-files", *_PACKAGES).splitlines()
+    with zipfile.ZipFile(wheel) as archive:
+        packed = set(archive.namelist())
+    if missing := [name for name in tracked if name not in packed and (_ROOT / name).exists()]:
+        raise SystemExit(f"{wheel.name} lacks {', '.join(missing)}")
+
+
 def _check_git_url(scratch: Path) -> str:
-    return f"git URL: {_check(f'git+{_ROOT.as_uri()}', scratch / 'from-git')}"
+    # Older versions of pip refuse a git URL that names no host.
+    url = _ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+    return f"git URL: {_check(url, scratch / 'from-git')}"
 
 
 def _check(url: str, folder: Path) -> str:
