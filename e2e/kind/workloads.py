@@ -36,8 +36,8 @@ def create_workloads(api: Api, image: str, nodes: list[Node]) -> None:
         _create_service(api, name, *details)
     wait_for(lambda: _ready_endpoints(api, "local") == 1, "the pod solo")
     wait_for(lambda: api.pods(NAMESPACE, "app=host")[0].status.phase == "Running", "the pod host")
-    for name in ("cluster-ip", "node-port", "balanced"):
-        wait_for(lambda name=name: _ready_endpoints(api, name) == len(nodes), "the web pods")
+    fronts = ("cluster-ip", "node-port", "balanced")
+    wait_for(lambda: {_ready_endpoints(api, each) for each in fronts} == {len(nodes)}, "web's pods")
 
 
 def services(api: Api) -> dict[str, Any]:

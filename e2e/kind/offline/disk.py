@@ -119,7 +119,7 @@ def _make_builder(target: Path) -> None:
         *(sys.executable, "-m", "pip", "download", "--dest", target / "wheels"),
         *("--only-binary=:all:", "--python-version=3.13"),
         *("--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"),
-        *("--constraint", _CONSTRAINTS, "pip", *_dependencies()),
+        *(f"--constraint={_CONSTRAINTS}", "pip", *_dependencies()),
     )
     with zipfile.ZipFile(next(target.glob("wheels/pip-*.whl"))) as wheel:
         wheel.extractall(target / "pip")
