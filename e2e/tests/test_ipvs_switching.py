@@ -74,6 +74,14 @@ def jumps(outline):
     return {name: rules for name, rules in chains.items() if not name[-1].startswith("KUBE-")}
 
 
+def without_guard(chains):
+    return {
+        name: tuple(rule for rule in rules if rule.next_chain != "KUBE-FIREWALL")
+        for name, rules in chains.items()
+        if name[-1] != "KUBE-FIREWALL"
+    }
+
+
 def test_ours_and_upstreams_replace_each_other_under_traffic(node):
     node.switch_to("upstream", "ipvs")
     upstreams = node.outline()
@@ -100,19 +108,27 @@ def test_no_switch_between_modes_leaves_anything_behind(node):
     node.switch_to("ours", "ipvs")
     fresh = node.outline()
 
+    def come_back():
+        with node.lab.flow(OUTSIDER) as flow:
+            assert flow.ask().verdict == "delivered"
+            node.switch_to("ours", "ipvs")
+            assert flow.ask().verdict == "delivered"
+        chains, *rest = node.outline()
+        assert rest == list(fresh[1:])
+        assert without_guard(chains) == fresh[0]
+
     node.switch_to("ours", "nftables")
     assert node.kinds() == set()
-    node.switch_to("ours", "ipvs")
-    assert node.outline() == fresh
+    come_back()
 
     node.switch_to("ours", "iptables")
     assert node.kinds() == set(Family)
     assert not any("IPVS" in name for *_, name in node.outline()[0])
-    node.switch_to("upstream", "iptables")
-    node.switch_to("ours", "ipvs")
-    chains, *rest = node.outline()
-    assert rest == list(fresh[1:])
-    assert {name[1:] for name in chains.keys() - fresh[0].keys()} <= GUARD
+    come_back()
+
+    for mode in ("iptables", "nftables"):
+        node.switch_to("upstream", mode)
+        come_back()
 
     node.lab.proxies[NODE].stop()
     assert node.lab.start_proxy(NODE, "ours", "ipvs", ["--cleanup"]).wait() == 0
