@@ -18,13 +18,18 @@ from e2e.kind.manifests import ROOT
 LOGS = ROOT / "build/kind-logs"
 
 
+def announce(request, text):
+    with request.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+        print(f"\n{text}")
+
+
 @pytest.fixture(scope="session")
 def image(request):
     name = "kube-proxy-py:e2e"
     arguments = [f"--build-arg={each}" for each in os.environ.get("KIND_BUILD_ARGS", "").split()]
     run("docker", "build", f"--tag={name}", *arguments, ROOT)
     size = int(run("docker", "image", "inspect", "--format={{.Size}}", name))
-    request.config.get_terminal_writer().line(f"\n{name}: {size / 1e6:.0f} MB")
+    announce(request, f"{name}: {size / 1e6:.0f} MB")
     return name
 
 
@@ -44,7 +49,7 @@ def cluster(request, image, tmp_path_factory):
     finally:
         try:
             if request.session.testsfailed or not has_started:
-                request.config.get_terminal_writer().line(f"\nLogs are in {LOGS / cluster.name}")
+                announce(request, f"Logs are in {LOGS / cluster.name}")
                 # kind complains if any one log is missing, but saves the rest.
                 with suppress(CommandError):
                     cluster.export_logs(LOGS / cluster.name)
