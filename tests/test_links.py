@@ -31,10 +31,7 @@ def leads_somewhere(page, link):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_no_link_is_broken(page):
-    broken = [link for link in links(page) if not leads_somewhere(page, link)]
-    if broken and all(link.endswith("performance.md") for link in broken):
-        pytest.xfail("docs/performance.md is not written yet")
-    assert not broken
+    assert not [link for link in links(page) if not leads_somewhere(page, link)]
 
 
 def test_the_readme_lists_every_page():
