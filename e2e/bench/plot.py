@@ -27,7 +27,10 @@ def draw(comparisons: list[Comparison], mode: str, path: Path) -> None:
     panels = list(figure.subplots(2, 2).flat)
     for axes, (name, title) in zip(panels, _PANELS.items(), strict=True):
         rows = [c for c in comparisons if c.mode == mode and name in c.measures.get("ours", ())]
-        _draw_panel(axes, rows, name)
+        if rows:
+            _draw_panel(axes, rows, name)
+        else:
+            axes.set_visible(False)
         axes.set_title(title, loc="left", fontsize=11)
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
