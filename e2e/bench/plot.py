@@ -59,5 +59,6 @@ def _draw_panel(axes: Any, rows: list[Comparison], name: str) -> None:
         axes.bar_label(bars, texts, padding=3, fontsize=9)
     axes.set_yticks(range(len(rows)), [row.load for row in rows])
     axes.invert_yaxis()
-    axes.margins(x=0.15)
+    found_at = [each[name] for row in rows for each in row.measures.values() if name in each]
+    axes.set_xlim(min(m.median for m in found_at) / 3, max(m.most for m in found_at) * 3)
     axes.spines[["top", "right"]].set_visible(False)

@@ -14,6 +14,7 @@ from simulator.simulation import Simulation
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.oracle.predict import Ending, Endings, Oracle
+from simulator.verify.parallel import results_of
 from simulator.verify.report import Failure, Suite
 from simulator.verify.warnings import doubts_about
 
@@ -50,8 +51,10 @@ class Verifier:
         return suite
 
     def check(self, progress: Progress = iter) -> _Verdicts:
-        for case in progress(self._cases):
-            yield case, self._compare(case)
+        failures = results_of(lambda number: self._compare(self._cases[number]), len(self._cases))
+        # The failures come first, so that workers are forked before a progress bar has a thread.
+        for failure, case in zip(failures, progress(self._cases), strict=True):
+            yield case, failure
         by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
         for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
             by_timeout[visits[0].affinity_seconds].append(visits)
