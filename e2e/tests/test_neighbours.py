@@ -23,11 +23,11 @@ table ip observer {
     }
 }
 """
-# nft 1.0.6 doesn't know the last statement, nor the way that the set's type is noted.
+# nft 1.0.6 doesn't know the statement `last`, nor the way that the set's type is noted.
 FROM_A_NEWER_NFT = """
 table ip newer {
     map marks { typeof ip saddr . tcp option maxseg size : meta mark; }
-    chain in { type filter hook input priority 5; udp dport 4789 vxlan ip saddr 192.0.2.1 accept; }
+    chain in { type filter hook input priority 5; udp dport 4789 last accept; }
 }
 """
 OTHER_FLOWS = 200_000
