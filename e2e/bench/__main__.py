@@ -17,31 +17,39 @@ from e2e.lab import bulk
 from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import PROGRAMS
 from e2e.vm import lending, machine
-from e2e.vm.image import prepare_image
+from e2e.vm.image import VmError
 from proxy.backends import mode_names
 
+_THIS_PROGRAM = (sys.executable, "-m", "e2e.bench")
 _LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
-_PASSED_TO_GUEST = ("mode", "only", "starts", "start_budget", "changes", "churn", "cap")
+_NOT_PASSED_TO_GUEST = ("loads", "output")
 
 
 def main() -> None:
     options = _parser().parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
+    try:
+        _run_every_load(options)
+    except VmError as error:
+        raise SystemExit(str(error)) from None
+    if not lending.is_borrowing():
+        _plot(options.output, options.mode)
+
+
+def _run_every_load(options: argparse.Namespace) -> None:
     needs_vm = options.mode == "ipvs" and not machine.host_kernel_suffices()
     if needs_vm:
-        prepare_image()  # It may need the network, which the sandbox lacks.
-    sandbox.enter()
-    # As in an installed copy, whatever PYTHONDONTWRITEBYTECODE says.
-    compileall.compile_dir(Path(proxy.__file__).parent, quiet=1)
+        machine.enter_sandbox([*_THIS_PROGRAM, "--help"])
+    else:
+        sandbox.enter()
+        # As in an installed copy, whatever PYTHONDONTWRITEBYTECODE says.
+        compileall.compile_dir(Path(proxy.__file__).parent, quiet=1)
     for load in options.loads:
         with closing(lending.open_control_plane()) as control_plane:
             workload = Workload(load)
-            documents = list(workload.documents())
             if not lending.is_borrowing():
-                bulk.load(control_plane, documents)
+                bulk.load(control_plane, workload.documents)
             (_run_in_vm if needs_vm else _run)(control_plane, workload, options)
-    if not lending.is_borrowing():
-        _plot(options.output, options.mode)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -66,7 +74,13 @@ def _parser() -> argparse.ArgumentParser:
         default=60,
         help="seconds of starting, after which no more are made",
     )
-    add("--changes", type=int, default=5, help="how many changes of each kind to time")
+    add("--changes", type=int, default=15, help="how many changes of each kind to time")
+    add(
+        "--change-budget",
+        type=float,
+        default=90,
+        help="seconds of changing, after which no more are made",
+    )
     add("--churn", type=float, default=20, help="seconds of 100 endpoint changes a second")
     add("--cap", type=float, default=400, help="the most seconds to wait for anything")
     add("--output", type=Path, default=Path("build/bench"), help="the folder for the results")
@@ -78,6 +92,7 @@ def _run(control_plane: ControlPlane, workload: Workload, options: argparse.Name
         starts=options.starts,
         start_budget_seconds=options.start_budget,
         changes=options.changes,
+        change_budget_seconds=options.change_budget,
         churn_seconds=options.churn,
         cap_seconds=options.cap,
     )
@@ -92,14 +107,12 @@ def _run_in_vm(
     control_plane: ControlPlane, workload: Workload, options: argparse.Namespace
 ) -> None:
     """The guest runs this program again, and borrows the API server that we have loaded."""
-    command = [sys.executable, "-m", "e2e.bench", str(workload.load)]
-    command += [f"--output={options.output.resolve()}"]
+    command = [*_THIS_PROGRAM, str(workload.load), f"--output={options.output.resolve()}"]
     command += [
         f"--{name.replace('_', '-')}={value}"
-        for name in _PASSED_TO_GUEST
-        if (value := getattr(options, name)) is not None
+        for name, value in vars(options).items()
+        if value is not None and name not in _NOT_PASSED_TO_GUEST
     ]
-    machine.cache_bytecode([*command, "--help"])
     if status := machine.run_in_vm(command, options.output, devices=lending.lend(control_plane)):
         raise SystemExit(status)
 

@@ -2,10 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack, closing
 
+from e2e.bench.latency import measure_latency
 from e2e.bench.loads import Workload
-from e2e.bench.results import Comparison, Measure, describe_machine
-from e2e.bench.trial import CappedError, Limits, Trial
+from e2e.bench.meter import wait_for_quiet_machine
+from e2e.bench.node import FreshNode
+from e2e.bench.results import Comparison, Measure, Samples, describe_machine
+from e2e.bench.trial import Limits, Trial
 from e2e.lab.control_plane import ControlPlane
 
 
@@ -16,32 +20,49 @@ def compare(
     programs: Iterable[str],
     limits: Limits,
 ) -> Comparison:
+    with ExitStack() as stack:
+
+        def fresh_node() -> FreshNode:
+            return stack.enter_context(closing(FreshNode(control_plane)))
+
+        nodes = {program: fresh_node() for program in programs}
+        measures = {
+            program: _take_turns(node, workload, mode, program, limits)
+            for program, node in nodes.items()
+        }
+        # The proxies have ended, and their rules stay.
+        knockers = {
+            program: node.knocker
+            for program, node in nodes.items()
+            if not measures[program]["start_s"].is_bound
+        }
+        bare = fresh_node().knocker
+        wait_for_quiet_machine()
+        for program, samples in measure_latency(workload, knockers, bare).items():
+            measures[program] |= _summarise(samples)
     return Comparison(
         mode=mode,
         load=str(workload.load),
         services=workload.load.services,
         endpoints=workload.endpoint_count,
         machine=describe_machine(),
-        measures={each: _measure(control_plane, workload, mode, each, limits) for each in programs},
+        measures=measures,
     )
 
 
-def _measure(
-    control_plane: ControlPlane, workload: Workload, mode: str, program: str, limits: Limits
+def _take_turns(
+    node: FreshNode, workload: Workload, mode: str, program: str, limits: Limits
 ) -> dict[str, Measure]:
-    """The first start goes on to the changes and the churn; the others only repeat the start."""
-    samples: defaultdict[str, list[float]] = defaultdict(list)
-    bounds = {}
-    for number in range(limits.starts):
-        trial = Trial(control_plane, workload, limits)
-        try:
-            trial.run(program, mode, only_start=number > 0)
-        except CappedError as capped:
-            (name,) = capped.args
-            cap = limits.cap_seconds * (1000 if name.endswith("_ms") else 1)
-            bounds[name] = Measure.of([cap], is_bound=True)
-        for name, values in trial.samples.items():
-            samples[name] += values
+    """The first start, on `node`, goes on to changes and churn. Later ones only start."""
+    samples: Samples = defaultdict(list)
+    bounds = Trial(node, workload, limits, samples).run(program, mode)
+    for _ in range(limits.starts - 1):
         if bounds or sum(samples["start_s"]) > limits.start_budget_seconds:
             break
-    return {name: Measure.of(values) for name, values in samples.items() if values} | bounds
+        with closing(FreshNode(node.lab.control_plane)) as another:
+            bounds = Trial(another, workload, limits, samples).run(program, mode, only_start=True)
+    return _summarise(samples) | bounds
+
+
+def _summarise(samples: Samples) -> dict[str, Measure]:
+    return {name: Measure.of(values) for name, values in samples.items() if values}

@@ -60,26 +60,15 @@ class Load(NamedTuple):
 class Workload:
     def __init__(self, load: Load) -> None:
         self.load = load
+        self.documents: list[Document] = []
         self.frontends: list[Frontend] = []
         # The plain Services, which are the ones that get changed, each with its one slice.
         self.plain: list[tuple[Frontend, Document]] = []
         self.endpoint_count = 0
         self._pod_numbers = itertools.count(2)
         self._node_ports = itertools.count(30000)
-
-    def documents(self) -> Iterator[Document]:
-        """Generate the load, and fill in the attributes above."""
-        for number in range(self.load.services):
-            kind = self._kind(number)
-            service = self.service(number, kind)
-            slices = list(
-                self.slices(service, _HUGE_SIZE if kind == "huge" else self.load.endpoints)
-            )
-            self.frontends += frontends_of(service)
-            self.endpoint_count += sum(len(each["endpoints"]) for each in slices)
-            if kind == "plain":
-                self.plain.append((self.frontends[-1], slices[0]))
-            yield from (service, *slices)
+        for number in range(load.services):
+            self._add(number, self._kind(number))
 
     def service(self, number: int, kind: str = "plain") -> Document:
         name = f"service-{number}"
@@ -120,6 +109,15 @@ class Workload:
         }
         endpoint = objects.endpoint(address, node, ready=True, serving=True, terminating=False)
         return endpoint | {"zone": f"zone-{number % 3}", "targetRef": pod}
+
+    def _add(self, number: int, kind: str) -> None:
+        service = self.service(number, kind)
+        slices = list(self.slices(service, _HUGE_SIZE if kind == "huge" else self.load.endpoints))
+        self.documents += (service, *slices)
+        self.frontends += frontends_of(service)
+        self.endpoint_count += sum(len(each["endpoints"]) for each in slices)
+        if kind == "plain":
+            self.plain.append((self.frontends[-1], slices[0]))
 
     def _kind(self, number: int) -> str:
         if not self.load.is_mixed:

@@ -30,7 +30,7 @@ class Meter:
 
     def cpu_seconds(self) -> float:
         ticks = 0
-        for pid in (self._pid, *_children(self._pid)):
+        for pid in (self._pid, *children(self._pid)):
             with suppress(OSError):
                 fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
                 ticks += sum(map(int, fields[11:15]))  # its own, and its finished children's
@@ -47,7 +47,7 @@ class Meter:
         own_name = _name(self._pid)
         while not self._done.wait(scaled(_SAMPLE_SECONDS)):
             # Until it starts its own program, a child shows its parent's memory.
-            peaks = [_peak_megabytes(pid) for pid in _children(self._pid) if _name(pid) != own_name]
+            peaks = [_peak_megabytes(pid) for pid in children(self._pid) if _name(pid) != own_name]
             self._child_peak = max([self._child_peak, *peaks])
 
 
@@ -61,12 +61,16 @@ def wait_for_quiet(cpu_seconds: Callable[[], float], patience: float) -> None:
             return
 
 
-def machine_cpu_seconds() -> float:
+def wait_for_quiet_machine() -> None:
+    wait_for_quiet(_machine_cpu_seconds, patience=10)
+
+
+def _machine_cpu_seconds() -> float:
     user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
     return (user + nice + system + irq + softirq) / _TICKS_PER_SECOND
 
 
-def _children(pid: int) -> Iterator[int]:
+def children(pid: int) -> Iterator[int]:
     for path in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
             if int(path.read_text().rpartition(") ")[2].split()[1]) == pid:

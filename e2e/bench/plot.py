@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from e2e.bench.results import Comparison
+from e2e.bench.results import Comparison, Measure
 
 _PANELS = {
     "start_s": "Start to all Services answering (s)",
@@ -39,6 +39,7 @@ def draw(comparisons: list[Comparison], mode: str, path: Path) -> None:
 
 
 def _draw_panel(axes: Any, rows: list[Comparison], name: str) -> None:
+    drawn: list[Measure] = []
     for program, (label, colour, shift) in _PROGRAMS.items():
         found = {
             place + shift: measure
@@ -47,6 +48,7 @@ def _draw_panel(axes: Any, rows: list[Comparison], name: str) -> None:
         }
         if not found:
             continue
+        drawn += found.values()
         medians = [each.median for each in found.values()]
         spread = [
             [m.median - m.least for m in found.values()],
@@ -59,6 +61,5 @@ def _draw_panel(axes: Any, rows: list[Comparison], name: str) -> None:
         axes.bar_label(bars, texts, padding=3, fontsize=9)
     axes.set_yticks(range(len(rows)), [row.load for row in rows])
     axes.invert_yaxis()
-    found_at = [each[name] for row in rows for each in row.measures.values() if name in each]
-    axes.set_xlim(min(m.median for m in found_at) / 3, max(m.most for m in found_at) * 3)
+    axes.set_xlim(min(m.median for m in drawn) / 3, max(m.most for m in drawn) * 3)
     axes.spines[["top", "right"]].set_visible(False)

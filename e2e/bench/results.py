@@ -4,13 +4,18 @@ import os
 import platform
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 _FILE = "results.json"
+
+# By measure.
+Samples: TypeAlias = defaultdict[str, list[float]]
 
 
 class Measure(Struct):
@@ -55,12 +60,12 @@ class Comparison(Struct, kw_only=True):
 
     def lines(self) -> Iterator[str]:
         yield f"\n{self.mode}, {self.load}: {self.endpoints} endpoints"
-        yield f"{'':22}{'ours':28}{'upstream':28}ratio"
+        yield f"{'':24}{'ours':28}{'upstream':28}ratio"
         ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
         for name in ours | upstream:
             bound = "> " if name in upstream and upstream[name].is_bound else ""
             ratio = f"{bound}{self.ratios[name]:g}" if name in self.ratios else ""
-            yield f"{name:22}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
+            yield f"{name:24}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
 
 
 def describe_machine() -> str:

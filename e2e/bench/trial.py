@@ -1,34 +1,26 @@
 """One proxy's turn on a fresh node: its start, some changes, and a spell of churn."""
 
+import os
 import random
-import statistics
+import signal
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
-import msgspec
 from msgspec import Struct
 
 from e2e.bench import loads
-from e2e.bench.knocker import Knocker
 from e2e.bench.loads import NODE, Frontend, Workload
-from e2e.bench.meter import Meter, machine_cpu_seconds, wait_for_quiet
+from e2e.bench.meter import Meter, children, wait_for_quiet, wait_for_quiet_machine
+from e2e.bench.node import FreshNode
+from e2e.bench.results import Measure, Samples
 from e2e.lab.api import key_of
-from e2e.lab.control_plane import ControlPlane
-from e2e.lab.lab import Lab
-from e2e.lab.objects import small_cluster
-from e2e.lab.waiting import scaled
-from proxy.cluster.objects import Node
-from proxy.net import parse_address
-from simulator.cluster import Cluster, Document, Pod
+from simulator.cluster import Document
 
-CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd00:10:244::2"))))
 # Both proxies' default.
 _MIN_SYNC_SECONDS = 1
 _CHANGES_PER_SECOND = 100
-_LATENCY_ROUNDS = 5
-_KNOCKS_PER_ROUND = 2000
+_MS_PER_SECOND = 1000
 # Enough to find one endpoint among a Service's several.
 _KNOCKS_PER_ENDPOINT = 4
 # Polling slows as a wait grows, so it adds about half a percent and leaves the cores free.
@@ -39,66 +31,72 @@ class Limits(Struct, frozen=True, kw_only=True):
     starts: int
     start_budget_seconds: float
     changes: int
+    change_budget_seconds: float
     churn_seconds: float
     cap_seconds: float
 
 
-class CappedError(Exception):
-    """The measure of this name had not ended when its time was up."""
+class _CappedError(Exception):
+    """A measure had not ended when its time was up."""
+
+    def __init__(self, name: str, bound: float) -> None:
+        self.bounds = {name: Measure.of([bound], is_bound=True)}
 
 
 class Trial:
-    def __init__(self, control_plane: ControlPlane, workload: Workload, limits: Limits) -> None:
-        self.samples: defaultdict[str, list[float]] = defaultdict(list)
-        self._control_plane = control_plane
-        self._api = control_plane.api
+    def __init__(
+        self, node: FreshNode, workload: Workload, limits: Limits, samples: Samples
+    ) -> None:
+        """It adds to `samples`."""
+        self._lab = node.lab
+        self._api = node.lab.api
+        self._knocker = node.knocker
         self._workload = workload
         self._limits = limits
+        self._samples = samples
         self._random = random.Random(0)
 
-    def run(self, program: str, mode: str, only_start: bool) -> None:
+    def run(self, program: str, mode: str, only_start: bool = False) -> dict[str, Measure]:
+        """Returns the measure that reached the cap, if one did, as a bound."""
         with ExitStack() as self._stack:
-            lab = self._stack.enter_context(closing(Lab(self._control_plane, one_node())))
-            servers = {c.family: lab.network.add_range(NODE, c) for c in loads.ENDPOINT_RANGES}
-            knocker = Knocker(lab.network.pods[CLIENT.key], servers)
-            self._knocker = self._stack.enter_context(closing(knocker))
             # The kernel may still be taking the last node's rules apart.
-            wait_for_quiet(machine_cpu_seconds, patience=10)
-            self._start(lab, program, mode)
-            if not only_start:
-                for _ in range(_LATENCY_ROUNDS):
-                    self._measure_latency()
-                self._measure_changes()
-                self._measure_churn()
-                self._measure_memory()
+            wait_for_quiet_machine()
+            try:
+                self._start(program, mode)
+                if not only_start:
+                    self._measure_changes()
+                    self._measure_churn()
+                    self._measure_memory()
+            except _CappedError as capped:
+                return capped.bounds
+        return {}
 
-    def _start(self, lab: Lab, program: str, mode: str) -> None:
+    def _start(self, program: str, mode: str) -> None:
         frontends = self._random.sample(self._workload.frontends, len(self._workload.frontends))
         flags = [f"--{each}-min-sync-period={_MIN_SYNC_SECONDS}s" for each in ("iptables", "ipvs")]
         started = finished = time.monotonic()
-        self._proxy = lab.start_proxy(NODE, program, mode, flags)
+        self._proxy = self._lab.start_proxy(NODE, program, mode, flags)
+        self._stack.callback(self._end_proxy)
         self._meter = self._stack.enter_context(closing(Meter(self._proxy.pid)))
         # Every frontend is tried. The time is that of the last one that had to be waited for.
         for frontend in frontends:
             if not self._knocker.knock(frontend) and not self._knocker.knock(frontend):
                 self._poll("start_s", started, lambda: self._knocker.knock(frontend))  # noqa: B023
                 finished = time.monotonic()
-        self.samples["start_s"].append(finished - started)
+        self._samples["start_s"].append(finished - started)
         self._rest()
-        self.samples["start_cpu_s"].append(self._meter.cpu_seconds())
+        self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
 
-    def _measure_latency(self) -> None:
-        knocks = round(_KNOCKS_PER_ROUND / scaled(1))
-        microseconds = [
-            self._knocker.last_nanoseconds / 1000
-            for frontend, _ in self._random.choices(self._workload.plain, k=knocks)
-            if self._knocker.knock(frontend)
-        ]
-        percentiles = statistics.quantiles(microseconds, n=100)
-        self.samples["first_packet_p50_us"].append(percentiles[49])
-        self.samples["first_packet_p99_us"].append(percentiles[98])
+    def _end_proxy(self) -> None:
+        """With its `nft` or `iptables-restore`, which might go on for minutes."""
+        helpers = list(children(self._proxy.pid))
+        self._proxy.kill()
+        for pid in helpers:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def _measure_changes(self) -> None:
+        deadline = time.monotonic() + self._limits.change_budget_seconds
         for number in range(self._limits.changes):
             frontend, document = self._random.choice(self._workload.plain)
             self._rest()
@@ -106,6 +104,8 @@ class Trial:
                 self._api.apply(document)
             self._scale_up(*self._random.choice(self._workload.plain))
             self._add_service(self._workload.load.services + number)
+            if time.monotonic() > deadline:
+                break
 
     def _replace_endpoint(self, document: Document) -> list[Document]:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]
@@ -141,15 +141,15 @@ class Trial:
             newest = self._replace_endpoint(document)
             self._api.apply(document)
         seconds = time.monotonic() - started
-        self.samples["churn_cpu_cores"].append((self._meter.cpu_seconds() - cpu_before) / seconds)
-        self.samples["churn_changes_per_s"].append(count / seconds)
+        self._samples["churn_cpu_cores"].append((self._meter.cpu_seconds() - cpu_before) / seconds)
+        self._samples["churn_changes_per_s"].append(count / seconds)
         # A backlog would show as a long wait for the last change.
         with self._timing("churn_lag_ms", frontend, newest):
             pass
 
     def _measure_memory(self) -> None:
-        self.samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
-        self.samples["memory_mb"].append(self._meter.peak_megabytes())
+        self._samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
+        self._samples["memory_mb"].append(self._meter.peak_megabytes())
 
     @contextmanager
     def _timing(self, name: str, frontend: Frontend, endpoints: list[Document]) -> Iterator[None]:
@@ -163,10 +163,12 @@ class Trial:
 
         started = time.monotonic()
         yield
-        self._poll(name, started, has_arrived)
-        self.samples[name].append(1000 * (time.monotonic() - started))
+        self._poll(name, started, has_arrived, _MS_PER_SECOND)
+        self._samples[name].append(_MS_PER_SECOND * (time.monotonic() - started))
 
-    def _poll(self, name: str, started: float, condition: Callable[[], object]) -> None:
+    def _poll(
+        self, name: str, started: float, condition: Callable[[], object], units_per_second: int = 1
+    ) -> None:
         while not condition():
             waited = time.monotonic() - started
             if not self._proxy.running:
@@ -175,21 +177,10 @@ class Trial:
                 print(f"{self._proxy.name} was stopped at the cap:\n{self._proxy.log[-1000:]}")
                 # The API server will have dropped a connection that was idle for so long.
                 self._api.close()
-                raise CappedError(name)
+                raise _CappedError(name, self._limits.cap_seconds * units_per_second)
             time.sleep(waited / _POLLS_PER_WAIT)
 
     def _rest(self) -> None:
         """Let the proxy finish, and its minimum period pass, so that the next change is alone."""
         wait_for_quiet(self._meter.cpu_seconds, self._limits.cap_seconds)
         time.sleep(_MIN_SYNC_SECONDS)
-
-
-def one_node() -> Cluster:
-    cluster = small_cluster(nodes=1, pods_per_node=0)
-    cidrs = list(map(str, loads.POD_CIDRS))
-    document = cluster.documents["Node", NODE]
-    document["spec"] = {"podCIDR": cidrs[0], "podCIDRs": cidrs}
-    cluster.nodes[NODE] = msgspec.convert(document, Node)
-    cluster.pods[CLIENT.key] = CLIENT
-    cluster.pod_cidrs = loads.POD_CIDRS
-    return cluster

@@ -11,12 +11,19 @@ from e2e.lab import lab
 @pytest.fixture
 def workload(control_plane):
     workload = Workload(Load.parse("mixed-12x2"))
-    control_plane.api.apply(*workload.documents())
+    control_plane.api.apply(*workload.documents)
     return workload
 
 
 def limits(cap):
-    return Limits(starts=1, start_budget_seconds=0, changes=1, churn_seconds=0.2, cap_seconds=cap)
+    return Limits(
+        starts=1,
+        start_budget_seconds=0,
+        changes=1,
+        change_budget_seconds=0,
+        churn_seconds=0.2,
+        cap_seconds=cap,
+    )
 
 
 def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload):

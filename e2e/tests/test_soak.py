@@ -14,7 +14,7 @@ import pytest
 from e2e.bench import loads
 from e2e.bench.knocker import Knocker
 from e2e.bench.loads import NODE, Load, Workload
-from e2e.bench.trial import CLIENT, one_node
+from e2e.bench.node import CLIENT, one_node
 from e2e.lab import bulk
 from e2e.lab.api import key_of
 from proxy.kernel.linux import LinuxKernel
@@ -40,7 +40,7 @@ class Churn:
         self.changes = 0
         self._random = Random(0)
         self._numbers = itertools.count(LOAD.services)
-        for document in self.workload.documents():
+        for document in self.workload.documents:
             if document["kind"] == "Service":
                 self.groups.append([])
             self.groups[-1].append(document)

@@ -8,11 +8,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from e2e import sandbox
 from e2e.lab.control_plane import ControlPlane
-from e2e.vm.image import VmError, prepare_image
+from e2e.vm.image import VmError
 from e2e.vm.lending import lend
-from e2e.vm.machine import cache_bytecode, host_kernel_suffices, rehearse, run_in_vm
+from e2e.vm.machine import cache_bytecode, enter_sandbox, host_kernel_suffices, rehearse, run_in_vm
 
 _PYTEST = [sys.executable, "-m", "e2e", "-m", "full_kernel and not slow"]
 _WHEN_EMULATED = ["-p", "no:cacheprovider", "-p", "no:hypothesispytest", "--timeout=3000"]
@@ -36,9 +35,7 @@ def main() -> int:
         if options.run:
             cache_bytecode()
             return in_vm(options.run)
-        prepare_image()  # It may need the network, which the sandbox lacks.
-        sandbox.enter()
-        cache_bytecode()
+        enter_sandbox()
         tests = _narrowed([*_PYTEST, *_WHEN_EMULATED, *pytest_arguments])
         with closing(ControlPlane()) as control_plane:
             return in_vm(tests, devices=lend(control_plane))

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from e2e import sandbox
 from e2e.vm.image import CACHE, Image, VmError, prepare_image
 
 # In the guest: the network namespace that it booted in, which has its network devices.
@@ -39,6 +40,13 @@ def host_kernel_suffices() -> bool:
         return False
     probe = ["unshare", "--net", "sh", "-c", _PROBE, sys.executable, _OPEN_SCTP]
     return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def enter_sandbox(*rehearsals: Sequence[str]) -> None:
+    """As `sandbox.enter`, for a program that will boot the VM in there."""
+    prepare_image()  # It may need the network, which the sandbox lacks.
+    sandbox.enter()
+    cache_bytecode(*rehearsals)
 
 
 def cache_bytecode(*rehearsals: Sequence[str]) -> None:

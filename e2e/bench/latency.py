@@ -1,0 +1,48 @@
+"""How long a connection's first packet takes through each proxy's rules.
+
+The machine's own pace wanders by more than the proxies differ, so their nodes take turns packet by
+packet, along with a node that has no rules.
+"""
+
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+
+from e2e.bench.knocker import Knocker
+from e2e.bench.loads import TARGET_PORT, Frontend, Workload
+from e2e.bench.results import Samples
+from e2e.lab.waiting import scaled
+from proxy.net import parse_address
+
+_ROUNDS = 9
+_KNOCKS_PER_ROUND = 2000
+_BARE = "no proxy"
+
+
+def measure_latency(
+    workload: Workload, knockers: Mapping[str, Knocker], bare: Knocker
+) -> dict[str, Samples]:
+    """By program, a sample of each measure for each round."""
+    samples: dict[str, Samples] = {program: defaultdict(list) for program in knockers}
+    chance = random.Random(0)
+    for _ in range(_ROUNDS):
+        microseconds = _take_turns(workload, {**knockers, _BARE: bare}, chance)
+        floor = statistics.median(microseconds[_BARE])
+        for program, measures in samples.items():
+            percentiles = statistics.quantiles(microseconds[program], n=100)
+            measures["first_packet_p50_us"].append(percentiles[49])
+            measures["first_packet_p99_us"].append(percentiles[98])
+            measures["first_packet_over_bare"].append(percentiles[49] / floor)
+    return samples
+
+
+def _take_turns(workload: Workload, knockers: dict[str, Knocker], chance: random.Random) -> Samples:
+    microseconds: Samples = defaultdict(list)
+    knocks = round(_KNOCKS_PER_ROUND / scaled(1))
+    for frontend, document in chance.choices(workload.plain, k=knocks):
+        endpoint = Frontend(parse_address(document["endpoints"][0]["addresses"][0]), TARGET_PORT)
+        for name, knocker in chance.sample(list(knockers.items()), len(knockers)):
+            if knocker.knock(endpoint if name == _BARE else frontend):
+                microseconds[name].append(knocker.last_nanoseconds / 1000)
+    return microseconds
