@@ -60,12 +60,12 @@ class Comparison(Struct, kw_only=True):
 
     def lines(self) -> Iterator[str]:
         yield f"\n{self.mode}, {self.load}: {self.endpoints} endpoints"
-        yield f"{'':24}{'ours':28}{'upstream':28}ratio"
+        yield f"{'':26}{'ours':28}{'upstream':28}ratio"
         ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
         for name in ours | upstream:
             bound = "> " if name in upstream and upstream[name].is_bound else ""
             ratio = f"{bound}{self.ratios[name]:g}" if name in self.ratios else ""
-            yield f"{name:24}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
+            yield f"{name:26}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
 
 
 def describe_machine() -> str:

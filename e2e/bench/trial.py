@@ -144,8 +144,7 @@ class Trial:
         self._samples["churn_cpu_cores"].append((self._meter.cpu_seconds() - cpu_before) / seconds)
         self._samples["churn_changes_per_s"].append(count / seconds)
         # A backlog would show as a long wait for the last change.
-        with self._timing("churn_lag_ms", frontend, newest):
-            pass
+        self._await_arrival("churn_lag_ms", time.monotonic(), frontend, newest)
 
     def _measure_memory(self) -> None:
         self._samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
@@ -153,7 +152,15 @@ class Trial:
 
     @contextmanager
     def _timing(self, name: str, frontend: Frontend, endpoints: list[Document]) -> Iterator[None]:
-        """From the start of the block until a connection arrives at one of the endpoints."""
+        """The block's API request, and from its start until a connection reaches an endpoint."""
+        started = time.monotonic()
+        yield
+        self._samples[f"api_{name}"].append(_MS_PER_SECOND * (time.monotonic() - started))
+        self._await_arrival(name, started, frontend, endpoints)
+
+    def _await_arrival(
+        self, name: str, started: float, frontend: Frontend, endpoints: list[Document]
+    ) -> None:
         wanted = {endpoint["addresses"][0] for endpoint in endpoints}
         knocks = range(_KNOCKS_PER_ENDPOINT * self._workload.load.endpoints)
 
@@ -161,8 +168,6 @@ class Trial:
             arrivals = iter(lambda: self._knocker.knock(frontend), None)
             return any(address in wanted for _, address in zip(knocks, arrivals, strict=False))
 
-        started = time.monotonic()
-        yield
         self._poll(name, started, has_arrived, _MS_PER_SECOND)
         self._samples[name].append(_MS_PER_SECOND * (time.monotonic() - started))
 

@@ -13,7 +13,7 @@ from proxy.plan.model import Endpoint, Problem
 PortId: TypeAlias = tuple[str, str]  # name and protocol
 
 
-class Candidate(Struct, frozen=True, gc=False):
+class Candidate(Struct, frozen=True, order=True, gc=False):
     endpoint: Endpoint
     ready: bool
     serving: bool
@@ -49,8 +49,7 @@ class Candidates:
                 self._read(endpoint_slice)
 
     def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
-        found = self._by_port[name, protocol.name]
-        return [found[target] for target in sorted(found)]
+        return sorted(self._by_port[name, protocol.name].values())
 
     def _read(self, endpoint_slice: EndpointSlice) -> None:
         entries = self._addressed_entries(endpoint_slice)

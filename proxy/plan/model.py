@@ -1,6 +1,6 @@
 """The plan for one IP family on one node: where each new connection goes."""
 
-from enum import Enum, StrEnum
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -29,7 +29,7 @@ class FrontendKind(StrEnum):
     NODE_PORT = "NodePort"
 
 
-class Target(Enum):
+class Target(StrEnum):
     """A pool of endpoints, which is never empty, or a refusal."""
 
     CLUSTER = "cluster"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
+from itertools import islice
 from typing import TypeVar
 
 from proxy.backends.nftables import sets
@@ -79,8 +80,10 @@ def _recount(
     users: Counter[_Shared], released: Iterable[_Shared], taken: Collection[_Shared]
 ) -> tuple[list[_Shared], list[_Shared]]:
     """Return the things that lost their last user, and those that gained their first."""
-    gained = [thing for thing in dict.fromkeys(taken) if thing not in users]
+    known = len(users)
     users.update(taken)
+    # A dict keeps its keys in the order in which they came.
+    gained = list(islice(reversed(users), len(users) - known))[::-1]
     lost = []
     for thing in released:
         users[thing] -= 1

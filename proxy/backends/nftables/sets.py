@@ -3,7 +3,7 @@
 None has a name that upstream uses or would delete, so either proxy can replace the other.
 """
 
-from enum import Enum
+from enum import StrEnum
 
 from proxy.kernel.nftables.api import SetSpec
 from proxy.kernel.nftables.rules import Concat, Field, Hash, Operand, Random, concat
@@ -28,7 +28,7 @@ STICKY_MEMBERS = {pool: f"sticky-{pool.value}-members" for pool in POOLS}
 MAX_PINS = 1 << 20
 
 
-class Door(Enum):
+class Door(StrEnum):
     """The two ways to find a frontend: by address, protocol and port, or as a NodePort."""
 
     ADDRESS = "frontend"

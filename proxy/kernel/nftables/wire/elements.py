@@ -4,9 +4,9 @@ Most are a plain key with plain data or none. All of those in one set have the s
 headers around them, so the headers are worked out once, in writing and in reading.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from proxy.kernel.netlink import (
     MAX_ATTRIBUTE_SIZE,
@@ -35,21 +35,16 @@ class _Layout(NamedTuple):
     data: slice | None
 
 
-def write_element_lists(elements: Iterable[tuple[ElementKey, ElementData]]) -> Iterator[bytes]:
+def write_element_lists(elements: Mapping[ElementKey, ElementData]) -> Iterator[bytes]:
     """An attribute's length has 16 bits, so a long list becomes several, one for each message."""
-    pending = bytearray()
-    for key, data in elements:
-        if isinstance(key, Span) or isinstance(data, Verdict):
-            pending += _write_element(key, data)
-        else:
-            value = data or b""
-            head, middle, tail = _frame(len(key), len(value))
-            pending += b"".join((head, key, middle, value, tail))
-        if len(pending) > _LIST_LIMIT:
-            yield nested(codes.ELEMENT_LIST, bytes(pending))
-            pending.clear()
-    if pending:
-        yield nested(codes.ELEMENT_LIST, bytes(pending))
+    keys, values = _alike(elements), _alike(elements.values())
+    if keys and values:
+        lists = _write_plain(keys, values)
+    elif keys and not any(elements.values()):
+        lists = _write_plain(keys, [b""] * len(keys))
+    else:
+        lists = _write_each(elements)
+    return (nested(codes.ELEMENT_LIST, each) for each in lists)
 
 
 def read_element_list(payload: bytes, into: Elements) -> int:
@@ -65,6 +60,31 @@ def read_element_list(payload: bytes, into: Elements) -> int:
         if isinstance(key, bytes) and not isinstance(data, Verdict):
             plain = _plain_layout(element, key, data)
     return len(listed)
+
+
+def _alike(things: Collection[Any]) -> list[bytes]:
+    """The things, if all are bytes of one size."""
+    are_alike = set(map(type, things)) == {bytes} and len(set(map(len, things))) == 1
+    return list(things) if are_alike else []
+
+
+def _write_plain(keys: list[bytes], values: list[bytes]) -> Iterator[bytes]:
+    head, middle, tail = _frame(len(keys[0]), len(values[0]))
+    bodies = list(map(middle.join, zip(keys, values, strict=True)))
+    count = _LIST_LIMIT // len(head + bodies[0] + tail)
+    for start in range(0, len(bodies), count):
+        yield head + (tail + head).join(bodies[start : start + count]) + tail
+
+
+def _write_each(elements: Mapping[ElementKey, ElementData]) -> Iterator[bytes]:
+    pending = bytearray()
+    for key, data in elements.items():
+        pending += _write_element(key, data)
+        if len(pending) > _LIST_LIMIT:
+            yield bytes(pending)
+            pending.clear()
+    if pending:
+        yield bytes(pending)
 
 
 def _write_element(key: ElementKey, data: ElementData) -> bytes:

@@ -42,10 +42,10 @@ class Request(NamedTuple):
 def requests(operation: Operation, family: Family) -> Iterator[Request]:
     match operation:
         case AddElements(name, elements):
-            for each in write_element_lists(elements.items()):
+            for each in write_element_lists(elements):
                 yield Request(Msg.NEW_ELEMENTS, string(codes.SET_NAME, name) + each, CREATE)
         case DeleteElements(name, keys):
-            for each in write_element_lists((key, None) for key in keys):
+            for each in write_element_lists(dict.fromkeys(keys)):
                 yield Request(Msg.DELETE_ELEMENTS, string(codes.SET_NAME, name) + each)
         case AddSet(name, spec):
             yield Request(Msg.NEW_SET, _set(name, spec), CREATE)
