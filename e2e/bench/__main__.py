@@ -84,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--churn", type=float, default=20, help="seconds of 100 endpoint changes a second")
     add("--cap", type=float, default=400, help="the most seconds to wait for anything")
     add("--output", type=Path, default=Path("build/bench"), help="the folder for the results")
+    add("--dump", choices=PROGRAMS, help="save this proxy's rules there too, as `collect` does")
     return parser
 
 
@@ -98,7 +99,9 @@ def _run(control_plane: ControlPlane, workload: Workload, options: argparse.Name
     )
     gc.freeze()  # A collection that walked the workload would be timed as the proxy's delay.
     programs = [options.only] if options.only else PROGRAMS
-    comparison = compare(control_plane, workload, options.mode, programs, limits)
+    name = f"{options.mode}-{workload.load}-{options.dump}.dump"
+    dumps = [(options.dump, options.output / name)] if options.dump in programs else []
+    comparison = compare(control_plane, workload, options.mode, programs, limits, dumps)
     print("\n".join(comparison.lines()), flush=True)
     results.save(options.output, comparison)
 

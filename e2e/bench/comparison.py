@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 from e2e.bench.latency import measure_latency
 from e2e.bench.loads import Workload
-from e2e.bench.meter import wait_for_quiet_machine
 from e2e.bench.node import FreshNode
 from e2e.bench.results import Comparison, Measure, Samples, describe_machine
 from e2e.bench.trial import Limits, Trial
@@ -19,27 +19,21 @@ def compare(
     mode: str,
     programs: Iterable[str],
     limits: Limits,
+    dumps: Iterable[tuple[str, Path]] = (),
 ) -> Comparison:
+    """`dumps` names programs whose rules are to be saved, and where."""
     with ExitStack() as stack:
-
-        def fresh_node() -> FreshNode:
-            return stack.enter_context(closing(FreshNode(control_plane)))
-
-        nodes = {program: fresh_node() for program in programs}
+        nodes = {each: stack.enter_context(closing(FreshNode(control_plane))) for each in programs}
         measures = {
             program: _take_turns(node, workload, mode, program, limits)
             for program, node in nodes.items()
         }
         # The proxies have ended, and their rules stay.
-        knockers = {
-            program: node.knocker
-            for program, node in nodes.items()
-            if not measures[program]["start_s"].is_bound
-        }
-        bare = fresh_node().knocker
-        wait_for_quiet_machine()
-        for program, samples in measure_latency(workload, knockers, bare).items():
+        programmed = {p: node for p, node in nodes.items() if not measures[p]["start_s"].is_bound}
+        for program, samples in measure_latency(control_plane, workload, programmed).items():
             measures[program] |= _summarise(samples)
+        for program, path in dumps:
+            path.write_text(nodes[program].dump())
     return Comparison(
         mode=mode,
         load=str(workload.load),

@@ -8,10 +8,14 @@ import random
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import closing
 
 from e2e.bench.knocker import Knocker
 from e2e.bench.loads import TARGET_PORT, Frontend, Workload
+from e2e.bench.meter import wait_for_quiet_machine
+from e2e.bench.node import FreshNode
 from e2e.bench.results import Samples
+from e2e.lab.control_plane import ControlPlane
 from e2e.lab.waiting import scaled
 from proxy.net import parse_address
 
@@ -21,19 +25,24 @@ _BARE = "no proxy"
 
 
 def measure_latency(
-    workload: Workload, knockers: Mapping[str, Knocker], bare: Knocker
+    control_plane: ControlPlane, workload: Workload, nodes: Mapping[str, FreshNode]
 ) -> dict[str, Samples]:
     """By program, a sample of each measure for each round."""
-    samples: dict[str, Samples] = {program: defaultdict(list) for program in knockers}
-    chance = random.Random(0)
-    for _ in range(_ROUNDS):
-        microseconds = _take_turns(workload, {**knockers, _BARE: bare}, chance)
+    with closing(FreshNode(control_plane)) as bare:
+        knockers = {name: node.knocker for name, node in {**nodes, _BARE: bare}.items()}
+        wait_for_quiet_machine()
+        rounds = [_take_turns(workload, knockers, random.Random(n)) for n in range(_ROUNDS)]
+    return {program: _percentiles(rounds, program) for program in nodes}
+
+
+def _percentiles(rounds: list[Samples], program: str) -> Samples:
+    samples: Samples = defaultdict(list)
+    for microseconds in rounds:
+        percentiles = statistics.quantiles(microseconds[program], n=100)
         floor = statistics.median(microseconds[_BARE])
-        for program, measures in samples.items():
-            percentiles = statistics.quantiles(microseconds[program], n=100)
-            measures["first_packet_p50_us"].append(percentiles[49])
-            measures["first_packet_p99_us"].append(percentiles[98])
-            measures["first_packet_over_bare"].append(percentiles[49] / floor)
+        samples["first_packet_p50_us"].append(percentiles[49])
+        samples["first_packet_p99_us"].append(percentiles[98])
+        samples["first_packet_over_bare"].append(percentiles[49] / floor)
     return samples
 
 

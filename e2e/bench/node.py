@@ -11,6 +11,7 @@ from e2e.lab.objects import small_cluster
 from proxy.cluster.objects import Node
 from proxy.net import parse_address
 from simulator.cluster import Cluster, Pod
+from simulator.dumps.collect import collect
 
 CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd00:10:244::2"))))
 
@@ -21,6 +22,10 @@ class FreshNode:
         network = self.lab.network
         servers = {cidr.family: network.add_range(NODE, cidr) for cidr in loads.ENDPOINT_RANGES}
         self.knocker = Knocker(network.pods[CLIENT.key], servers)
+
+    def dump(self) -> str:
+        with self.lab.nodes[NODE].entered():
+            return collect(NODE, warn=print)
 
     def close(self) -> None:
         self.knocker.close()

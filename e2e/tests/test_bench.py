@@ -26,13 +26,15 @@ def limits(cap):
     )
 
 
-def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload):
+def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload, tmp_path):
+    dump = tmp_path / "dump"
     (measures,) = compare(
-        control_plane, workload, "nftables", ["ours"], limits(60)
+        control_plane, workload, "nftables", ["ours"], limits(60), [("ours", dump)]
     ).measures.values()
     changes = {"replace_endpoint_ms", "scale_ms", "add_service_ms", "churn_lag_ms"}
     assert measures.keys() >= {"start_s", "first_packet_p99_us", "memory_mb", *changes}
     assert not any(each.is_bound for each in measures.values())
+    assert "default/service-11" in dump.read_text()
 
 
 def test_a_proxy_that_writes_no_rules_gets_only_a_bound(control_plane, workload, monkeypatch):

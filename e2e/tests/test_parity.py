@@ -76,8 +76,7 @@ def assert_agreement(world, comparisons):
 
 @pytest.mark.parametrize(("mode", "seed"), list(cases(200, nftables=8, iptables=6, ipvs=0)))
 def test_our_rules_do_as_predicted(mode, seed, record_property):
-    # In IPVS mode every node would answer ARP for that address, and the simulator has no ARP.
-    world = RandomCluster(seed, mode, claims_nodes=mode != "ipvs")
+    world = RandomCluster(seed, mode)
     with closing(RealNodes(world.cluster, world.settings)) as nodes:
         comparisons = nodes.compare_with(world)
         assert_agreement(world, comparisons)

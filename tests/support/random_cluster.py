@@ -66,14 +66,13 @@ class RandomCluster:
     """`cluster`, `flags` and `settings` depend only on the seed, and on the calls made since.
 
     Without `conflicts`, no two Services claim one frontend and no endpoint is listed twice.
-    Without `claims_nodes`, no externalIP is a node's address.
+    In IPVS mode every node answers ARP for an externalIP, unless it has `--ipvs-strict-arp`. The
+    simulator has no ARP, so only the clusters that get that flag use a node's address as one.
     """
 
-    def __init__(
-        self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True, claims_nodes=True
-    ):
+    def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True):
         self._conflicts = conflicts
-        self._claims_nodes = claims_nodes
+        self._claims_nodes = mode != "ipvs" or seed % 2 == 0
         self._random = Random(seed)
         self._protocols = protocols
         both = list(Family)
@@ -128,6 +127,7 @@ class RandomCluster:
             "nodeport-addresses": ",".join(ranges),
             "iptables-localhost-nodeports": self._chance(0.8),
             "feature-gates": f"PreferSameTrafficDistribution={self._chance(0.9)}",
+            "ipvs-strict-arp": self._claims_nodes,
         }
         return [f"--{name}={value}" for name, value in flags.items()]
 
