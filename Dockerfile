@@ -21,7 +21,7 @@ print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" \
 
 FROM ${BASE}
 # iptables holds both variants. nftables mode needs it only to clean up after another mode.
-RUN packages="iptables kmod python3"; dpkg --status $packages > /dev/null 2>&1 \
+RUN packages="ca-certificates iptables kmod python3"; dpkg --status $packages > /dev/null 2>&1 \
     || { apt-get update && apt-get install -y --no-install-recommends $packages \
         && rm -rf /var/lib/apt/lists/*; }
 COPY --from=build /usr/local/lib/kube-proxy-py /usr/local/lib/kube-proxy-py

@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +41,10 @@ class Cluster:
         # --retain leaves the nodes of a failed start, for their logs.
         options = ("--retain", f"--config={config}", f"--kubeconfig={self.kubeconfig}")
         self._kind("create", "cluster", *options)
-        self.kubectl("wait", "nodes", "--all", "--for=jsonpath={.spec.podCIDR}", "--timeout=10m")
+        # By name, since a node may register itself after kind has finished.
+        nodes = [f"node/{name}" for name in self._kind("get", "nodes").split()]
+        for node, condition in product(nodes, ("create", "jsonpath={.spec.podCIDR}")):
+            self.kubectl("wait", node, f"--for={condition}", "--timeout=10m")
 
     def delete(self) -> None:
         self._kind("delete", "cluster", f"--kubeconfig={self.kubeconfig}")
@@ -74,8 +78,8 @@ class Cluster:
             node.run("ip", "-batch", "-", given="".join(routes))
             node.run("sh", "-ec", _SET_UP_NETWORK, given=_cni_config(node))
 
-    def _kind(self, *arguments: str) -> None:
-        run("kind", *arguments, f"--name={self.name}")
+    def _kind(self, *arguments: str) -> str:
+        return run("kind", *arguments, f"--name={self.name}")
 
 
 def _cni_config(node: Node) -> str:

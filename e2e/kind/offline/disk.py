@@ -24,7 +24,7 @@ PROGRAMS_FOLDER = "/srv/kubernetes"
 _CONSTRAINTS = Path(__file__).parents[3] / "constraints.txt"
 _NODE_FILES = Path(__file__).with_name("node")
 _PROGRAMS = "kubeadm kubectl kubelet kube-apiserver kube-controller-manager kube-scheduler"
-_BASE_PACKAGES = "iptables,kmod,python3"
+_BASE_PACKAGES = "ca-certificates,iptables,kmod,python3"
 # One root serves as the Docker host and, less Docker, as the node image.
 _MACHINE_PACKAGES = (
     "busybox-static,containerd,containernetworking-plugins,dbus,docker.io,etcd-server,iproute2,"

@@ -16,13 +16,14 @@ NO_SYSCTLS = [
     for name in ("max-per-core", "tcp-timeout-established", "tcp-timeout-close-wait")
 ]
 CONTENTS = """
-import sys
+import ssl, sys
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 home = Path("/usr/local/bin/kube-proxy").resolve().parent
 sys.path.insert(0, str(home))
 print([name for name in ("scapy", "rich", "simulator", "fakes") if find_spec(name)])
 print([x for x in home.rglob("*.py") if not Path(cache_from_source(x)).exists()])
+print(bool(ssl.create_default_context().get_ca_certs()))
 """
 HEALTH = """
 import http.client
@@ -32,9 +33,9 @@ print(connection.getresponse().status)
 """
 
 
-def test_it_holds_bytecode_and_no_simulator(image):
+def test_it_holds_bytecode_and_ca_roots_and_no_simulator(image):
     command = ("--network=none", "--entrypoint=python3", image, "-c", CONTENTS)
-    assert run("docker", "run", "--rm", *command).split() == ["[]", "[]"]
+    assert run("docker", "run", "--rm", *command).split() == ["[]", "[]", "True"]
 
 
 @pytest.fixture
