@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,15 @@ def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode,
     wait_until(lambda: events(lab, "Starting"), "the Event")
     assert proxy.stop() == 0
     assert [line for line in proxy.log.splitlines() if not line.startswith("I")] == []
+
+
+def test_the_manuals_patch_for_one_node_builds(tmp_path):
+    manual = (manifests.ROOT / "docs/deploy.md").read_text()
+    example = shutil.copytree(manifests.ROOT / "deploy", tmp_path / "deploy") / "example"
+    with (example / "kustomization.yaml").open("a") as file:
+        file.write(re.search(r"```yaml\n(patches:.*?)```", manual, re.DOTALL)[1])
+    daemons = manifests.only("DaemonSet", yaml.safe_load_all(run("kubectl", "kustomize", example)))
+    assert daemons["spec"]["template"]["spec"]["nodeSelector"]["kube-proxy-py"] == "yes"
 
 
 def test_the_role_grants_only_what_the_daemon_asks_for():

@@ -124,6 +124,17 @@ def test_with_least_privilege_it_serves_and_repairs_each_table(lab, variant, cap
     assert metric(lab, "iptables_localhost_nodeports_accepted_packets_total") == 3
 
 
+def test_an_earlier_proxys_rules_go_from_the_other_variant_too(lab):
+    with lab.nodes[NODE].entered():
+        legacy = LinuxIptables(Variant.LEGACY)
+        legacy.commit(Family.IPV4, NAT, [SetChain("KUBE-SERVICES")])
+        LinuxIptables(Variant.NFT).commit(Family.IPV4, MANGLE, [SetChain("KUBE-IPTABLES-HINT")])
+    switch_to(lab)
+    with lab.nodes[NODE].entered():
+        wait_until(lambda: not contents(legacy, Family.IPV4), "the clean-up")
+    assert verdicts(lab, POD) == ["delivered"]
+
+
 def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab):
     local = {"externalTrafficPolicy": "Local", "healthCheckNodePort": 30999}
     lab.apply(service("lb", "10.96.0.13", node_port=30013, ingress=["198.51.100.1"], **local))
@@ -134,3 +145,20 @@ def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab)
     run("iptables", "-A", "INPUT", "-i", "eth0", "-p", "tcp", "-j", "DROP")
     assert verdicts(lab, OUTSIDER, POD) == ["delivered", "dropped"]
     assert lab.http_get("node-2", 30999, address="192.168.0.1")[0] == 503
+
+
+@pytest.mark.parametrize("mode", ["iptables", "nftables"])
+def test_an_endpoint_may_have_its_frontends_own_address_and_port(lab, mode):
+    """Linux doesn't count a translation that changes nothing, so the filter chains see these."""
+    ingress, local = ["192.168.0.2"], {"externalTrafficPolicy": "Local"}
+    ranges = {"loadBalancerSourceRanges": ["203.0.113.9/32"]}
+    for n, (name, spec) in enumerate({"local": local, "ranges": ranges}.items()):
+        port, pool = 443 + n, [endpoint("192.168.0.2", "node-2")]
+        lab.apply(
+            service(name, f"10.96.0.2{n}", port=port, ingress=ingress, **spec),
+            endpoint_slice(name, pool, port=port),
+        )
+    lab.start_proxies("ours", mode)
+    senders = (NODE, 443), ("default/pod-1-1", 443), ("203.0.113.9", 444), ("203.0.113.8", 444)
+    probes = [probe(sender, "192.168.0.2", port) for sender, port in senders]
+    assert verdicts(lab, *probes) == ["delivered", "delivered", "delivered", "dropped"]

@@ -103,6 +103,9 @@ class FakeIptables:
     def variants(self) -> list[FakeIptables]:
         return [self]
 
+    def other_variants(self) -> list[FakeIptables]:
+        return []
+
     def _check_references(self, references: Iterable[tuple[type, str]], family: Family) -> None:
         for kind, name in references:
             if kind is Count and name not in self.counters:

@@ -156,7 +156,9 @@ class _Watch:
 
     def __init__(self, jumps: Mapping[str, Rules], chains: Mapping[str, Rules]) -> None:
         self.stamp: Hashable = None
-        self._jumps = {chain: rules for chain, rules in jumps.items() if rules}
+        shared = {name: rules for name, rules in chains.items() if not _is_proxys(name)}
+        # These may hold other programs' rules as well.
+        self._shared = {name: rules for name, rules in {**jumps, **shared}.items() if rules}
         self._chains: dict[str, Rules] = {}
         self._turn = self._unseen = 0
         self.expect(chains)
@@ -169,15 +171,15 @@ class _Watch:
                 self._chains.pop(name, None)
 
     def check_next(self, iptables: Iptables, family: Family, table: str) -> bool:
-        names = [*self._jumps, *self._chains]
+        names = [*self._shared, *self._chains]
         if names and (stamp := iptables.stamp(family, table)) != self.stamp:
             self.stamp, self._unseen = stamp, len(names)
         if not self._unseen:
             return True
         name = names[self._turn % len(names)]
         found = iptables.read_chain(family, table, name) or ()
-        jumps = self._jumps.get(name)
-        if not (set(jumps).issubset(found) if jumps else found == self._chains[name]):
+        ours = self._shared.get(name)
+        if not (set(ours).issubset(found) if ours else found == self._chains[name]):
             return False
         self._turn += 1
         self._unseen -= 1

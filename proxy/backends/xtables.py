@@ -29,7 +29,7 @@ FORWARD = "KUBE-FORWARD"
 PROXY_FIREWALL = "KUBE-PROXY-FIREWALL"
 
 _MODES = ("iptables", "ipvs")
-_UNAVAILABLE = (errno.ENOENT, errno.EPERM, errno.EACCES, errno.EOPNOTSUPP)
+_UNAVAILABLE = (errno.ENOENT, errno.EOPNOTSUPP)
 
 
 def hookup(table: str, built_in: str, chain: str, comment: str, only_new: bool = False) -> Hookup:
@@ -73,12 +73,14 @@ def forward_rules(mark: int) -> Rules:
 
 def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list[str]:
     """Remove both modes' chains and jumps from both variants, and return warnings."""
-    if successor in _MODES:
-        return []  # Its own reconciling has removed all that it doesn't use.
+    # Such a successor's own reconciling has cleared the variant that it uses.
+    variants = kernel.iptables.other_variants if successor in _MODES else kernel.iptables.variants
     warnings = []
-    for iptables in kernel.iptables.variants():
+    for iptables in variants():
         try:
             warnings += _remove_from(iptables, family, successor)
+        except PermissionError as error:
+            warnings.append(f"can't look for an earlier proxy's {family} rules: {error.strerror}")
         except OSError as error:
             # Rules that iptables can't read are no trouble on a node where no proxy used it.
             is_foreign = error.errno == errno.EPROTO and not _has_rules(iptables, family)

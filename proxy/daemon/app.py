@@ -19,7 +19,7 @@ from proxy.config.options import Options
 from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon import host
-from proxy.daemon.cleanup import clean_up
+from proxy.daemon.cleanup import Sweep, clean_up
 from proxy.daemon.families import check_families, primary_family, with_bind_address
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
@@ -161,12 +161,15 @@ class Daemon:
         log.info("The rules are in place")
         # Only now, so that no connection finds the node without rules.
         settings = self._options.settings
-        clean_up(self._kernel, self._families, settings, heir=settings.mode)
+        attempt = partial(clean_up, self._kernel, self._families, settings, heir=settings.mode)
+        sweep = Sweep(attempt, self._options.sync_period)
+        sweep.run_if_due()
         # What exists now mostly stays, and a collection that walked it would delay a sync.
         gc.freeze()
         while True:
             loop.wait()
             loop.step()
+            sweep.run_if_due()
 
 
 def _watch_config(options: Options) -> NoReturn:

@@ -68,7 +68,7 @@ _BACKENDS_OWN = (
            "Always 0: a sync leaves nothing to clean up later.", modes=("nftables",)),
     Metric(_RULES + "iptables_total", "gauge", "The iptables rules that the proxy owns.",
            (*_FAMILY, "table"), ("iptables",)),
-    Metric(_RULES + "iptables_last", "gauge", "The iptables rules that the last sync wrote.",
+    Metric(_RULES + "iptables_last", "gauge", "The iptables rules that the last sync covered.",
            (*_FAMILY, "table"), ("iptables",)),
     Metric("kubeproxy_iptables_ct_state_invalid_dropped_packets_total", "counter",
            "Forwarded packets dropped because conntrack found them invalid.", (), ("iptables",)),

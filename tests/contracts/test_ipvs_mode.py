@@ -100,6 +100,25 @@ def test_foreign_servers_go_unless_they_are_excluded(kernel):
     assert weights(kernel) == spared
 
 
+def test_our_own_servers_go_even_if_they_are_excluded(kernel):
+    add_foreign_server(kernel, "10.96.9.9")
+    spared = weights(kernel)
+    excluding = {"ipvs": {"exclude_cidrs": (Cidr.parse("10.96.0.0/12"),)}}
+    Proxy(kernel, *WEB, **excluding)
+    Proxy(kernel, **excluding)
+    assert weights(kernel) == spared
+    MODE.clean_up(kernel, V4, Proxy(kernel, *WEB, **excluding).settings, None)
+    assert weights(kernel) == spared
+
+
+def test_without_the_device_clean_up_deletes_only_our_own_servers(kernel):
+    Proxy(kernel, *WEB)
+    add_foreign_server(kernel, "198.51.100.1")
+    kernel.links.delete(IPVS_DEVICE)
+    MODE.clean_up(kernel, V4, Settings(), None)
+    assert weights(kernel).keys() == {"198.51.100.1:80/TCP"}
+
+
 def test_clean_up_leaves_nothing_and_takes_one_family_at_a_time(kernel):
     Proxy(kernel, *every_feature(), family=V6)
     only_v6 = state(kernel)

@@ -7,7 +7,7 @@ from proxy.backends.chain_keeper import MARK_MASQ
 from proxy.backends.iptables import names
 from proxy.backends.iptables.keys import port_key
 from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Door
-from proxy.backends.sources import coming_from, not_coming_from
+from proxy.backends.sources import Matches, coming_from, not_coming_from
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import Rules
 from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
@@ -18,6 +18,7 @@ from proxy.plan.model import (
     NodePlan,
     PortPlan,
     Route,
+    Routes,
     ServicePlan,
     Target,
 )
@@ -144,21 +145,36 @@ class _PortRenderer:
         return (Rule((r.Destination(LOOPBACK[node.family]), r.Count(LOCALHOST_COUNTER))),)
 
     def _refusals(self, frontend: Frontend, place: tuple[Match, ...]) -> Rules:
-        """The filter rules, which see only the packets that nat left alone."""
-        targets = [route.target for route in frontend.routes]
-        allowed = frontend.allowed_sources
-        rules = []
-        if Target.REJECT in targets:
-            why = names.comment(f"{self._label} has no endpoints")
-            sources = [coming_from(cidr) for cidr in allowed] or [()]
-            rules = [Rule((*source, *place, why), r.Reject()) for source in sources]
-        reasons = ["has no local endpoints"] if Target.DROP in targets else []
+        """The filter rules, which see the packets that nat left as they were.
+
+        That includes those sent to an endpoint at the frontend's own address and port, so each
+        rule must pick out the sources that it means.
+        """
+
+        def rule(sources: Matches, target: r.Target, why: str = "") -> Rule:
+            comment = (names.comment(f"{self._label} {why}"),) if why else ()
+            return Rule(r.in_listed_order(*sources, *place, *comment), target)
+
+        allowed = [coming_from(cidr) for cidr in frontend.allowed_sources]
+        if frontend.routes.outside.target is Target.REJECT:
+            rules = [rule(each, r.Reject(), "has no endpoints") for each in allowed or [()]]
+        else:
+            starved = self._dropped_sources(frontend.routes)
+            rules = [rule(each, Verdict.DROP, "has no local endpoints") for each in starved]
+            rules += [rule(each, Verdict.RETURN) for each in allowed]
         if allowed:
-            reasons.append("has no loadBalancerSourceRanges entry for this source")
-        if reasons:
-            why = names.comment(f"{self._label} {' or '.join(reasons)}")
-            rules.append(Rule((*place, why), Verdict.DROP))
+            why = "has no loadBalancerSourceRanges entry for this source"
+            rules.append(rule((), Verdict.DROP, why))
         return tuple(rules)
+
+    def _dropped_sources(self, routes: Routes) -> list[Matches]:
+        """A Local policy drops nobody, outsiders alone, or everybody."""
+        if routes.outside.target is not Target.DROP:
+            return []
+        if routes.node.target is Target.DROP:
+            return [()]
+        not_pods = not_coming_from(self._out.node.pods)
+        return [] if not_pods is None else [(*not_pods, r.AddressType(r.Side.SOURCE, negated=True))]
 
     def _chain(self, prefix: str, rules: Rules) -> Jump:
         self._out.chains[prefix + self._digest] = rules

@@ -38,8 +38,9 @@ class TreeSpec(Struct, frozen=True, kw_only=True):
 
 class _Node(Struct, frozen=True):
     rules: Rules
-    depth: int
     children: list[str]
+    # Wherever among these it hangs, the limit on depth gives it and its children this shape.
+    depths: range
 
 
 class Tree:
@@ -99,12 +100,13 @@ class Tree:
             children.append(child)
             matches = prefix_matches(child, self.spec.address_size)
             rules.append(Rule(matches, Jump(self._name(child))))
-            if child not in stale and (old := self._nodes.get(child)) and old.depth == depth + 1:
+            if child not in stale and (old := self._nodes.get(child)) and depth + 1 in old.depths:
                 kept.add(child)
             else:
                 self._build(child, group, depth + 1, stale, fresh, kept)
         rules += self.spec.after if prefix == _ROOT else ()
-        fresh[prefix] = _Node(tuple(rules), depth, children)
+        below = [self._nodes[each] if each in kept else fresh[each] for each in children]
+        fresh[prefix] = _Node(tuple(rules), children, _depths(len(span), depth, below))
 
     def _groups(self, span: range) -> Iterator[range]:
         """Split a run of keys at the first digit in which they differ."""
@@ -132,3 +134,12 @@ class Tree:
             return self.spec.root
         name = self.spec.stem + prefix
         return name if len(name) <= MAX_CHAIN_NAME else self.spec.stem + digest(prefix)
+
+
+def _depths(keys: int, depth: int, children: list[_Node]) -> range:
+    if keys <= _MOST_IN_CHAIN:
+        return range(_MAX_DEPTH + 1)
+    if depth == _MAX_DEPTH:
+        return range(depth, depth + 1)
+    least = max((child.depths.start - 1 for child in children), default=0)
+    return range(least, min((child.depths.stop - 1 for child in children), default=_MAX_DEPTH))

@@ -14,7 +14,7 @@ from proxy.backends.ipvs.device import Device
 from proxy.backends.ipvs.members import Members
 from proxy.backends.ipvs.offers import Moves, Offers
 from proxy.backends.ipvs.servers import Servers
-from proxy.backends.ipvs.sets import upstream_set_names
+from proxy.backends.ipvs.sets import recorded_frontends, upstream_set_names
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.ipvs.api import Listener, Timeouts
@@ -47,6 +47,8 @@ class IpvsBackend:
         to_bind, to_unbind = self._device.start(moves)
         self._members.count(moves, self._device.bound, ())
         missing, stale = self._members.compare()
+        if stale:
+            self._servers.claim(recorded_frontends(self._kernel.ipsets, self._family))
 
         self._members.add(missing)
         # The rules come first, so that no frontend is ever open without its source ranges. But a

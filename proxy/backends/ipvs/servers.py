@@ -37,6 +37,10 @@ class Servers:
         # Ours, though inside excludeCIDRs. After a failed sync, only this tells them from others'.
         self._claimed: set[Listener] = set()
 
+    def claim(self, listeners: Iterable[Listener]) -> None:
+        """These are ours to delete at the next `reconcile`, even inside excludeCIDRs."""
+        self._claimed.update(listeners)
+
     def reconcile(self, offers: Mapping[Listener, Offer]) -> bool:
         """True if anything differed, but for a drain that has ended."""
         found = {each.listener: each for each in virtual_servers(self._ipvs, self._family)}

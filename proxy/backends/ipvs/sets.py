@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from enum import Enum
 
 from proxy.backends.ipvs.offers import Offer
-from proxy.kernel.ipset.api import MAX_NAME_LENGTH, Entry, SetSpec, SetType
+from proxy.kernel.ipset.api import MAX_NAME_LENGTH, Entry, Ipsets, SetSpec, SetType
 from proxy.kernel.ipvs.api import Listener
-from proxy.net import Cidr, Family
+from proxy.net import Cidr, Family, Transport
 from proxy.plan.model import FrontendKind, Target
 
 # A limit, not an allocation: the kernel grows a set as it fills. Its default is 65,536.
@@ -70,6 +70,17 @@ MASQUERADE_ROLES = {
 
 def upstream_set_names(family: Family) -> set[str]:
     return {f"{_PREFIXES[family]}{name}"[:MAX_NAME_LENGTH] for name in _UPSTREAM_NAMES}
+
+
+def recorded_frontends(ipsets: Ipsets, family: Family) -> set[Listener]:
+    """What tells our virtual servers from other programs', even after a restart."""
+    names = {role.set_name(family) for role in MASQUERADE_ROLES.values()}
+    entries = [each for name in names.intersection(ipsets.names()) for each in ipsets.entries(name)]
+    return {
+        Listener(each.address, Transport(each.protocol), each.port)
+        for each in entries
+        if each.address and each.port and each.protocol in tuple(Transport)
+    }
 
 
 def memberships(listener: Listener, offer: Offer) -> Iterator[tuple[Role, Entry]]:

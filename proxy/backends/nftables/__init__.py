@@ -38,6 +38,8 @@ def _sysctls(kernel: Kernel, plan: Plan, settings: Settings) -> Mapping[str, int
 
 
 def _clean_up(kernel: Kernel, family: Family, settings: Settings, heir: str | None) -> list[str]:
+    if heir == "nftables":
+        return []
     try:
         kernel.nftables.commit(TableId(family, TABLE_NAME), [DeleteTable()])
     except OSError as error:

@@ -104,3 +104,6 @@ class Iptables(Protocol):
 
     def variants(self) -> Sequence["Iptables"]:
         """Linux has two separate sets of tables, legacy and nft: each that is installed."""
+
+    def other_variants(self) -> Sequence["Iptables"]:
+        """Those of `variants` that this object doesn't write to."""

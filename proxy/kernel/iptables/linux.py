@@ -85,6 +85,9 @@ class LinuxIptables:
     def variants(self) -> list["LinuxIptables"]:
         return [LinuxIptables(each.variant) for each in installed_programs()]
 
+    def other_variants(self) -> list["LinuxIptables"]:
+        return [each for each in self.variants() if each.variant is not self.variant]
+
     def _list(self, family: Family, table: str, chain: str) -> Table:
         text = self._programs.run(family, "", *_WAIT_FOR_LOCK, "-t", table, "-S", chain)
         heading, _, rules = text.partition("\n")

@@ -106,7 +106,7 @@ def test_conntrack_is_loaded_before_its_sysctls_are_set():
 
 
 @pytest.mark.parametrize("heir", [None, "nftables"])
-def test_clean_up_visits_every_other_mode_despite_failures(monkeypatch, caplog, heir):
+def test_clean_up_visits_every_mode_despite_failures(monkeypatch, caplog, heir):
     visited = []
 
     def load(name):
@@ -120,9 +120,21 @@ def test_clean_up_visits_every_other_mode_despite_failures(monkeypatch, caplog, 
 
     monkeypatch.setattr(cleanup, "load_mode", load)
     assert not cleanup.clean_up(FakeKernel(), [V4, V6], Settings(), heir)
-    others = [name for name in mode_names() if name != heir]
-    assert visited == [(name, family, heir) for name in others for family in Family]
-    assert caplog.messages == ["Failed to clean up", "kept a chain"] * len(others)
+    assert visited == [(name, family, heir) for name in mode_names() for family in Family]
+    assert caplog.messages == ["Failed to clean up", "kept a chain"] * len(mode_names())
+
+
+def test_a_clean_up_that_fails_is_repeated_each_period_until_it_succeeds():
+    results, tried_at, now = iter([False, False, True]), [], 0
+
+    def attempt():
+        tried_at.append(now)
+        return next(results)
+
+    sweep = cleanup.Sweep(attempt, 30, lambda: now)
+    for now in range(0, 200, 10):  # noqa: B007
+        sweep.run_if_due()
+    assert tried_at == [0, 30, 60]
 
 
 def test_clean_up_of_a_clean_host_is_quiet(caplog):

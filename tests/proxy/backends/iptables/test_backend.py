@@ -4,7 +4,7 @@ import pytest
 
 from fakes.kernel import FakeKernel
 from proxy.backends.iptables import MODE, names
-from proxy.kernel.iptables.api import FILTER, NAT
+from proxy.kernel.iptables.api import FILTER, NAT, SetChain
 from proxy.kernel.iptables.rules import Destination
 from proxy.net import Family, format_address, parse_address
 from proxy.settings import Settings
@@ -148,6 +148,15 @@ def test_route_localnet_comes_with_its_guard_or_not_at_all(allowed):
     node = Node(localhost_node_ports=allowed)
     assert bool(MODE.sysctls(node.kernel, node.plan, Settings())) == allowed
     assert bool(node.iptables.read_chain(V4, FILTER, "KUBE-FIREWALL")) == allowed
+
+
+def test_a_flush_of_the_guard_alone_is_noticed_and_mended():
+    node = Node()
+    node.iptables.commit(V4, FILTER, [SetChain("KUBE-FIREWALL")])
+    node.backend.tidy()
+    assert any(node.backend.has_drifted() for _ in range(10))
+    node.backend.reconcile(node.plan)
+    assert node.iptables.read_chain(V4, FILTER, "KUBE-FIREWALL")
 
 
 def test_chain_names_are_upstreams():

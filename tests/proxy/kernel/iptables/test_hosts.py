@@ -37,11 +37,12 @@ def test_a_host_without_iptables_is_unsupported_and_needs_no_clean_up(install, c
     assert MODE.clean_up(LinuxKernel(), Family.IPV4, Settings(), "nftables") == []
 
 
-def test_without_the_right_the_mode_says_so_and_clean_up_is_quiet(install):
+def test_without_the_right_the_mode_says_so_and_clean_up_warns(install):
     install("Could not fetch rule set generation id: Permission denied (you must be root)")
     with pytest.raises(PermissionError):
         MODE.check_support(LinuxKernel(), Family.IPV4, Settings())
-    assert MODE.clean_up(LinuxKernel(), Family.IPV4, Settings(), "nftables") == []
+    warnings = MODE.clean_up(LinuxKernel(), Family.IPV4, Settings(), "nftables")
+    assert "can't look for an earlier proxy's IPv4 rules" in warnings[0]
 
 
 def test_a_lock_that_is_never_released_is_an_error(install):
