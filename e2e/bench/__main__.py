@@ -23,6 +23,7 @@ from proxy.backends import mode_names
 _THIS_PROGRAM = (sys.executable, "-m", "e2e.bench")
 _LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
 _NOT_PASSED_TO_GUEST = ("loads", "output")
+_VM_SECONDS = 6 * 3600
 
 
 def main() -> None:
@@ -116,7 +117,9 @@ def _run_in_vm(
         for name, value in vars(options).items()
         if value is not None and name not in _NOT_PASSED_TO_GUEST
     ]
-    if status := machine.run_in_vm(command, options.output, devices=lending.lend(control_plane)):
+    with lending.lend(control_plane) as devices:
+        status = machine.run_in_vm(command, options.output, _VM_SECONDS, devices=devices)
+    if status:
         raise SystemExit(status)
 
 

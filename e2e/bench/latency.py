@@ -35,6 +35,10 @@ def measure_latency(
     return {program: _percentiles(rounds, program) for program in nodes}
 
 
+def _knocks_per_round() -> int:
+    return round(_KNOCKS_PER_ROUND / scaled(1))
+
+
 def _percentiles(rounds: list[Samples], program: str) -> Samples:
     samples: Samples = defaultdict(list)
     for microseconds in rounds:
@@ -43,13 +47,13 @@ def _percentiles(rounds: list[Samples], program: str) -> Samples:
         samples["first_packet_p50_us"].append(percentiles[49])
         samples["first_packet_p99_us"].append(percentiles[98])
         samples["first_packet_over_bare"].append(percentiles[49] / floor)
+        samples["first_packets_lost"].append(_knocks_per_round() - len(microseconds[program]))
     return samples
 
 
 def _take_turns(workload: Workload, knockers: dict[str, Knocker], chance: random.Random) -> Samples:
     microseconds: Samples = defaultdict(list)
-    knocks = round(_KNOCKS_PER_ROUND / scaled(1))
-    for frontend, document in chance.choices(workload.plain, k=knocks):
+    for frontend, document in chance.choices(workload.changeable, k=_knocks_per_round()):
         endpoint = Frontend(parse_address(document["endpoints"][0]["addresses"][0]), TARGET_PORT)
         for name, knocker in chance.sample(list(knockers.items()), len(knockers)):
             if knocker.knock(endpoint if name == _BARE else frontend):

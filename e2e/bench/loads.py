@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from e2e.lab import objects
+from proxy.cluster.objects import TRIGGER_TIME_ANNOTATION
 from proxy.net import Address, Cidr, Family, Transport, format_address, parse_address
 from simulator.cluster import Document
 
@@ -29,6 +30,9 @@ _NODES = 100
 # Of every twenty Services in the mixed load, these are not plain.
 _MIX = ("node port", "node port", "ranges", "local", "affinity", "udp", "udp", "dual", "dual")
 _CYCLE = 20
+# A few knocks can't tell that these have reached one particular endpoint.
+_NEVER_CHANGED = ("affinity", "udp", "huge")
+_LONG_AGO = "2025-01-01T00:00:00Z"
 
 
 class Frontend(NamedTuple):
@@ -62,8 +66,8 @@ class Workload:
         self.load = load
         self.documents: list[Document] = []
         self.frontends: list[Frontend] = []
-        # The plain Services, which are the ones that get changed, each with its one slice.
-        self.plain: list[tuple[Frontend, Document]] = []
+        # The Services that get changed: a ClusterIP of each, and the slice behind it.
+        self.changeable: list[tuple[Frontend, Document]] = []
         self.endpoint_count = 0
         self._pod_numbers = itertools.count(2)
         self._node_ports = itertools.count(30000)
@@ -78,7 +82,7 @@ class Workload:
             name, *addresses, selector={"app": name}, **self._spec(number, kind)
         )
         service["metadata"]["labels"] = {"app": name, "app.kubernetes.io/managed-by": "bench"}
-        return service
+        return _with_managed_fields(service)
 
     def slices(self, service: Document, size: int) -> Iterator[Document]:
         name, protocol = service["metadata"]["name"], service["spec"]["ports"][0]["protocol"]
@@ -95,7 +99,8 @@ class Workload:
             owner = {"apiVersion": "v1", "kind": "Service", "name": name, "uid": str(uuid.uuid4())}
             document["metadata"]["name"] += f"-{start}"
             document["metadata"]["ownerReferences"] = [owner]
-            yield document
+            document["metadata"]["annotations"] = {TRIGGER_TIME_ANNOTATION: _LONG_AGO}
+            yield _with_managed_fields(document)
 
     def new_endpoint(self, family: Family = Family.IPV4) -> Document:
         number = next(self._pod_numbers)
@@ -116,8 +121,8 @@ class Workload:
         self.documents += (service, *slices)
         self.frontends += frontends_of(service)
         self.endpoint_count += sum(len(each["endpoints"]) for each in slices)
-        if kind == "plain":
-            self.plain.append((self.frontends[-1], slices[0]))
+        if kind not in _NEVER_CHANGED:
+            self.changeable.append((frontends_of(service)[0], slices[0]))
 
     def _kind(self, number: int) -> str:
         if not self.load.is_mixed:
@@ -153,6 +158,27 @@ def frontends_of(service: Document) -> list[Frontend]:
     return [
         Frontend(parse_address(ip), number, Transport[port["protocol"]]) for ip, number in places
     ]
+
+
+def _with_managed_fields(document: Document) -> Document:
+    """The API server's record of who wrote each field, which a proxy must read past."""
+
+    def fields(value: object) -> Document:
+        if not isinstance(value, dict):
+            return {}
+        return {".": {}} | {f"f:{name}": fields(each) for name, each in value.items()}
+
+    document["metadata"]["managedFields"] = [
+        {
+            "manager": "kube-controller-manager",
+            "operation": "Update",
+            "apiVersion": document["apiVersion"],
+            "time": _LONG_AGO,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields(document),
+        }
+    ]
+    return document
 
 
 def _nth(cidr: Cidr, number: int) -> str:

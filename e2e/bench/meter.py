@@ -12,6 +12,7 @@ from e2e.lab.waiting import scaled
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _SAMPLE_SECONDS = 0.1
 _QUIET_SECONDS = 0.3
+_MACHINE_PATIENCE_SECONDS = 10
 # Under emulation, even waiting takes a good part of a core.
 _IDLE_CORES, _MOST_IDLE_CORES = 0.1, 0.5
 
@@ -62,7 +63,7 @@ def wait_for_quiet(cpu_seconds: Callable[[], float], patience: float) -> None:
 
 
 def wait_for_quiet_machine() -> None:
-    wait_for_quiet(_machine_cpu_seconds, patience=10)
+    wait_for_quiet(_machine_cpu_seconds, _MACHINE_PATIENCE_SECONDS)
 
 
 def _machine_cpu_seconds() -> float:

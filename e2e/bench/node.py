@@ -1,13 +1,16 @@
 """The node that a proxy is measured on: one client pod, and a pod that is every endpoint."""
 
+import socket
+
 import msgspec
 
 from e2e.bench import loads
 from e2e.bench.knocker import Knocker
 from e2e.bench.loads import NODE
-from e2e.lab.control_plane import ControlPlane
+from e2e.lab.control_plane import API_ADDRESS, API_PORT, ControlPlane
 from e2e.lab.lab import Lab
 from e2e.lab.objects import small_cluster
+from e2e.lab.waiting import scaled
 from proxy.cluster.objects import Node
 from proxy.net import parse_address
 from simulator.cluster import Cluster, Pod
@@ -22,6 +25,9 @@ class FreshNode:
         network = self.lab.network
         servers = {cidr.family: network.add_range(NODE, cidr) for cidr in loads.ENDPOINT_RANGES}
         self.knocker = Knocker(network.pods[CLIENT.key], servers)
+        # So that the proxy's start doesn't include a wait for ARP.
+        with self.lab.nodes[NODE].entered():
+            socket.create_connection((API_ADDRESS, API_PORT), scaled(10)).close()
 
     def dump(self) -> str:
         with self.lab.nodes[NODE].entered():

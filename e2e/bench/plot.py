@@ -12,6 +12,8 @@ _PANELS = {
     "replace_endpoint_ms": "API write to packet on the new endpoint (ms)",
     "memory_mb": "Peak memory, with child processes (MB)",
     "churn_cpu_cores": "CPU under 100 changes a second (cores)",
+    "first_packet_p50_us": "First packet, median (µs)",
+    "first_packet_p99_us": "First packet, 99th percentile (µs)",
 }
 _PROGRAMS = {
     "upstream": ("kube-proxy 1.34.3", "#9aa3ad", -0.2),
@@ -20,11 +22,11 @@ _PROGRAMS = {
 
 
 def draw(comparisons: list[Comparison], mode: str, path: Path) -> None:
-    figure = Figure(figsize=(11, 7), layout="constrained")
+    figure = Figure(figsize=(11, 10), layout="constrained")
     figure.suptitle(
         f"{mode} mode, by Services x endpoints. Shorter is better; the scales are logarithmic."
     )
-    panels = list(figure.subplots(2, 2).flat)
+    panels = list(figure.subplots(3, 2).flat)
     for axes, (name, title) in zip(panels, _PANELS.items(), strict=True):
         rows = [c for c in comparisons if c.mode == mode and name in c.measures.get("ours", ())]
         if rows:

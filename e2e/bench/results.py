@@ -63,9 +63,13 @@ class Comparison(Struct, kw_only=True):
         yield f"{'':26}{'ours':28}{'upstream':28}ratio"
         ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
         for name in ours | upstream:
-            bound = "> " if name in upstream and upstream[name].is_bound else ""
-            ratio = f"{bound}{self.ratios[name]:g}" if name in self.ratios else ""
+            ratio = self._describe_ratio(name) if name in self.ratios else ""
             yield f"{name:26}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
+
+    def _describe_ratio(self, name: str) -> str:
+        capped = self.measures["ours"][name].is_bound, self.measures["upstream"][name].is_bound
+        forms = {(False, False): "{:g}", (False, True): "> {:g}", (True, False): "< {:g}"}
+        return forms.get(capped, "unknown").format(self.ratios[name])
 
 
 def describe_machine() -> str:

@@ -25,6 +25,8 @@ _MS_PER_SECOND = 1000
 _KNOCKS_PER_ENDPOINT = 4
 # Polling slows as a wait grows, so it adds about half a percent and leaves the cores free.
 _POLLS_PER_WAIT = 200
+# Where it shares its core with the proxy, it rests this many times as long as it worked.
+_REST_ON_ONE_CORE = 3
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -84,6 +86,7 @@ class Trial:
                 self._poll("start_s", started, lambda: self._knocker.knock(frontend))  # noqa: B023
                 finished = time.monotonic()
         self._samples["start_s"].append(finished - started)
+        print(f"{self._proxy.name} answered after {finished - started:.2f} s", flush=True)
         self._rest()
         self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
 
@@ -98,12 +101,9 @@ class Trial:
     def _measure_changes(self) -> None:
         deadline = time.monotonic() + self._limits.change_budget_seconds
         for number in range(self._limits.changes):
-            frontend, document = self._random.choice(self._workload.plain)
-            self._rest()
-            with self._timing("replace_endpoint_ms", frontend, self._replace_endpoint(document)):
-                self._api.apply(document)
-            self._scale_up(*self._random.choice(self._workload.plain))
-            self._add_service(self._workload.load.services + number)
+            self._time_replacement(*self._random.choice(self._workload.changeable))
+            self._time_scaling(*self._random.choice(self._workload.changeable))
+            self._time_addition(self._workload.load.services + number)
             if time.monotonic() > deadline:
                 break
 
@@ -111,18 +111,26 @@ class Trial:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]
         return [document["endpoints"][-1]]
 
-    def _scale_up(self, frontend: Frontend, document: Document) -> None:
+    def _time_replacement(self, frontend: Frontend, document: Document) -> None:
+        self._rest()
+        with self._timing("replace_endpoint_ms", frontend, self._replace_endpoint(document)):
+            self._api.apply(document)
+
+    def _time_scaling(self, frontend: Frontend, document: Document) -> None:
         added = [self._workload.new_endpoint()]
         self._rest()
-        with self._timing("scale_ms", frontend, added):
-            self._api.apply(document | {"endpoints": document["endpoints"] + added})
-        self._stack.callback(self._api.apply, document)
+        with ExitStack() as undo:
+            undo.callback(self._api.apply, document)
+            with self._timing("scale_ms", frontend, added):
+                self._api.apply(document | {"endpoints": document["endpoints"] + added})
 
-    def _add_service(self, number: int) -> None:
+    def _time_addition(self, number: int) -> None:
         service = self._workload.service(number)
         (frontend,) = loads.frontends_of(service)
         (document,) = self._workload.slices(service, self._workload.load.endpoints)
         self._api.apply(document)
+        # That write came hard on another, so its sync may begin only as the first rest ends.
+        self._rest()
         self._rest()
         with self._timing("add_service_ms", frontend, document["endpoints"]):
             self._api.request("POST", "/api/v1/namespaces/default/services", service)
@@ -137,7 +145,7 @@ class Trial:
         started, cpu_before = time.monotonic(), self._meter.cpu_seconds()
         for number in range(count):
             time.sleep(max(started + number / _CHANGES_PER_SECOND - time.monotonic(), 0))
-            frontend, document = self._random.choice(self._workload.plain)
+            frontend, document = self._random.choice(self._workload.changeable)
             newest = self._replace_endpoint(document)
             self._api.apply(document)
         seconds = time.monotonic() - started
@@ -174,7 +182,10 @@ class Trial:
     def _poll(
         self, name: str, started: float, condition: Callable[[], object], units_per_second: int = 1
     ) -> None:
-        while not condition():
+        while True:
+            asked_at = time.monotonic()
+            if condition():
+                return
             waited = time.monotonic() - started
             if not self._proxy.running:
                 raise RuntimeError(f"{self._proxy.name} exited:\n{self._proxy.log[-3000:]}")
@@ -183,7 +194,8 @@ class Trial:
                 # The API server will have dropped a connection that was idle for so long.
                 self._api.close()
                 raise _CappedError(name, self._limits.cap_seconds * units_per_second)
-            time.sleep(waited / _POLLS_PER_WAIT)
+            owed = _REST_ON_ONE_CORE * (time.monotonic() - asked_at) if os.cpu_count() == 1 else 0
+            time.sleep(max(waited / _POLLS_PER_WAIT, owed))
 
     def _rest(self) -> None:
         """Let the proxy finish, and its minimum period pass, so that the next change is alone."""

@@ -1,15 +1,20 @@
 """The benchmark measures what it says. No figure is judged here."""
 
+import os
+import signal
+
 import pytest
 
 from e2e.bench.comparison import compare
 from e2e.bench.loads import Load, Workload
-from e2e.bench.trial import Limits
+from e2e.bench.trial import Limits, Trial
 from e2e.lab import lab
 
 
 @pytest.fixture
-def workload(control_plane):
+def workload(control_plane, monkeypatch):
+    monkeypatch.setattr("e2e.bench.latency._KNOCKS_PER_ROUND", 20)
+    monkeypatch.setattr("e2e.bench.meter._MACHINE_PATIENCE_SECONDS", 0)
     workload = Workload(Load.parse("mixed-12x2"))
     control_plane.api.apply(*workload.documents)
     return workload
@@ -35,6 +40,17 @@ def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload, tmp_pat
     assert measures.keys() >= {"start_s", "first_packet_p99_us", "memory_mb", *changes}
     assert not any(each.is_bound for each in measures.values())
     assert "default/service-11" in dump.read_text()
+
+
+def test_a_proxy_that_misses_a_change_gets_only_a_bound(control_plane, workload, monkeypatch):
+    def stop_the_proxy(trial):
+        os.kill(trial._proxy.pid, signal.SIGSTOP)
+        trial._limits = limits(0.3)
+
+    monkeypatch.setattr(Trial, "_rest", stop_the_proxy)
+    found = compare(control_plane, workload, "nftables", ["ours"], limits(60)).measures["ours"]
+    assert str(found["replace_endpoint_ms"]) == "> 300"
+    assert found["first_packets_lost"].median == 0
 
 
 def test_a_proxy_that_writes_no_rules_gets_only_a_bound(control_plane, workload, monkeypatch):

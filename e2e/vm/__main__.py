@@ -37,8 +37,8 @@ def main() -> int:
             return in_vm(options.run)
         enter_sandbox()
         tests = _narrowed([*_PYTEST, *_WHEN_EMULATED, *pytest_arguments])
-        with closing(ControlPlane()) as control_plane:
-            return in_vm(tests, devices=lend(control_plane))
+        with closing(ControlPlane()) as control_plane, lend(control_plane) as devices:
+            return in_vm(tests, devices=devices)
     except VmError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 125

@@ -5,6 +5,8 @@ One cable joins the host's sandbox to the guest's. Neither has any other link.
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from e2e import sandbox
@@ -16,7 +18,8 @@ _CERTIFICATE = "KUBE_LENT_CERTIFICATE"
 _GUEST_ADDRESS = "198.19.255.3"
 
 
-def lend(control_plane: ControlPlane) -> list[str]:
+@contextmanager
+def lend(control_plane: ControlPlane) -> Iterator[list[str]]:
     """On the host, in a sandbox. It gives the QEMU options that plug the guest in."""
     control_plane.host.ip(
         [
@@ -27,7 +30,11 @@ def lend(control_plane: ControlPlane) -> list[str]:
     )
     os.environ[_CERTIFICATE] = control_plane.certificate.read_text()
     tap = "tap,id=cable,ifname=guest,script=no,downscript=no"
-    return ["-netdev", tap, "-device", "virtio-net-pci,netdev=cable,romfile="]
+    try:
+        yield ["-netdev", tap, "-device", "virtio-net-pci,netdev=cable,romfile="]
+    finally:
+        del os.environ[_CERTIFICATE]
+        control_plane.host.ip(["link delete guest"])
 
 
 def is_borrowing() -> bool:

@@ -17,6 +17,8 @@ def test_a_ratio_is_of_medians():
 def test_a_capped_run_gives_a_bound_and_so_does_its_ratio():
     found = comparison("10x5", Measure.of([2]), Measure.of([400], is_bound=True))
     assert list(found.lines())[-1].split() == ["start_s", "2", ">", "400", ">", "200"]
+    found = comparison("10x5", Measure.of([400], is_bound=True), Measure.of([2]))
+    assert list(found.lines())[-1].split()[-2:] == ["<", "0.005"]
 
 
 def test_a_new_run_replaces_only_its_own_load(tmp_path):

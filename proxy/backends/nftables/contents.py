@@ -82,7 +82,7 @@ def _recount(
     """Return the things that lost their last user, and those that gained their first."""
     known = len(users)
     users.update(taken)
-    # A dict keeps its keys in the order in which they came.
+    # The new keys are the last ones, which spares a first sync a lookup for every endpoint.
     gained = list(islice(reversed(users), len(users) - known))[::-1]
     lost = []
     for thing in released:

@@ -62,10 +62,10 @@ def read_element_list(payload: bytes, into: Elements) -> int:
     return len(listed)
 
 
-def _alike(things: Collection[Any]) -> list[bytes]:
-    """The things, if all are bytes of one size."""
+def _alike(things: Collection[Any]) -> list[bytes] | None:
+    """The things, if there are any and all are bytes of one size."""
     are_alike = set(map(type, things)) == {bytes} and len(set(map(len, things))) == 1
-    return list(things) if are_alike else []
+    return list(things) if are_alike else None
 
 
 def _write_plain(keys: list[bytes], values: list[bytes]) -> Iterator[bytes]:

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,8 +28,13 @@ RUNS = st.tuples(
 )
 
 
-@given(st.lists(st.tuples(RUNS, st.booleans()), max_size=6))
-def test_the_chains_depend_on_the_keys_and_not_on_their_history(steps):
+@given(st.lists(st.tuples(RUNS, st.booleans()), max_size=6), st.sampled_from([1, 2, 3, 8]))
+def test_the_chains_depend_on_the_keys_and_not_on_their_history(steps, deepest):
+    with patch("proxy.backends.iptables.tree._MAX_DEPTH", deepest):
+        assert_history_is_forgotten(steps)
+
+
+def assert_history_is_forgotten(steps):
     tree, present = Tree(SPEC), set()
     chains = tree.change({})
     for run, is_removal in steps:
