@@ -23,6 +23,8 @@ class DumpedSimulation(Simulation):
 
     def __init__(self, cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump]) -> None:
         super().__init__(cluster, settings)
+        # The model's gateways that dumped nodes lack, as under Calico and Cilium, and whose.
+        self.absent_gateways: dict[Address, str] = {}
         self.dumped = {name: self._install(name, dump) for name, dump in dumps.items()}
 
     def _install(self, name: str, dump: Dump) -> DumpedHost:
@@ -32,6 +34,9 @@ class DumpedSimulation(Simulation):
         gateways = [address for address, node in network.gateways.items() if node == name]
         uplink = uplink_addresses(self.cluster.nodes[name])
         self.cluster.assumptions += [*dump.assumptions, *host.set_up(uplink, gateways)]
+        for address in gateways:
+            if not host.kernel.links.is_local(address):
+                self.absent_gateways[address] = network.gateways.pop(address)
         # A reply must find the node whichever address it masqueraded as, such as a tunnel's.
         for each in host.routing.own:
             if network.node_for(each.address) is None:

@@ -13,12 +13,14 @@ from simulator.dumps.simulation import DumpedSimulation
 from simulator.outcome import Action, Cause, Hop, Outcome, Verdict
 from simulator.verify.cases import Case, client_key
 from simulator.verify.endings import endings_of
-from simulator.verify.oracle.predict import Endings
+from simulator.verify.oracle.predict import Endings, Oracle
 from simulator.verify.verifier import Verifier
 
 
 class DumpVerifier(Verifier):
     """Unless others are named, it checks the dumped nodes."""
+
+    simulation: DumpedSimulation
 
     def __init__(
         self,
@@ -39,6 +41,13 @@ class DumpVerifier(Verifier):
                 pins.clear()
         return simulation
 
+    def _make_oracle(self, cluster: Cluster, settings: Settings) -> Oracle:
+        """No NodePort answers on a gateway that its node lacks, and a pod may have the address."""
+        oracle = super()._make_oracle(cluster, settings)
+        for address in self.simulation.absent_gateways:
+            oracle.catalog.sites.node_by_address.pop(address, None)
+        return oracle
+
     def _trace(self, case: Case, expected: Endings) -> list[Outcome]:
         """A real node may masquerade as any of its addresses, such as that of a tunnel."""
         by_destination = {each.destination: each.source for each in expected if each.source}
@@ -52,7 +61,9 @@ class DumpVerifier(Verifier):
 
     def _owner(self, source: str | None) -> str | None:
         network, address = self.simulation.network, parse_address(source) if source else b""
-        return network.nodes.get(address) or network.gateways.get(address)
+        # An absent gateway still stands, in a prediction, for the node's address towards its pods.
+        owners = network.nodes, network.gateways, self.simulation.absent_gateways
+        return next((each[address] for each in owners if address in each), None)
 
     def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
         endpoints = {each.destination for each in expected}

@@ -139,8 +139,9 @@ class Cases:
         if frontend.kind is Kind.NODE_PORT and frontend.port not in self._host_ports:
             loopback = _LOOPBACK[frontend.offer.family]
             yield "NodePort on loopback", loopback, [(Source.NODE, Sender(node=node.name))]
-            for address in filter(None, (node.secondary, node.gateway)):
-                yield "NodePort on a secondary address", address, self._usual_senders(node)
+            for address in (node.secondary, node.gateway):
+                if address in self._sites.node_by_address:
+                    yield "NodePort on a secondary address", address, self._usual_senders(node)
 
     def _usual_senders(self, node: NodeSite) -> Iterator[tuple[Source, Sender]]:
         yield from self._client(node)

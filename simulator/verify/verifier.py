@@ -34,7 +34,7 @@ class Verifier:
     def __init__(self, cluster: Cluster, settings: Settings, nodes: Collection[str] = ()) -> None:
         [cluster] = with_clients(cluster)
         self.simulation = self._simulate(cluster, settings)
-        self._oracle = Oracle(cluster, settings)
+        self._oracle = self._make_oracle(cluster, settings)
         cases = Cases(cluster, self._oracle.catalog, nodes)
         self._cases = list(cases)
         self._connections: Counter[object] = Counter()
@@ -63,6 +63,9 @@ class Verifier:
 
     def _simulate(self, cluster: Cluster, settings: Settings) -> Simulation:
         return Simulation(cluster, settings)
+
+    def _make_oracle(self, cluster: Cluster, settings: Settings) -> Oracle:
+        return Oracle(cluster, settings)
 
     def _trace(self, case: Case, expected: Endings) -> list[Outcome]:
         return self.simulation.trace(case.probe)
