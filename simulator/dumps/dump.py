@@ -19,6 +19,8 @@ class Route(Struct, frozen=True, gc=False):
     has_gateway: bool = False
     source: Address | None = None
     metric: int = 0
+    # None also for a gateway of the other family.
+    gateway: Address | None = None
 
 
 class Dump(Struct, kw_only=True):

@@ -11,9 +11,10 @@ from simulator.inputs.wording import Assumptions
 
 _HEADING = re.compile(r"\d+: ([^\s:@]+)(@\S+)?: <")
 _DETAILS = r"link/|altname |valid_lft |link add "
+IFCONFIG = r"\S+ +(flags=\w+<|Link encap:)|inet6? (addr:|\S+ +(netmask|prefixlen) )"
 # In full; with -oneline; with -brief; and as `rules` prints them, for -batch.
 _FORMS = r"inet6? |\d+: \S+ +inet6? |\S+ +(UP|DOWN|UNKNOWN|LOWERLAYERDOWN)( |$)|address add "
-ADDRESS_START = f"{_HEADING.pattern}|{_DETAILS}|{_FORMS}"
+ADDRESS_START = f"(?!{IFCONFIG})({_HEADING.pattern}|{_DETAILS}|{_FORMS})"
 
 _REFUSING = ("blackhole", "unreachable", "prohibit", "throw")
 _KINDS = ("unicast", "local", "broadcast", "anycast", "multicast", *_REFUSING)
@@ -87,9 +88,9 @@ class LinkReader:
         if source and len(source) != len(destination.first):
             raise ValueError("its source is of the other family")
         interface = "" if kind in _REFUSING else options["dev"]
-        return Route(
-            destination, interface, "via" in options, source, int(options.get("metric", 0))
-        )
+        via, metric = options.get("via", ""), int(options.get("metric", 0))
+        gateway = parse_address(via) if _PREFIXED.fullmatch(via) else None
+        return Route(destination, interface, bool(via), source, metric, gateway)
 
     def _hold(self, interface: str, text: str, lines: Lines) -> None:
         try:

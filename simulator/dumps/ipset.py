@@ -1,5 +1,6 @@
 """Reads `ipset save`."""
 
+import re
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,8 +10,9 @@ from proxy.kernel.ipset.api import DEFAULT_MAX_ENTRIES, MAX_NAME_LENGTH, Entry, 
 from proxy.net import Cidr, Family, Transport, family_of, parse_address
 from simulator.dumps.lines import Lines
 
-START = r"create \S+ (hash|bitmap|list):|add \S+( |$)"
-
+_ENTRY = r"[a-fA-F:]*\d[\da-fA-F.:/-]*(,\S+)?"
+_ENTRY_OPTIONS = r"timeout|packets|comment|nomatch|skb\w+"
+_LINE = re.compile(rf"create \S+ (hash|bitmap|list):|add \S+ {_ENTRY}($| ({_ENTRY_OPTIONS})\b)")
 _PROTOCOLS = {name: each for each in Transport for name in (each.label, str(each.value))}
 _TYPES = {kind.value: kind for kind in SetType}
 # They change what an entry stands for.
@@ -24,6 +26,15 @@ class SetReader:
         self._kernel = kernel
         self._specs: dict[str, SetSpec] = {}
         self._entries: dict[str, list[Entry]] = {}
+
+    def claims(self, line: str) -> bool:
+        """Prose may start with "add" too, so the line must name a set or have an entry's shape."""
+        verb, _, rest = line.partition(" ")
+        if verb != "add":
+            return bool(_LINE.match(line))
+        name, _, entry = rest.partition(" ")
+        is_cut_name = bool(name) and not entry and any(s.startswith(name) for s in self._specs)
+        return name in self._specs or is_cut_name or bool(_LINE.match(line))
 
     def read(self, line: str, lines: Lines) -> None:
         words = line.partition(" comment ")[0].split()

@@ -20,12 +20,13 @@ CLOSING = "# end of kube-proxy-sim collect"
 LEFT_OUT = "# not collected: "
 
 _FORMATS = "nft list ruleset, iptables-save or ipvsadm-save -n"
-_SYSCTL = re.compile(r"(net\.[\w.]+) ?= ?(\d{1,10})$")
+_SYSCTL = re.compile(r"(net\.[\w./-]+) ?= ?(\d{1,10})$")
 _OTHER_FORMATS = {
     r"Chain \S+ \((policy|\d+ references)": "this is from iptables -L; use iptables-save",
     r"-[PN] \S+( ACCEPT| DROP)?$": "this is from iptables -S; use iptables-save",
     r"Type: (hash|bitmap|list):": "this is from ipset list; use ipset save",
     r'\[\{"(ifindex|dst)"': "this is from ip -json; leave that option out",
+    interfaces.IFCONFIG: "this is from ifconfig; use ip address",
     r"(chain|set|map) \S+ \{|elements = |\}$": "the dump is truncated: this is in no table",
     r"apiVersion: ": "this is a manifest, which -f takes",
 }
@@ -61,16 +62,19 @@ class _Reader:
             r'\{\s*("nftables"|$)': self._read_json,
             iptables.START: self._iptables.read,
             ipvs.START: self._ipvs.read,
-            ipset.START: self._ipsets.read,
             interfaces.ADDRESS_START: links.read_address,
             interfaces.ROUTE_START: links.read_route,
             interfaces.POLICY_START: links.read_policy,
             _SYSCTL.pattern: self._read_sysctl,
             f"{OPENING}|{CLOSING}|{LEFT_OUT}": self._read_remark,
         }
-        self._readers = [(re.compile(start).match, read) for start, read in readers.items()]
+        self._readers: list[tuple[Callable[[str], object], Callable[[str, Lines], None]]] = [
+            (self._ipsets.claims, self._ipsets.read),
+            *((re.compile(start).match, read) for start, read in readers.items()),
+        ]
 
     def read(self, lines: Lines) -> None:
+        self._iptables.find_warnings(lines)
         for line in lines:
             read = next((read for starts, read in self._readers if starts(line)), self._pass_over)
             read(line, lines)
@@ -83,8 +87,15 @@ class _Reader:
 
     def finish(self) -> Dump:
         dump, kernel = self._dump, self._dump.kernel
+        legacy = self._iptables.missing_programs()
         if not (self._nftables or self._iptables.tables or self._ipvs.count or self._was_collected):
-            raise error_at(some_of(dump.files), f"no rules are here; expected those of {_FORMATS}")
+            expected = " and ".join(legacy) or _FORMATS
+            raise error_at(some_of(dump.files), f"no rules are here; expected those of {expected}")
+        for program in legacy:
+            statement = (
+                "The legacy tables that iptables warns of are empty, for lack of the output of"
+            )
+            self._notes.add(statement, program)
         for rank, table in enumerate(self._nftables.values()):
             dump.table_ranks |= dict.fromkeys(ids_of(table), rank)
             if not self._iptables.covers(table):

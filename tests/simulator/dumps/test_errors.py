@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.kernel.iptables.rules import OpaqueTarget
 from simulator.cluster import InputError
 from simulator.dumps import limits
 from simulator.dumps.reader import parse_dump
@@ -61,6 +62,17 @@ def chain(*lines):
         ("Chain INPUT (policy ACCEPT)\n", "dump:1: this is from iptables -L; use iptables-save"),
         ("$ iptables -S\n-P INPUT ACCEPT\n", "dump:2: this is from iptables -S"),
         ("Name: a\nType: hash:ip\n", "dump:2: this is from ipset list"),
+        (
+            "eth0: flags=4163<UP,BROADCAST>  mtu 1500\n",
+            "dump:1: this is from ifconfig; use ip address",
+        ),
+        ("eth0      Link encap:Ethernet  HWaddr 02:00\n", "dump:1: this is from ifconfig"),
+        (chain() + "inet 10.0.0.5  netmask 255.255.255.0\n", "dump:5: this is from ifconfig"),
+        ("inet addr:10.0.0.5  Mask:255.255.255.0\n", "dump:1: this is from ifconfig"),
+        ("add gone 10.0.0.1,tcp:80\n", "dump:1: the dump is truncated: no line above creates"),
+        ("add gone fd00::1 timeout 5\n", "dump:1: the dump is truncated: no line above creates"),
+        ("create whole hash:ip\nadd who", "dump:2: the dump is truncated"),
+        ("create a hash:ip\nadd a words\n", "dump:2: 'words' is no entry"),
         ("apiVersion: v1\n", "dump:1: this is a manifest"),
         ("-A -t node-1:http -s rr\n", "dump:1: 'node-1:http' is no IP:PORT; ipvsadm needs -n"),
         ("create a hash:ip\nadd a 10.0.0.256\n", "dump:2: '10.0.0.256' is no entry of a hash:ip"),
@@ -83,6 +95,28 @@ def chain(*lines):
 )
 def test_the_error_names_the_line_and_the_cause(text, message):
     assert message in refusal(text)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "-j KUBE-SEP-GONE",
+        "-g KUBE-SEP-GONE",
+        "-j DOCKER",
+        "-j KUB",
+        "-j RE>",
+        "-p tcp -m tcp --dpo>",
+    ],
+)
+def test_a_missing_chain_or_a_rule_cut_at_the_screens_edge_is_a_truncation(end):
+    assert "dump:2: the dump is truncated" in refusal(f"*nat\n-A OUTPUT {end}\nCOMMIT\n")
+
+
+@pytest.mark.parametrize("name", ["TARPIT", "AUDIT", "NOTRACK"])
+def test_an_extension_needs_no_declaration(name):
+    dump = parse_dump({"dump": f"*raw\n-A OUTPUT -j {name}\nCOMMIT\n"})
+    [table] = dump.kernel.iptables.tables.values()
+    assert table.chains["OUTPUT"][0].target == OpaqueTarget(name)
 
 
 def ladder(depth):
