@@ -41,7 +41,7 @@ def load_dumped(
 ) -> tuple[Cluster, Settings, dict[str, Dump]]:
     dumps, settings = _read(arguments)
     cluster = read_cluster(arguments, settings, None, documents)
-    if not clues.proxy_modes(dumps[0]):
+    if not clues.shows_masquerading(dumps[0]):
         settings = with_cluster_cidr(arguments, settings, cluster)
     return cluster, settings, place(dumps, cluster, settings)
 
@@ -67,7 +67,8 @@ def _settings(flags: Mapping[str, Any], dump: Dump) -> Settings:
     if not modes or "config" in flags:
         return settings
     inferred = [] if "proxy-mode" in flags else [f"--proxy-mode={settings.mode}"]
-    if settings.detect_local is DetectLocal.CLUSTER_CIDR and "cluster-cidr" not in flags:
+    lacks_cidr = settings.detect_local is DetectLocal.CLUSTER_CIDR and "cluster-cidr" not in flags
+    if lacks_cidr and clues.shows_masquerading(dump):
         settings = replace(settings, cluster_cidrs=clues.cluster_cidrs(dump))
         listed = ",".join(map(str, settings.cluster_cidrs))
         inferred.append(f"--cluster-cidr={listed}" if listed else "no --cluster-cidr")

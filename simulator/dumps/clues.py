@@ -7,8 +7,9 @@ from contextlib import suppress
 from proxy.kernel.ipset.api import SetType
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import FILTER, NAT, Rules
+from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.kernel.nftables.api import Table as NftTable
-from proxy.net import Address, Cidr, Family
+from proxy.net import Address, Cidr, Family, family_of
 from simulator.dumps.dump import Dump
 from simulator.inputs.wording import some_of
 
@@ -20,6 +21,10 @@ _NFT_POD_RANGE = re.compile(r"saddr != (\S+/\d+) jump mark-for-masq|saddr (\S+/\
 _MASQUERADING_CHAINS = ("KUBE-SVC-", "KUBE-SVL-", "KUBE-SERVICES")
 _HOST_ONLY = (Cidr.parse("169.254.0.0/16"), Cidr.parse("172.17.0.0/16"))
 _MARK_FOR_MASQUERADE = r.Jump("KUBE-MARK-MASQ")
+# Both of the modes that use iptables have these, by table.
+_PROXY_CHAINS = {NAT: "KUBE-SERVICES", FILTER: "KUBE-FORWARD"}
+_LOSSES = {NAT: "Nothing is translated or masqueraded", FILTER: "Nothing is rejected or dropped"}
+_SAVE_PROGRAMS = {Family.IPV4: "iptables-save", Family.IPV6: "ip6tables-save"}
 
 
 def proxy_modes(dump: Dump) -> list[str]:
@@ -29,6 +34,12 @@ def proxy_modes(dump: Dump) -> list[str]:
     has_chains |= any("KUBE-SERVICES" in table.chains for table in kernel.nftables.tables.values())
     has_tables = any(_proxy_tables(dump))
     uses_ipsets = any(name.startswith("KUBE-") for name in _wanted_ipsets(dump, "KUBE-SERVICES"))
+    for family, kind in _missing_tables(dump):
+        if kind == NAT:
+            # Of the two modes, only iptables has this chain in its filter table too.
+            is_iptables = "KUBE-SERVICES" in _chain_names(dump, family, FILTER)
+            has_chains |= is_iptables
+            uses_ipsets |= not is_iptables
     # Other programs have virtual servers too, so beside another mode's rules they prove nothing.
     is_ipvs = uses_ipsets or (
         bool(kernel.ipvs.services) and not has_tables and not _has_service_chains(dump)
@@ -45,10 +56,27 @@ def gaps(dump: Dump, mode: str) -> Iterator[str]:
         yield f"The dump in {files} is whole, though it has {found}, and the mode is {mode}."
     if "ipvs" in modes and not kernel.ipvs.services:
         yield f"There is no virtual server, since {files} has none (add ipvsadm-save -n)."
-    if "ipvs" in modes and not any(_chains(dump, NAT)):
+    if "ipvs" in modes and _lacks_bound_addresses(dump):
+        yield (
+            f"IPVS sees no packet for a Service's address, since {files} shows none on "
+            f"{IPVS_DEVICE} (give all of `ip address`)."
+        )
+    missing_tables = _missing_tables(dump)
+    for family, kind in missing_tables:
+        yield (
+            f"{_LOSSES[kind]} by iptables in {family}, since {files} has no {kind} table "
+            f"(use {_SAVE_PROGRAMS[family]} without -t)."
+        )
+    if "ipvs" in modes and not missing_tables and not any(_chains(dump, NAT)):
         yield f"Nothing is masqueraded or filtered by iptables in {files} (add iptables-save)."
     if missing := sorted(_wanted_ipsets(dump) - set(kernel.ipsets.names())):
         yield f"What these ipsets hold is unknown (add ipset save): {some_of(missing)}."
+
+
+def shows_masquerading(dump: Dump) -> bool:
+    """Whether the rules that would name the cluster CIDR are there, in a form that is read."""
+    has_chains = any(_PROXY_CHAINS[NAT] in chains for _, chains in _chains(dump, NAT))
+    return has_chains or any(_proxy_tables(dump))
 
 
 def cluster_cidrs(dump: Dump) -> tuple[Cidr, ...]:
@@ -75,9 +103,36 @@ def node_port_addresses(dump: Dump) -> list[Address]:
 
 
 def routes_localnet(dump: Dump) -> bool:
-    """iptables mode guards loopback when it lets NodePorts answer there."""
-    is_guarded = any(chains.get("KUBE-FIREWALL") for _, chains in _chains(dump, FILTER))
-    return is_guarded and "iptables" in proxy_modes(dump)
+    """iptables mode guards loopback when it lets NodePorts answer there, as it does by default."""
+    filters = _chain_names(dump, Family.IPV4, FILTER)
+    may_be_guarded = "KUBE-FIREWALL" in filters or (Family.IPV4, FILTER) in _missing_tables(dump)
+    return may_be_guarded and "iptables" in proxy_modes(dump)
+
+
+def _missing_tables(dump: Dump) -> list[tuple[Family, str]]:
+    """The proxy writes to both nat and filter, so its chains in one call for the other."""
+    return [
+        (family, wanted)
+        for family in Family
+        for given, wanted in ((NAT, FILTER), (FILTER, NAT))
+        if _PROXY_CHAINS[given] in _chain_names(dump, family, given)
+        and not _chain_names(dump, family, wanted)
+    ]
+
+
+def _chain_names(dump: Dump, family: Family, kind: str) -> set[str]:
+    """Those of one of iptables' tables, whether iptables-save or nft listed it."""
+    saved = (chains for its_family, chains in _chains(dump, kind) if its_family is family)
+    tables = dump.kernel.nftables.tables.items()
+    listed = (table.chains for table_id, table in tables if table_id == (family, kind))
+    return set[str]().union(*saved, *listed)
+
+
+def _lacks_bound_addresses(dump: Dump) -> bool:
+    """Whether `ip address` is there, without IPVS's device in a family that IPVS serves."""
+    bound = {family_of(each.address) for each in dump.addresses if each.interface == IPVS_DEVICE}
+    served = {family_of(each.address) for each in dump.kernel.ipvs.services}
+    return bool(dump.addresses and served - bound)
 
 
 def _bound_addresses(dump: Dump) -> set[Address]:

@@ -13,8 +13,9 @@ from simulator.walk.host import FORWARDING, ROUTE_LOCALNET, Host
 from simulator.walk.network import LOOPBACK, UPLINK, Network
 
 _IPVS_CONNTRACK = "net.ipv4.vs.conntrack"
-# Those that a walk reads.
-SYSCTLS = (*FORWARDING.values(), ROUTE_LOCALNET, _IPVS_CONNTRACK)
+_BRIDGE_NETFILTER = ("net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables")
+# Those that a walk reads, or that would make it wrong.
+SYSCTLS = (*FORWARDING.values(), ROUTE_LOCALNET, _IPVS_CONNTRACK, *_BRIDGE_NETFILTER)
 
 
 class DumpedHost(Host):
@@ -35,8 +36,7 @@ class DumpedHost(Host):
         if not routing.own:
             links.add_interface(routing.uplink, uplink)
             links.add_interface(self._network.pod_interface, gateways)
-            listed = some_of([*map(format_address, uplink)])
-            yield f"The dump has no `ip address`, so {self.name} has {listed} on {routing.uplink}."
+            yield self.uplink_note(uplink)
         if not routing.families:
             yield (
                 f"The dump has no `ip route`, so {self.name} reaches its own pods directly, "
@@ -46,6 +46,18 @@ class DumpedHost(Host):
         yield from self._set_sysctls()
         if ties := dict.fromkeys(self._ties()):
             yield f"At equal priority on {self.name}, the newer table runs first: {some_of(ties)}."
+
+    def uplink_note(self, addresses: list[Address]) -> str:
+        # Sorted, since a Node lists its addresses by family.
+        listed = some_of([*map(format_address, sorted(addresses, key=len))])
+        return (
+            f"The dump has no `ip address`, so {self.name} has {listed} on {self.routing.uplink}."
+        )
+
+    def readdress_uplink(self, addresses: list[Address]) -> None:
+        self.kernel.links.delete(self.routing.uplink)
+        self.kernel.links.add_interface(self.routing.uplink, addresses)
+        self.forget()
 
     def handlers(self, family: Family) -> list[Handler]:
         ranks = self._dump.table_ranks
@@ -108,3 +120,9 @@ class DumpedHost(Host):
         self.kernel.sysctls.values |= usual | given
         if missing := [name for name in usual if name not in given]:
             yield f"These are 1 on {self.name}: {', '.join(missing)}."
+        if off := [name for name in _BRIDGE_NETFILTER if given.get(name) == 0]:
+            yield (
+                f"Bridged packets meet the rules, yet {self.name} has 0 for {' and '.join(off)}. "
+                "On the node, a Service's reply between two pods of one bridge is not un-NATed, "
+                "and the connection hangs."
+            )

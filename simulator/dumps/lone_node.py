@@ -21,7 +21,7 @@ from simulator.dumps.dump import Dump
 from simulator.dumps.routing import Routing
 from simulator.dumps.simulation import DumpedSimulation, with_addresses
 from simulator.outcome import Action, Header, Outcome, Probe
-from simulator.topology import gateway_of
+from simulator.topology import gateway_of, uplink_addresses
 from simulator.walk.network import Station
 
 ELSEWHERE = "another-node"
@@ -88,7 +88,7 @@ class LoneNode(DumpedSimulation):
             and self._is_free(address)
             and not self._is_pod(address)
         ):
-            self._give_address(self._node.routing.uplink, address)
+            self._replace_made_up(address)
             self._assume(
                 f"{format_address(address)} is {self._name}'s own, since {port} is a NodePort."
             )
@@ -97,12 +97,12 @@ class LoneNode(DumpedSimulation):
         if via or not self._is_free(address):
             return
         client = format_address(address)
-        if self._is_mapped(address) and self._node.routing.pod_interface(address):
+        if self._is_routed_as_pod(address):
             self._add_pod(address, self._name)
         elif not self._is_mapped(address) and self._is_pod(address):
             self._add_pod(address, self._name)
             self._assume(f"{client} is a pod on {self._name}; with --via it comes from outside.")
-        elif not self._is_mapped(address):
+        elif not self._is_mapped(address) or self._node.routing.pod_interface(address):
             self._assume(f"{client} is outside the cluster; --cluster-cidr can make it a pod.")
 
     def _meet_endpoint(self, probe: Probe, outcome: Outcome) -> None:
@@ -118,14 +118,14 @@ class LoneNode(DumpedSimulation):
             self._add_pod(address, self._name)
         elif self._is_pod(address) or (is_translated and not self.settings.cluster_cidrs):
             self._add_pod(address, ELSEWHERE)
-        elif is_translated:
+        elif is_translated or self._node.routing.pod_interface(address):
             self.network.outside.add(address)
 
     def _is_on_node(
         self, address: Address, source: Address, probe: Probe, outcome: Outcome
     ) -> bool:
         if self._is_mapped(address):
-            return bool(self._node.routing.pod_interface(address))
+            return self._is_routed_as_pod(address)
         client = probe.sender.address
         is_neighbour = bool(probe.sender.pod and client and address in _range_around(client))
         is_in_local_pool = any(
@@ -137,6 +137,12 @@ class LoneNode(DumpedSimulation):
             self._assume(f"{format_address(address)} is on {self._name}.")
             return True
         return False
+
+    def _is_routed_as_pod(self, address: Address) -> bool:
+        """Only the cluster CIDR tells a pod from a neighbour on a second NIC."""
+        is_cidr_known = any(c.family is family_of(address) for c in self.settings.cluster_cidrs)
+        is_near = bool(self._node.routing.pod_interface(address))
+        return is_near and (self._is_pod(address) or not is_cidr_known)
 
     def _is_mapped(self, address: Address) -> bool:
         """Whether the dump shows if an address is next to the node."""
@@ -160,6 +166,20 @@ class LoneNode(DumpedSimulation):
                 self._node.routing.pod_interface(address) or self.network.pod_interface, gateway
             )
         self._node.forget()
+
+    def _replace_made_up(self, address: Address) -> None:
+        """The node sends and masquerades from its first address, so the made-up one has to go."""
+        node, made_up = self.cluster.nodes[self._name], _MADE_UP[family_of(address)]
+        before = uplink_addresses(node)
+        after = [address if each == made_up else each for each in before]
+        if made_up not in before:
+            after.append(address)
+        self.cluster.nodes[self._name] = with_addresses(node, after)
+        self.network.nodes.pop(made_up, None)
+        self.network.nodes[address] = self._name
+        self._node.readdress_uplink(after)
+        notes = self.cluster.assumptions
+        notes[notes.index(self._node.uplink_note(before))] = self._node.uplink_note(after)
 
     def _give_address(self, interface: str, address: Address) -> None:
         self.network.nodes[address] = self._name

@@ -39,12 +39,20 @@ class Routing:
     def pod_interface(self, address: Address) -> str:
         """The interface on which an address is a neighbour, unless that is the uplink."""
         route = self.lookup(address)
-        is_near = route and not route.has_gateway and route.interface not in (self.uplink, LOOPBACK)
-        return route.interface if route and is_near else ""
+        if route is None or route.interface in (self.uplink, LOOPBACK):
+            return ""
+        return route.interface if self._is_direct(route) else ""
 
     def primary_addresses(self) -> list[Address]:
         on_uplink = [each.address for each in self.own if each.interface == self.uplink]
         return sorted({len(each): each for each in reversed(on_uplink)}.values(), key=len)
+
+    def _is_direct(self, route: Route) -> bool:
+        """Cilium routes every node's pods by this node's own address, which lies among its own."""
+        is_via_itself = any(each.address == route.gateway for each in self.own)
+        if route.gateway and is_via_itself:
+            return route.gateway in route.destination
+        return not route.has_gateway
 
     def _uplinks(self) -> Iterable[str]:
         defaults = (self.lookup(bytes(family.address_size)) for family in Family)

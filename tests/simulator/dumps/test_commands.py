@@ -3,16 +3,39 @@
 import io
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice, service, small_cluster
+from fakes.kernel import FakeKernel
 from simulator.cli import main
+from simulator.dumps import collect
 from tests.support.dumps import FIXTURES, OBJECTS, fixture, line_of, plain_dumps, section
 
 MODES = ["nftables", "iptables", "ipvs"]
 DUMPS = plain_dumps()
 WEB = ["--from=10.244.1.11", "--to=10.96.0.20:80"]
+IPV4_RULES = section("upstream-iptables.txt", "iptables")
+UPLINK = "eth0 UP 192.168.0.1/24\ndefault via 192.168.0.254 dev eth0\n"
+CALICO = f"""{UPLINK}tunl0@NONE UNKNOWN 10.244.1.0/32
+blackhole 10.244.1.0/26 proto bird
+10.244.1.11 dev caliaaa scope link
+10.244.1.12 dev calibbb scope link
+10.244.2.0/26 via 192.168.0.2 dev tunl0 proto bird onlink
+"""
+CILIUM = f"""{UPLINK}cilium_host@cilium_net UP 10.244.1.200/32
+10.244.1.0/24 via 10.244.1.200 dev cilium_host proto kernel src 10.244.1.200
+10.244.2.0/24 via 10.244.1.200 dev cilium_host proto kernel src 10.244.1.200 mtu 1450
+"""
+TWO_NICS = """eth0 UP 10.0.2.15/24
+eth1 UP 192.168.0.1/24
+cni0 UP 10.244.1.1/24
+default via 10.0.2.2 dev eth0
+10.244.1.0/24 dev cni0 proto kernel scope link src 10.244.1.1
+10.244.2.0/24 via 192.168.0.2 dev eth1
+192.168.0.0/24 dev eth1 proto kernel scope link src 192.168.0.1
+"""
 
 
 @pytest.fixture
@@ -136,6 +159,99 @@ def test_a_foreign_rule_that_drops_first_is_quoted(run, mode, tmp_path):
 )
 def test_a_part_that_was_left_out_is_asked_for(run, programs, advice):
     assert advice in run("trace", *WEB, dump=section("upstream-ipvs.txt", programs)).err
+
+
+def only_table(name, text=IPV4_RULES):
+    return re.search(rf"^\*{name}\n.*?^COMMIT\n", text, re.DOTALL | re.MULTILINE)[0]
+
+
+@pytest.mark.parametrize("mode", ["iptables", "ipvs"])
+@pytest.mark.parametrize(("given", "missing"), [("nat", "filter"), ("filter", "nat")])
+def test_one_table_alone_calls_for_the_other(run, mode, given, missing):
+    notes = run("trace", *WEB, dump=only_table(given, DUMPS[mode])).err
+    assert f"in IPv4, since dump has no {missing} table (use iptables-save without -t)" in notes
+    assert f"--proxy-mode={mode}" in notes
+    assert "no proxy's rules" not in notes
+    assert "no --cluster-cidr" not in notes
+
+
+def test_each_family_needs_both_tables(run):
+    ipv6 = only_table("nat", section("upstream-iptables.txt", "ip6tables"))
+    notes = run("trace", *WEB, dump=f"{IPV4_RULES}$ ip6tables-save -t nat\n{ipv6}").err
+    assert re.findall(r"use (\S+) without -t", notes) == ["ip6tables-save"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_nothing_is_asked_of_a_whole_dump(run, mode):
+    notes = run("trace", *WEB, dump=collected(mode)).err
+    assert not re.search("without -t|kube-ipvs0|legacy|Bridged", notes)
+
+
+def test_a_missing_filter_table_does_not_turn_route_localnet_off(run):
+    ends = "--from=node/this-node", "--to=127.0.0.1:30080"
+    done = run("trace", *ends, "-o", "json", dump=only_table("nat"))
+    assert [each[0] for each in outcomes(done)] == ["delivered"] * 2
+    assert "route_localnet" in done.err
+
+
+def test_ip_address_without_the_ipvs_device_is_noted(run):
+    notes = run("trace", *WEB, dump=DUMPS["ipvs"] + UPLINK).err
+    assert "shows none on kube-ipvs0 (give all of `ip address`)" in notes
+
+
+@pytest.mark.parametrize("network", [CALICO, CILIUM], ids=["Calico", "Cilium"])
+@pytest.mark.parametrize("form", ["nft", "iptables"])
+def test_a_node_need_not_hold_the_first_address_of_its_pod_range(run, form, network):
+    run("verify", dump=DUMPS[form] + network, objects=OBJECTS)
+
+
+def test_a_pod_may_hold_that_address(run):
+    dump = (IPV4_RULES + CALICO).replace("10.244.1.12", "10.244.1.1")
+    objects = json.dumps([*small_cluster().documents.values(), *OBJECTS])
+    moved = json.loads(objects.replace("10.244.1.12", "10.244.1.1"))
+    Path("moved").write_text(json.dumps({"kind": "List", "items": moved}))
+    run("verify", "-f", "moved", dump=dump)
+
+
+def test_a_node_that_holds_that_address_is_checked_on_it(run):
+    rule = "*raw\n-A PREROUTING -d 10.244.1.1/32 -p tcp -m tcp --dport 30080 -j DROP\nCOMMIT\n"
+    dump = f"{IPV4_RULES}{rule}{UPLINK}cni0 UP 10.244.1.1/24\n10.244.1.0/24 dev cni0\n"
+    done = run("verify", dump=dump, objects=OBJECTS, status=1)
+    assert "NodePort on a secondary address 10.244.1.1:30080" in done.out
+
+
+def test_of_the_ranges_that_cilium_routes_by_the_node_only_its_own_is_near(run):
+    shown = run("trace", *WEB, dump=IPV4_RULES + CILIUM).out
+    assert "from pod 10.244.1.11 on this-node" in shown
+    assert "delivered to pod 10.244.1.12 on this-node" in shown
+    assert "delivered to pod 10.244.2.11 on another-node" in shown
+
+
+def test_a_neighbour_on_a_second_nic_is_no_pod(run):
+    dump = IPV4_RULES.replace("198.19.255.2", "192.168.0.2") + TWO_NICS
+    shown = run("trace", "--from=192.168.0.50", "--to=192.168.0.1:30081", dump=dump).out
+    assert "from client 192.168.0.50, outside the cluster" in shown
+    assert "100%  delivered to pod 10.244.1.12 on this-node" in shown
+    shown = run("trace", "--from=10.244.1.11", "--to=10.111.255.254:20000", dump=dump).out
+    assert "delivered to outside host 192.168.0.2" in shown
+
+
+def test_an_address_taken_for_the_nodes_own_is_the_one_it_masquerades_as(run):
+    done = run("trace", "--from=203.0.113.9", "--to=10.0.0.5:30080", "-o", "json", dump=IPV4_RULES)
+    assert ("delivered", 0.5, "10.244.2.11:8080", "10.0.0.5") in outcomes(done)
+    assert "192.0.2.11" not in done.out + done.err
+
+
+@pytest.mark.parametrize("value", [0, 1])
+@pytest.mark.parametrize("program", ["iptables", "ip6tables"])
+def test_bridge_netfilter_is_collected_and_noted_when_off(run, monkeypatch, program, value):
+    kernel, name = FakeKernel(), f"net.bridge.bridge-nf-call-{program}"
+    kernel.sysctls.values = {name: value}
+    monkeypatch.setattr(collect, "LinuxKernel", lambda: kernel)
+    monkeypatch.setattr(collect, "_sources", lambda: [("sysctl", collect._sysctls)])
+    notes = run("trace", *WEB, dump=IPV4_RULES + collect.collect("node-1", pytest.fail)).err
+    assert (f"has 0 for {name}." in notes) == (value == 0)
+    assert "Passed over" not in notes
 
 
 def test_a_dump_that_could_be_any_nodes_must_be_named(run):
