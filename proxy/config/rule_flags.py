@@ -42,16 +42,16 @@ class _Collect(argparse.Action):
 
 
 def settings_from_arguments(namespace: argparse.Namespace) -> Settings:
-    return _settings(flag_values(getattr(namespace, "rule_flags", ())))
+    return load_settings(flag_values(getattr(namespace, "rule_flags", ())))
 
 
 def settings_from_flags(flags: Sequence[str]) -> Settings:
     """Takes any of the daemon's flags, so that a DaemonSet's arguments can be passed whole."""
-    return _settings(parse_command_line(flags))
+    return load_settings(parse_command_line(flags))
 
 
-def _settings(flags: Mapping[str, Any]) -> Settings:
-    options = load_options(flags, default_mode="nftables")
+def load_settings(flags: Mapping[str, Any], default_mode: str = "nftables") -> Settings:
+    options = load_options(flags, default_mode=default_mode)
     for warning in options.warnings:
         log.warning(warning)
     return options.settings

@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.config.flags import flag_values
-from proxy.config.options import load_options
+from proxy.config.rule_flags import load_settings
 from proxy.settings import DetectLocal, Settings
 from simulator.cli.options import has_input, read_cluster, with_cluster_cidr
 from simulator.cluster import Cluster, InputError
@@ -21,8 +20,6 @@ from simulator.dumps.reader import read_dump
 from simulator.dumps.simulation import DumpedSimulation, place
 from simulator.inputs import Sourced
 from simulator.inputs.build import collector_paused
-
-log = logging.getLogger(__name__)
 
 
 def load_simulation(arguments: argparse.Namespace) -> DumpedSimulation:
@@ -60,10 +57,7 @@ def _read(arguments: argparse.Namespace) -> tuple[list[Dump], Settings]:
 def _settings(flags: Mapping[str, Any], dump: Dump) -> Settings:
     """Where no flag or config says otherwise, the mode and cluster CIDR are those of the rules."""
     modes = clues.proxy_modes(dump)
-    options = load_options(flags, default_mode=modes[0] if modes else "nftables")
-    for warning in options.warnings:
-        log.warning(warning)
-    settings = options.settings
+    settings = load_settings(flags, *modes[:1])
     if not modes or "config" in flags:
         return settings
     inferred = [] if "proxy-mode" in flags else [f"--proxy-mode={settings.mode}"]
