@@ -31,7 +31,7 @@ class EchoServers:
 
     def __init__(self) -> None:
         self._selector = selectors.EpollSelector()
-        self._listening: set[tuple[Namespace, Address, int, Transport]] = set()
+        self._listening: dict[tuple[Namespace, Address, int, Transport], socket.socket] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="echo", daemon=True)
@@ -52,7 +52,14 @@ class EchoServers:
             else:
                 server.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
             self._watch(server, _answer_datagrams)
-        self._listening.add((host, address, port, protocol))
+        self._listening[host, address, port, protocol] = server
+
+    def stop_listening(self, host: Namespace) -> None:
+        with self._lock:
+            for place in [each for each in self._listening if each[0] is host]:
+                server = self._listening.pop(place)
+                self._selector.unregister(server)
+                server.close()
 
     def answer_waiting(self) -> None:
         """Answer all that has arrived, so that a starved thread is never taken for a drop."""

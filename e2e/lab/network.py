@@ -15,7 +15,7 @@ from e2e.lab.router import Router
 from e2e.lab.waiting import wait_until
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
-from proxy.net import Address, Cidr, Transport, family_of, format_address, parse_address
+from proxy.net import Address, Cidr, Family, Transport, family_of, format_address, parse_address
 from simulator.cluster import Cluster, Pod
 from simulator.outcome import Sender
 
@@ -80,9 +80,12 @@ class Network:
     def serve(self, address: Address, port: int, protocol: Transport = Transport.TCP) -> None:
         """Run an echo server there."""
         host = self.host_at(address)
-        if self._range_at(address) or host in self.nodes.values():
-            address = bytes(len(address))
-        self.echo.listen(host, address, port, protocol)
+        addresses = [bytes(len(address))] if self._range_at(address) else [address]
+        if host in self.nodes.values():
+            # As in the simulator, a node's server has the port on all of its addresses.
+            addresses = [bytes(family.address_size) for family in Family]
+        for each in addresses:
+            self.echo.listen(host, each, port, protocol)
 
     def serve_slices(self, slices: Iterable[EndpointSlice]) -> None:
         for each in slices:

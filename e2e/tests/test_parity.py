@@ -42,6 +42,9 @@ class RealNodes:
         self._forget_clients = forgetting.get(settings.mode)
 
     def update(self, cluster):
+        # In IPVS mode a node that holds another's address would answer from a leftover server.
+        for host in self.network.nodes.values():
+            self.network.echo.stop_listening(host)
         self.network.update(cluster)
         for name, proxy in self._proxies.items():
             with self.network.nodes[name].entered():
