@@ -41,27 +41,34 @@ def draw(comparisons: list[Comparison], mode: str, path: Path) -> None:
 
 
 def _draw_panel(axes: Any, rows: list[Comparison], name: str) -> None:
-    drawn: list[Measure] = []
-    for program, (label, colour, shift) in _PROGRAMS.items():
-        found = {
-            place + shift: measure
-            for place, row in enumerate(rows)
-            if (measure := row.measures.get(program, {}).get(name))
-        }
-        if not found:
-            continue
-        drawn += found.values()
-        medians = [each.median for each in found.values()]
-        spread = [
-            [m.median - m.least for m in found.values()],
-            [m.most - m.median for m in found.values()],
-        ]
-        bars = axes.barh(
-            list(found), medians, 0.4, xerr=spread, color=colour, label=label, log=True
-        )
-        texts = [f"{'> ' * each.is_bound}{each.median:g}" for each in found.values()]
-        axes.bar_label(bars, texts, padding=3, fontsize=9)
+    by_program = {program: _by_place(rows, program, name) for program in _PROGRAMS}
+    measures = [each for found in by_program.values() for each in found.values()]
+    # First, since matplotlib can't scale an axis to one bar with no spread.
+    axes.set_xscale("log")
+    axes.set_xlim(min(m.median for m in measures) / 3, max(m.most for m in measures) * 3)
+    for program, found in by_program.items():
+        if found:
+            _draw_bars(axes, program, found)
     axes.set_yticks(range(len(rows)), [row.load for row in rows])
     axes.invert_yaxis()
-    axes.set_xlim(min(m.median for m in drawn) / 3, max(m.most for m in drawn) * 3)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def _by_place(rows: list[Comparison], program: str, name: str) -> dict[int, Measure]:
+    return {
+        place: measure
+        for place, row in enumerate(rows)
+        if (measure := row.measures.get(program, {}).get(name))
+    }
+
+
+def _draw_bars(axes: Any, program: str, by_place: dict[int, Measure]) -> None:
+    label, colour, shift = _PROGRAMS[program]
+    places, measures = [place + shift for place in by_place], by_place.values()
+    spread = [[m.median - m.least for m in measures], [m.most - m.median for m in measures]]
+    bars = axes.barh(
+        places, [m.median for m in measures], 0.4, xerr=spread, color=colour, label=label
+    )
+    texts = [f"{'> ' * each.is_bound}{each.median:g}" for each in measures]
+    axes.bar_label(bars, texts, padding=3, fontsize=9)
