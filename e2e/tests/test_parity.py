@@ -50,6 +50,7 @@ class RealNodes:
             with self.network.nodes[name].entered():
                 proxy.sync(cluster, changes_between(self._cluster, cluster))
         self._cluster = cluster
+        self._flush_cached_routes()
 
     def compare_with(self, world):
         simulation = Simulation(world.cluster, world.settings)
@@ -58,6 +59,12 @@ class RealNodes:
 
     def close(self):
         self.network.close()
+
+    def _flush_cached_routes(self):
+        # IPVS keeps its route to an IPv6 real server even when the node takes that address for its
+        # own. Deleting any address makes it look again.
+        for host in self.network.nodes.values():
+            host.ip([f"address {verb} 100::2/128 dev lo" for verb in ("add", "delete")])
 
     def _flush_pins(self):
         for name, host in self.network.nodes.items():

@@ -149,6 +149,9 @@ def _failure(packet: Packet, verdict: Verdict, cause: Cause, reason: str) -> Out
         verdict, reason = Verdict.DROPPED, f"the reply is lost: {reason}"
     elif not packet.is_reply and not packet.is_opening:
         reason = f"the reply took another way back, so the next packet is invalid: {reason}"
+    if verdict is Verdict.REJECTED and _is_from_a_namesake(packet):
+        verdict, cause = Verdict.DROPPED, Cause.MARTIAN
+        reason += f", but the refusal stays on {packet.host.name}, which has the sender's address"
     branch = packet.branch
     return Outcome(
         verdict=verdict,
@@ -157,3 +160,8 @@ def _failure(packet: Packet, verdict: Verdict, cause: Cause, reason: str) -> Out
         reason=reason,
         hops=tuple(branch.hops),
     )
+
+
+def _is_from_a_namesake(packet: Packet) -> bool:
+    """IPv6, unlike IPv4, lets in a packet that comes from one of the node's own addresses."""
+    return packet.in_interface not in ("", LOOPBACK) and packet.host.is_local(packet.header.source)

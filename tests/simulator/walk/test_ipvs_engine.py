@@ -142,3 +142,14 @@ def test_direct_routing_is_unknown_rather_than_guessed():
     [outcome] = simulation.trace(request())
     assert outcome.verdict is Verdict.UNKNOWN
     assert f"-r {A}:8080 -g" in outcome.reason
+
+
+@pytest.mark.parametrize(
+    ("external_ip", "verdict"),
+    [("2001:db8::1", Verdict.REJECTED), ("fd00:192:168::1", Verdict.DROPPED)],
+)
+def test_a_refusal_is_lost_if_the_refusing_node_has_taken_the_clients_address(external_ip, verdict):
+    web = service("web", "fd00:10:96::1", externalIPs=[external_ip])
+    simulation = Simulation(cluster_with(web), Settings(mode="ipvs"))
+    [outcome] = simulation.trace(probe(NODE, "fd00:192:168::2", 9))
+    assert outcome.verdict is verdict
