@@ -1,5 +1,6 @@
 """On random clusters, the simulator predicts exactly the endings that the real kernel gives."""
 
+import json
 from contextlib import closing
 from pathlib import Path
 
@@ -34,6 +35,8 @@ class RealNodes:
         self.network = Network(cluster)
         self._cluster = cluster
         self._proxies = {}
+        if settings.mode == "ipvs":
+            self._pin_neighbours()
         for name, host in self.network.nodes.items():
             with host.entered():
                 self._proxies[name] = NodeProxy(name, LinuxKernel(), cluster, settings)
@@ -59,6 +62,19 @@ class RealNodes:
 
     def close(self):
         self.network.close()
+
+    def _pin_neighbours(self):
+        # A node ignores ARP from an address that it has taken, so whether the true owner can reach
+        # it depends on what is still cached. The simulator has no ARP.
+        entries = {}
+        for name, host in self.network.nodes.items():
+            [link] = json.loads(host.run("ip", "-json", "link", "show", "eth0").stdout)
+            entries[name] = [
+                f"neighbour replace {format_address(ip)} lladdr {link['address']} dev eth0"
+                for ip in self.network.facts[name].ips
+            ]
+        for name, host in self.network.nodes.items():
+            host.ip([line for other in entries.keys() - {name} for line in entries[other]])
 
     def _flush_cached_routes(self):
         # IPVS keeps its route to an IPv6 real server even when the node takes that address for its
