@@ -35,7 +35,8 @@ class RealNodes:
         self.network = Network(cluster)
         self._cluster = cluster
         self._proxies = {}
-        if settings.mode == "ipvs":
+        self._is_ipvs = settings.mode == "ipvs"
+        if self._is_ipvs:
             self._pin_neighbours()
         for name, host in self.network.nodes.items():
             with host.entered():
@@ -53,7 +54,8 @@ class RealNodes:
             with self.network.nodes[name].entered():
                 proxy.sync(cluster, changes_between(self._cluster, cluster))
         self._cluster = cluster
-        self._flush_cached_routes()
+        if self._is_ipvs:
+            self._flush_cached_routes()
 
     def compare_with(self, world):
         simulation = Simulation(world.cluster, world.settings)
