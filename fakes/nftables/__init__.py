@@ -35,7 +35,6 @@ class FakeNftables:
         self.dynamic: dict[tuple[TableId, str], DynamicElements] = {}
         self.quotes: Quotes = {}
         self.generation = 0
-        self.last_commit: Sequence[Operation] = ()
 
     def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
         self._faults.check("nftables commit")
@@ -51,9 +50,10 @@ class FakeNftables:
                 if spec.is_dynamic:
                     self.dynamic.setdefault((table, name), {})
         self.generation += 1
-        self.last_commit = operations
 
-    def read(self, table: TableId, elements_of: Collection[str] | None = None) -> Table | None:
+    def read(
+        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+    ) -> Table | None:
         self._faults.check("nftables read")
         found = self.tables.get(table)
         if found is None:

@@ -1,7 +1,7 @@
 """What the daemon and the simulator ask of a proxy mode."""
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Protocol
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 
@@ -10,6 +10,15 @@ from proxy.kernel.api import Kernel
 from proxy.net import Family
 from proxy.plan.model import Capabilities, Plan
 from proxy.settings import Settings
+
+# The same fault must give the same members each time, whatever else has changed meanwhile.
+Differences: TypeAlias = Set[Hashable]
+Survey: TypeAlias = Callable[[Kernel], Differences]
+
+
+def two_sided(missing: Iterable[Hashable], stale: Iterable[Hashable]) -> set[Hashable]:
+    """Keeps the sides apart, or a thing that came and went would seem to be one lasting fault."""
+    return {("missing", each) for each in missing} | {("stale", each) for each in stale}
 
 
 class UnsupportedError(Exception):
@@ -28,6 +37,12 @@ class Backend(Protocol):
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
         """Program the named Services, and `plan.node` if it is new, at a cost that fits them."""
+
+    def survey(self, plan: Plan) -> Survey:
+        """Quickly prepare a search for what `reconcile` would mend, which alters no rule.
+
+        Another thread runs it while this backend goes on, so they may share nothing that changes.
+        """
 
     def has_drifted(self) -> bool:
         """Whether another program may have altered our rules. Cheap: it is asked twice a second."""

@@ -70,31 +70,15 @@ class ChainKeeper:
 
     def reconcile(self, layout: Layout) -> bool:
         """Write what differs, and remove what else a proxy left. True if anything differed."""
-        self.pinned = []
-        self._watches = {}
-        # Only upstream writes to mangle, which may be large, and only this.
-        differed = self._iptables.read_chain(self._family, MANGLE, _CANARY) is not None
-        if differed:
-            self._iptables.commit(self._family, MANGLE, [DeleteChain(_CANARY)])
-        # Refusals go first, so that nothing slips out before them. But a predecessor may serve
-        # packets without translating them, as IPVS does, and those must not meet our refusals.
-        for name in (NAT, FILTER) if self.has_predecessor() else (FILTER, NAT):
-            chains = layout.chains.get(name, {})
-            table = self._read(name, shared=[each for each in chains if not _is_proxys(each)])
-            jumps = {
-                chain: tuple(j.rule for j in layout.jumps if (j.table, j.chain) == (name, chain))
-                for chain in table.policies
-            }
-            # In this order, no packet meets a half-built path.
-            for operations in (
-                list(_chain_changes(table, chains)),
-                [change for chain in jumps for change in _jump_changes(table, chain, jumps[chain])],
-                list(self._removals(table, chains)),
-            ):
-                self._iptables.commit(self._family, name, operations)
-                differed |= bool(operations)
-            self._watches[name] = _Watch(jumps, chains)
+        differed = False
+        for table, operations in self._repairs(layout):
+            self._iptables.commit(self._family, table, operations)
+            differed |= bool(operations)
         return differed
+
+    def differences(self, layout: Layout) -> set[Hashable]:
+        """What `reconcile` would write."""
+        return {(table, each) for table, operations in self._repairs(layout) for each in operations}
 
     def has_predecessor(self) -> bool:
         """Whether some proxy's rules, perhaps this one's, are in the nat table."""
@@ -120,6 +104,28 @@ class ChainKeeper:
         """Have `has_drifted` go through the top-level chains even if no stamp has changed."""
         for watch in self._watches.values():
             watch.stamp = None
+
+    def _repairs(self, layout: Layout) -> Iterator[tuple[str, list[Operation]]]:
+        """Each table's transactions. A table is read only once those before it have been taken."""
+        self.pinned = []
+        self._watches = {}
+        # Only upstream writes to mangle, which may be large, and only this.
+        if self._iptables.read_chain(self._family, MANGLE, _CANARY) is not None:
+            yield MANGLE, [DeleteChain(_CANARY)]
+        # Refusals go first, so that nothing slips out before them. But a predecessor may serve
+        # packets without translating them, as IPVS does, and those must not meet our refusals.
+        for name in (NAT, FILTER) if self.has_predecessor() else (FILTER, NAT):
+            chains = layout.chains.get(name, {})
+            table = self._read(name, shared=[each for each in chains if not _is_proxys(each)])
+            jumps = {
+                chain: tuple(j.rule for j in layout.jumps if (j.table, j.chain) == (name, chain))
+                for chain in table.policies
+            }
+            # In this order, no packet meets a half-built path.
+            yield name, list(_chain_changes(table, chains))
+            yield name, [op for chain in jumps for op in _jump_changes(table, chain, jumps[chain])]
+            yield name, list(self._removals(table, chains))
+            self._watches[name] = _Watch(jumps, chains)
 
     def _read(self, name: str, shared: list[str]) -> Table:
         """Our own chains can be rewritten unread, but a shared one would gain our rules again."""

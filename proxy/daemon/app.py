@@ -19,6 +19,7 @@ from proxy.config.options import Options
 from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon import host
+from proxy.daemon.audit import Reader
 from proxy.daemon.cleanup import Sweep, clean_up
 from proxy.daemon.families import check_families, primary_family, with_bind_address
 from proxy.daemon.loop import Periods, SyncLoop
@@ -137,6 +138,8 @@ class Daemon:
 
     def _make_loop(self, pending: Pending, status: Status) -> SyncLoop:
         flows = {family: self._start_flow_reconciler(family, status) for family in self._families}
+        reader = Reader(LinuxKernel(beside=self._kernel))
+        self._spawn("audit", reader.run)
         return SyncLoop(
             kernel=self._kernel,
             mode=self._mode,
@@ -146,11 +149,12 @@ class Daemon:
             pending=pending,
             observer=Reporter(status, self._events, flows),
             periods=Periods(self._options.sync_period, self._options.min_sync_period),
+            read_aside=reader.submit,
         )
 
     def _start_flow_reconciler(self, family: Family, status: Status) -> FlowReconciler:
-        # A kernel of its own, since a netlink socket can't be shared between threads.
-        flows = FlowReconciler(LinuxKernel(), family, partial(status.conntrack_pass, family))
+        kernel = LinuxKernel(beside=self._kernel)
+        flows = FlowReconciler(kernel, family, partial(status.conntrack_pass, family))
         self._spawn(f"{family} flows", flows.run)
         return flows
 

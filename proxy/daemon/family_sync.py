@@ -10,11 +10,13 @@ from msgspec import Struct
 from proxy.backends.api import Backend
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
+from proxy.daemon.audit import Audit, Finding, Reading
 from proxy.plan.model import Plan
 
 log = logging.getLogger(__name__)
 
-_FULL_SYNC_SECONDS = 3600
+AUDIT_SECONDS = 3600
+_AUDIT_POLL_SECONDS = 0.125
 _DRIFT_CHECK_SECONDS = 0.5
 # Repairs this close together suggest a fight with another program, which haste won't win.
 _RECURRING_SECONDS = 60
@@ -39,7 +41,12 @@ class SyncResult(Struct, frozen=True, kw_only=True):
 
 class FamilySync:
     def __init__(
-        self, backend: Backend, plan: Plan, retry_seconds: float, clock: Callable[[], float]
+        self,
+        backend: Backend,
+        plan: Plan,
+        retry_seconds: float,
+        clock: Callable[[], float],
+        read_aside: Callable[[Reading], None],
     ) -> None:
         self.has_synced = False
         # Until a `reconcile` succeeds, the backend may be asked for nothing else.
@@ -48,7 +55,10 @@ class FamilySync:
         self._plan = plan
         self._retry_seconds = retry_seconds
         self._clock = clock
+        self._read_aside = read_aside
         self._owed: set[Key] = set()
+        self._audit: Audit | None = None
+        self._audit_at = math.inf
         self._full_sync_at = -math.inf
         self._drift_check_at = math.inf
         self._suspects_drift = False
@@ -57,8 +67,25 @@ class FamilySync:
 
     @property
     def due_at(self) -> float:
-        """When `poll` next has something to do."""
-        return min(self._full_sync_at, self._drift_check_at)
+        """When `audit` or `poll` next has something to do."""
+        return min(self._audit_at, self._full_sync_at, self._drift_check_at)
+
+    def audit(self) -> tuple[SyncResult, float] | None:
+        """Carry the hourly audit on. One that passes counts as a full sync, of so many seconds."""
+        now = self._clock()
+        if now < self._audit_at:
+            return None
+        audit = self._audit = self._audit or Audit(self._backend, self._plan, self._read_aside, now)
+        match audit.advance(now):
+            case Finding.NOT_YET:
+                self._audit_at = now + _AUDIT_POLL_SECONDS
+            case Finding.IN_DOUBT:
+                self._schedule_audit(math.inf)
+                self._full_sync_at = now
+            case Finding.INTACT:
+                self._schedule_audit(AUDIT_SECONDS)
+                return self._succeed(is_full=True), audit.seconds
+        return None
 
     def poll(self) -> bool:
         """Look for drift if it is time to. True if `sync_fully` is due."""
@@ -142,9 +169,14 @@ class FamilySync:
         self.knows_kernel = False
         self._drift_check_at = math.inf
         self._full_sync_at = self._clock() + retry_in
+        self._schedule_audit(math.inf)
 
     def _regain_track(self) -> None:
         self.has_synced = self.knows_kernel = True
         self._suspects_drift = False
         self._drift_check_at = self._clock() + _DRIFT_CHECK_SECONDS
-        self._full_sync_at = self._clock() + _FULL_SYNC_SECONDS
+        self._full_sync_at = math.inf
+        self._schedule_audit(AUDIT_SECONDS)
+
+    def _schedule_audit(self, seconds: float) -> None:
+        self._audit, self._audit_at = None, self._clock() + seconds

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from proxy.backends.api import Mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key
+from proxy.daemon.audit import Reading
 from proxy.daemon.family_sync import FamilySync, SyncResult
 from proxy.daemon.host import with_host_addresses
 from proxy.daemon.pending import News, Pending
@@ -60,6 +61,7 @@ class SyncLoop:
         pending: Pending,
         observer: Observer,
         periods: Periods,
+        read_aside: Callable[[Reading], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._kernel = kernel
@@ -70,7 +72,9 @@ class SyncLoop:
         self._periods = periods
         self._clock = clock
         self._families = {
-            family: FamilySync(mode.create(kernel, family, settings), plan, periods.retry, clock)
+            family: FamilySync(
+                mode.create(kernel, family, settings), plan, periods.retry, clock, read_aside
+            )
             for family, plan in planner.plans.items()
         }
         self._has_started = False
@@ -104,6 +108,8 @@ class SyncLoop:
         if has_news and altered:
             self._rest_until = self._clock() + self._periods.min_sync
         for family in self._families.values():
+            if passed := family.audit():
+                self._observer.synced(*passed)
             if family.poll():
                 self._report(family.sync_fully)
 

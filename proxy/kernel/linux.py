@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 
 class LinuxKernel:
+    """For one thread, since netlink sockets can't be shared."""
+
+    def __init__(self, beside: LinuxKernel | None = None) -> None:
+        """`beside` is another thread's, whose choice of iptables variant this one follows."""
+        self._beside = beside
+
     @cached_property
     def nftables(self) -> Nftables:
         from proxy.kernel.nftables.linux import LinuxNftables
@@ -26,7 +32,7 @@ class LinuxKernel:
     def iptables(self) -> Iptables:
         from proxy.kernel.iptables.linux import LinuxIptables
 
-        return LinuxIptables()
+        return self._beside.iptables if self._beside else LinuxIptables()
 
     @cached_property
     def ipsets(self) -> Ipsets:

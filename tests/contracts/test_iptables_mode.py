@@ -70,7 +70,10 @@ def start(kernel, plan):
 
 
 def is_settled(kernel, plan):
-    return not MODE.create(kernel, plan.node.family, Settings()).reconcile(plan)
+    backend = MODE.create(kernel, plan.node.family, Settings())
+    surveyed, differed = backend.survey(plan)(kernel), backend.reconcile(plan)
+    assert bool(surveyed) == differed
+    return not differed
 
 
 def simple_plan():

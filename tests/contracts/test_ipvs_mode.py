@@ -1,6 +1,7 @@
 """The backend against the fake and the real kernel: what it writes, mends and removes."""
 
 import subprocess
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
@@ -70,7 +71,10 @@ def test_each_kind_of_damage_is_noticed_and_mended(kernel):
     for name, damage in DAMAGE.items():
         damage(kernel)
         assert any(proxy.backend.has_drifted() for _ in range(8)), name
+        with suppress(OSError):  # which an audit takes for a fault too
+            assert proxy.backend.survey(proxy.plan)(kernel), name
         assert proxy.backend.reconcile(proxy.plan), name
+        assert not proxy.backend.survey(proxy.plan)(kernel), name
         assert not proxy.backend.has_drifted(), name
         assert weights(kernel) == intact["real servers"], name
     assert state(kernel) == intact

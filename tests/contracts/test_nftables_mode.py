@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,7 @@ from proxy.kernel.nftables.api import TableId
 from proxy.kernel.nftables.text import format_table
 from proxy.net import Family
 from proxy.settings import DetectLocal, Settings
-from tests.support.planning import changes, every_feature, planner
+from tests.support.planning import changes, endpoints, every_feature, planner, service
 
 
 def reconcile(kernel, plans):
@@ -49,6 +50,7 @@ def test_objects_coming_and_going_one_by_one_leave_nothing_behind(kernel):
     for change in arrivals + [changes(deleted=[each]) for each in reversed(every_feature())]:
         for family, changed in plan.update(change).changed.items():
             backends[family].apply(plan.plans[family], changed)
+            assert not backends[family].survey(plan.plans[family])(kernel)
             assert not backends[family].reconcile(plan.plans[family])
     assert tables(kernel) == empty
 
@@ -119,8 +121,27 @@ def test_a_foreign_edit_is_noticed_and_undone(linux, edit):
     backend.reconcile(plan)
     before = tables(linux)
     assert not backend.has_drifted()
+    assert not backend.survey(plan)(linux)
     subprocess.run(["nft", edit], check=True)
     assert backend.has_drifted()
+    assert backend.survey(plan)(linux)
     assert backend.reconcile(plan)
     assert tables(linux) == before
     assert not backend.has_drifted()
+
+
+@pytest.mark.root
+def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linux):
+    pin = "192.0.2.7 . 8000:1 timeout 1h : 10.244.1.3"
+    subprocess.run(["nft", "-f", Path(__file__).with_name("fixtures") / "one-map-of-pools.nft"])
+    subprocess.run(["nft", f"add element ip kube-proxy sticky-pins {{ {pin} }}"], check=True)
+    plan = planner(
+        service("web", "10.96.0.1"),
+        endpoints("web", "10.244.1.1", "10.244.1.2"),
+        service("cart", "10.96.0.2", sessionAffinity="ClientIP"),
+        endpoints("cart", "10.244.1.3", "10.244.1.4"),
+    ).plans[Family.IPV4]
+    backend = MODE.create(linux, Family.IPV4, Settings())
+    assert backend.reconcile(plan)
+    assert not backend.survey(plan)(linux)
+    assert b"192.0.2.7" in subprocess.check_output(["nft", "list map ip kube-proxy sticky-pins"])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from proxy.backends.nftables.pools import holds_pools
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import TableId
 from proxy.net import Family
@@ -29,7 +30,7 @@ def _nftables(kernel):
         yield from (((family, "chain", name), chain) for name, chain in table.chains.items())
         yield from (((family, "set", name), spec) for name, spec in table.sets.items())
         for name, elements in table.elements.items():
-            held = _in_slot_order(elements) if name.endswith("-pools") else elements
+            held = _in_slot_order(elements) if holds_pools(name) else elements
             yield from (((family, name, key), data) for key, data in held.items())
 
 

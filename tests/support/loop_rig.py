@@ -60,8 +60,12 @@ class LoopRig:
             pending=self.pending,
             observer=_RecordingReporter(self, self.status, self.events, self.flows),
             periods=Periods(chosen.sync_period, chosen.min_sync_period),
+            read_aside=lambda reading: self.read_aside(reading),
             clock=self.clock,
         )
+
+    def read_aside(self, reading):
+        reading.take(self.kernel)
 
     def deliver(self, *objects, deleted=()):
         """As the three watches would, and then let the loop act."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 
+from proxy.backends.api import Differences, Survey
 from proxy.backends.chain_keeper import ChainKeeper, Layout
 from proxy.backends.iptables import skeleton
 from proxy.backends.iptables.contents import Contents
@@ -33,13 +35,9 @@ class IptablesBackend:
         self._figures = {(name, table): 0 for name in (_TOTAL, _LAST) for table in self._sizes}
 
     def reconcile(self, plan: Plan) -> bool:
-        abilities = self._abilities()
-        self._contents = Contents(plan.node, abilities)
-        chains = skeleton.fixed_chains(plan.node, abilities)
-        for table, edits in self._contents.change(plan, plan.services):
-            chains[table] |= {name: rules for name, rules in edits.items() if rules is not None}
-        differed = self._keeper.reconcile(Layout(chains, skeleton.jumps(plan.node)))
-        for table, written in chains.items():
+        self._contents, layout = _render(plan, self._kernel)
+        differed = self._keeper.reconcile(layout)
+        for table, written in layout.chains.items():
             self._sizes[table].clear()
             self._figures[_TOTAL, table] = self._figures[_LAST, table] = 0
             self._count_rules(table, written)
@@ -55,6 +53,9 @@ class IptablesBackend:
             self._keeper.update(table, edits)
             self._count_rules(table, edits)
 
+    def survey(self, plan: Plan) -> Survey:
+        return partial(_survey, plan)
+
     def has_drifted(self) -> bool:
         return self._keeper.has_drifted()
 
@@ -68,16 +69,6 @@ class IptablesBackend:
                 figures[metric, ""] = self._kernel.iptables.read_counter(counter)
         return figures
 
-    def _abilities(self) -> Abilities:
-        has_counters = is_liberal = False
-        with suppress(OSError):  # Many kernels are built without nfacct.
-            for counter in COUNTER_METRICS:
-                self._kernel.iptables.add_counter(counter)
-            has_counters = True
-        with suppress(FileNotFoundError):
-            is_liberal = bool(self._kernel.sysctls.read(_BE_LIBERAL))
-        return Abilities(has_counters=has_counters, drops_invalid=not is_liberal)
-
     def _count_rules(self, table: str, written: Mapping[str, Rules | None]) -> None:
         sizes = self._sizes[table]
         before = sum(sizes.pop(name, 0) for name in written)
@@ -86,3 +77,28 @@ class IptablesBackend:
         after = sum(new_sizes.values())
         self._figures[_LAST, table] += after
         self._figures[_TOTAL, table] += after - before
+
+
+def _survey(plan: Plan, kernel: Kernel) -> Differences:
+    _, layout = _render(plan, kernel)
+    return ChainKeeper(kernel.iptables, plan.node.family).differences(layout)
+
+
+def _render(plan: Plan, kernel: Kernel) -> tuple[Contents, Layout]:
+    abilities = _abilities(kernel)
+    contents = Contents(plan.node, abilities)
+    chains = skeleton.fixed_chains(plan.node, abilities)
+    for table, edits in contents.change(plan, plan.services):
+        chains[table] |= {name: rules for name, rules in edits.items() if rules is not None}
+    return contents, Layout(chains, skeleton.jumps(plan.node))
+
+
+def _abilities(kernel: Kernel) -> Abilities:
+    has_counters = is_liberal = False
+    with suppress(OSError):  # Many kernels are built without nfacct.
+        for counter in COUNTER_METRICS:
+            kernel.iptables.add_counter(counter)
+        has_counters = True
+    with suppress(FileNotFoundError):
+        is_liberal = bool(kernel.sysctls.read(_BE_LIBERAL))
+    return Abilities(has_counters=has_counters, drops_invalid=not is_liberal)

@@ -7,6 +7,7 @@ virtual server, and has that before its address is bound. It leaves its sets las
 import logging
 from collections.abc import Collection, Mapping
 
+from proxy.backends.api import Differences, Survey, two_sided
 from proxy.backends.chain_keeper import ChainKeeper
 from proxy.backends.ipvs.chains import layout
 from proxy.backends.ipvs.clean_up import destroy_sets
@@ -31,6 +32,7 @@ class IpvsBackend:
     def __init__(self, kernel: Kernel, family: Family, settings: IpvsSettings) -> None:
         self._kernel = kernel
         self._family = family
+        self._settings = settings
         self._timeouts = Timeouts(
             settings.tcp_timeout, settings.tcp_fin_timeout, settings.udp_timeout
         )
@@ -43,9 +45,7 @@ class IpvsBackend:
         self._start_afresh(plan.node)
         self._set_timeouts()
         differed = self._device.create() | self._members.create_sets()
-        moves = self._offers.update(plan, plan.services)
-        to_bind, to_unbind = self._device.start(moves)
-        self._members.count(moves, self._device.bound, ())
+        to_bind, to_unbind = self._take_in_whole(plan)
         missing, stale = self._members.compare()
         if stale:
             self._servers.claim(recorded_frontends(self._kernel.ipsets, self._family))
@@ -72,6 +72,9 @@ class IpvsBackend:
             moves = self._offers.update(plan, changed)
             self._write(moves, *self._device.follow(moves))
 
+    def survey(self, plan: Plan) -> Survey:
+        return lambda kernel: IpvsBackend(kernel, self._family, self._settings)._differences(plan)
+
     def has_drifted(self) -> bool:
         """IPVS announces no change, so each call looks at a few more frontends, in rotation."""
         self._unchecked = self._unchecked or list(self._offers.current)
@@ -96,6 +99,29 @@ class IpvsBackend:
         self._offers = Offers(node.node_port_addresses or () if node else ())
         self._device = Device(self._kernel.links, self._family)
         self._members = Members(self._kernel.ipsets, self._family)
+
+    def _take_in_whole(self, plan: Plan) -> tuple[list[Address], list[Address]]:
+        """Returns the addresses to bind and to unbind."""
+        moves = self._offers.update(plan, plan.services)
+        bindings = self._device.start(moves)
+        self._members.count(moves, self._device.bound, ())
+        return bindings
+
+    def _differences(self, plan: Plan) -> Differences:
+        self._start_afresh(plan.node)
+        to_bind, to_unbind = self._take_in_whole(plan)
+        missing, stale = (
+            [(role, entry) for role, entries in side.items() for entry in entries]
+            for side in self._members.compare()
+        )
+        timeouts = zip(self._timeouts, self._kernel.ipvs.timeouts(), strict=True)
+        return {
+            *two_sided([*missing, *to_bind], [*stale, *to_unbind]),
+            *self._servers.differences(self._offers.current),
+            *self._chains.differences(layout(plan.node)),
+            *upstream_set_names(self._family).intersection(self._kernel.ipsets.names()),
+            *[wanted for wanted, found in timeouts if wanted not in (0, found)],
+        }
 
     def _write(self, moves: Moves, to_bind: list[Address], to_unbind: list[Address]) -> None:
         added, removed = self._members.count(moves, to_bind, to_unbind)

@@ -43,8 +43,16 @@ class Servers:
 
     def reconcile(self, offers: Mapping[Listener, Offer]) -> bool:
         """True if anything differed, but for a drain that has ended."""
-        found = {each.listener: each for each in virtual_servers(self._ipvs, self._family)}
         self._draining = {}
+        changes = self.differences(offers)
+        self._unusable = {each: known for each, known in self._unusable.items() if each in offers}
+        made = self._apply(changes, offers)
+        self._claimed.intersection_update(offers)
+        return made > 0
+
+    def differences(self, offers: Mapping[Listener, Offer]) -> list[Change]:
+        """Read the kernel, and return what `reconcile` would write."""
+        found = {each.listener: each for each in virtual_servers(self._ipvs, self._family)}
         changes = [
             Change(Verb.DELETE, server)
             for listener, server in found.items()
@@ -55,10 +63,7 @@ class Servers:
             server = found.get(listener)
             real = self._ipvs.real_servers(listener) if server else ()
             changes += self._changes(listener, offer, server, real)
-        self._unusable = {each: known for each, known in self._unusable.items() if each in offers}
-        made = self._apply(changes, offers)
-        self._claimed.intersection_update(offers)
-        return made > 0
+        return changes
 
     def update(self, moves: Moves) -> None:
         changes: list[Change] = []

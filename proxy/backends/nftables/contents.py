@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from proxy.backends.nftables import sets
 from proxy.backends.nftables.elements import Rendering
+from proxy.backends.nftables.pools import PoolMap
 from proxy.backends.nftables.shapes import Entry, Shape
 from proxy.backends.nftables.skeleton import skeleton
 from proxy.backends.nftables.slots import StickyIds, keep_slots
@@ -20,13 +21,20 @@ _Shared = TypeVar("_Shared", bound=Hashable)
 
 class Contents:
     def __init__(self) -> None:
+        self._node: NodePlan | None = None
         self._services: dict[Key, ServicePlan] = {}
         self._sticky_ids = StickyIds()
         # How many users each shared thing has.
         self._entries: Counter[Entry] = Counter()
-        self._chains: Counter[Shape] = Counter()
+        self._shapes: Counter[Shape] = Counter()
         self._hairpins: Counter[Address] = Counter()
         self._cluster_ips: Counter[Address] = Counter()
+
+    def successor(self) -> "Contents":
+        """Another, whose `whole` keeps the slots and ids that this one has given out."""
+        other = Contents()
+        other._services, other._sticky_ids = dict(self._services), self._sticky_ids.copy()
+        return other
 
     def whole(self, plan: Plan) -> Table:
         """Take in the whole plan, and return the table that it comes to."""
@@ -36,15 +44,12 @@ class Contents:
         for key, service in plan.services.items():
             self._take_in(key, service)
             rendering.add(self._services[key])
-        for users in (self._entries, self._chains, self._hairpins, self._cluster_ips):
+        for users in (self._entries, self._shapes, self._hairpins, self._cluster_ips):
             users.clear()
         _, table = self._swap(Rendering(self._sticky_ids), rendering, plan.node)
-        table.chains = skeleton(plan.node) | table.chains
-        table.sets = sets.set_specs(plan.node.family)
-        table.elements[sets.NODE_PORT_ADDRESSES] = dict.fromkeys(
-            plan.node.node_port_addresses or ()
-        )
-        return table
+        table.sets = sets.set_specs(plan.node.family) | table.sets
+        self._node = plan.node
+        return _with_node(table, plan.node, ())
 
     def change(self, plan: Plan, changed: Collection[Key]) -> tuple[Table, Table]:
         """Take in some Services, and return their part of the table, before and after."""
@@ -55,7 +60,11 @@ class Contents:
             self._take_in(key, plan.services.get(key))
             if key in self._services:
                 new.add(self._services[key])
-        return self._swap(old, new, plan.node)
+        if self._node is None or self._node == plan.node:
+            return self._swap(old, new, plan.node)
+        old_node, self._node, old_shapes = self._node, plan.node, list(self._shapes)
+        before, after = self._swap(old, new, plan.node)
+        return _with_node(before, old_node, old_shapes), _with_node(after, plan.node, self._shapes)
 
     def _take_in(self, key: Key, service: ServicePlan | None) -> None:
         old = self._services.pop(key, None)
@@ -66,7 +75,7 @@ class Contents:
     def _swap(self, old: Rendering, new: Rendering, node: NodePlan) -> tuple[Table, Table]:
         entries = _recount(self._entries, old.entries, new.entries)
         needs = ([shape for entry in side for shape in entry.needs()] for side in entries)
-        shapes = _recount(self._chains, *needs)
+        shapes = _recount(self._shapes, *needs)
         hairpins = _recount(self._hairpins, old.endpoint_addresses, new.endpoint_addresses)
         cluster_ips = _recount(self._cluster_ips, old.cluster_ips, new.cluster_ips)
         before, after = (
@@ -100,8 +109,20 @@ def _part(
     hairpins: list[Address],
     cluster_ips: list[Address],
 ) -> Table:
-    chains = {shape.name: Chain(shape.rules(node)) for shape in shapes}
     elements = dict(rendering.elements)
     elements[sets.HAIRPINS] = dict.fromkeys([address + address for address in hairpins])
     elements[sets.SERVICE_ADDRESSES] = dict.fromkeys(cluster_ips)
-    return Table(dict(sorted(chains.items())), {}, elements)
+    maps = {each.name: each.spec(node.family) for each in shapes if isinstance(each, PoolMap)}
+    return Table(_chains(shapes, node), dict(sorted(maps.items())), elements)
+
+
+def _with_node(table: Table, node: NodePlan, shapes: Iterable[Shape]) -> Table:
+    """Adds all that depends on the node, which these shapes' rules do too."""
+    table.chains = skeleton(node) | table.chains | _chains(shapes, node)
+    table.elements[sets.NODE_PORT_ADDRESSES] = dict.fromkeys(node.node_port_addresses or ())
+    return table
+
+
+def _chains(shapes: Iterable[Shape], node: NodePlan) -> dict[str, Chain]:
+    chains = (each for each in shapes if not isinstance(each, PoolMap))
+    return dict(sorted((each.name, Chain(each.rules(node))) for each in chains))

@@ -1,6 +1,6 @@
 """The transaction that turns one table, or one part of a table, into another."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from msgspec.structs import replace
 
@@ -49,6 +49,14 @@ def difference(old: Table, new: Table) -> list[Operation]:
         *[AppendRule(name, rule) for name, chain in written.items() for rule in chain.rules],
         *[AddElements(name, added) for name, added in _only_in(new.elements, kept)],
     ]
+
+
+def unmatched(these: Table, those: Table) -> Iterator[Hashable]:
+    """Each chain, set and element that `those` lacks or has otherwise."""
+    yield from these.chains.items() - those.chains.items()
+    yield from these.sets.items() - those.sets.items()
+    for name, elements in _only_in(these.elements, those.elements):
+        yield from ((name, *element) for element in elements.items())
 
 
 def _moved(old: Attachment | None, new: Attachment | None) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from proxy.backends.nftables import sets
+from proxy.backends.nftables.pools import pool_map
 from proxy.backends.nftables.sets import Door
 from proxy.backends.nftables.shapes import Entry
 from proxy.backends.nftables.skeleton import CHECK_SOURCE, REFUSE
@@ -56,7 +57,7 @@ class Rendering:
         key = (frontend.address or b"") + _pack_protocol(port.protocol) + _pack_port(frontend.port)
         if frontend.allowed_sources:
             self._add_guard(key, frontend, port, comment)
-        if frontend.routes.outside.target is Target.REJECT:
+        if _is_refused(frontend):
             # The nat hooks can't reject; returning keeps a NodePort from taking the packet.
             self.elements[door.dispatch][key] = Verdict(VerdictKind.RETURN, "", comment)
             self.elements[door.refused][key] = goto(REFUSE, comment)
@@ -69,12 +70,12 @@ class Rendering:
             self.elements[door.sticky_ids][key] = sticky_id
             return
         if entry.cluster_size:
-            self._add_pool(door.pools[Target.CLUSTER], key, port.cluster_pool)
+            self._add_pool(door, Target.CLUSTER, key, port.cluster_pool)
         if entry.local_size:
-            self._add_pool(door.pools[Target.LOCAL], key, port.local_pool)
+            self._add_pool(door, Target.LOCAL, key, port.local_pool)
 
-    def _add_pool(self, name: str, key: bytes, pool: tuple[Endpoint, ...]) -> None:
-        slots = self.elements[name]
+    def _add_pool(self, door: Door, kind: Target, key: bytes, pool: tuple[Endpoint, ...]) -> None:
+        slots = self.elements[pool_map(door, kind, len(pool)).name]
         for slot, endpoint in enumerate(pool):
             slots[key + _pack_integer(slot)] = endpoint.address + _pack_port(endpoint.port)
 
@@ -92,13 +93,19 @@ class Rendering:
         for endpoint, token in tokens.items():
             key = sticky_id + token + _pack_protocol(port.protocol)
             self.elements[sets.STICKY_TARGETS][key] = endpoint.address + _pack_port(endpoint.port)
-        for pool in sets.POOLS:
-            slots = self.elements[sets.STICKY_POOLS[pool]]
+        served = [each.routes for each in port.frontends if not _is_refused(each)]
+        in_use = {route.target for routes in served for route in routes}
+        for pool in filter(in_use.__contains__, sets.POOLS):
+            slots = self.elements[pool_map(None, pool, len(port.pool(pool))).name]
             members = self.elements[sets.STICKY_MEMBERS[pool]]
             for slot, endpoint in enumerate(port.pool(pool)):
                 slots[sticky_id + _pack_integer(slot)] = tokens[endpoint]
                 members[sticky_id + tokens[endpoint]] = None
         return sticky_id
+
+
+def _is_refused(frontend: Frontend) -> bool:
+    return frontend.routes.outside.target is Target.REJECT
 
 
 @lru_cache(maxsize=4096)

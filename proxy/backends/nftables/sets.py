@@ -1,4 +1,4 @@
-"""The sets and maps that hold the Services. There are this many, whatever the cluster's size.
+"""The sets and maps that hold the Services, but for those of `pools.py`. Every node has them all.
 
 None has a name that upstream uses or would delete, so either proxy can replace the other.
 """
@@ -23,7 +23,6 @@ POOLS = (Target.CLUSTER, Target.LOCAL)
 STICKY_IDS = "sticky-ids"
 STICKY_PINS = "sticky-pins"
 STICKY_TARGETS = "sticky-targets"
-STICKY_POOLS = {pool: f"sticky-{pool.value}-pools" for pool in POOLS}
 STICKY_MEMBERS = {pool: f"sticky-{pool.value}-members" for pool in POOLS}
 MAX_PINS = 1 << 20
 
@@ -38,7 +37,6 @@ class Door(StrEnum):
         self.dispatch = f"{prefix}s"
         self.refused = f"refused-{prefix}s"
         self.sticky_ids = f"{prefix}-sticky-ids"
-        self.pools = {pool: f"{prefix}-{pool.value}-pools" for pool in POOLS}
 
     def key(self, family: Family, *more: Operand) -> Concat:
         address = (Field.daddr(family),) if self is Door.ADDRESS else ()
@@ -64,9 +62,9 @@ def pin_key(family: Family) -> Concat:
 
 
 def set_specs(family: Family) -> dict[str, SetSpec]:
-    daddr, integer = Field.daddr(family), Random(1)
+    daddr = Field.daddr(family)
     endpoint = concat(daddr, Field.DPORT)
-    client = Field.IP_SADDR if family is Family.IPV4 else integer
+    client = Field.IP_SADDR if family is Family.IPV4 else Random(1)
     specs = {
         NODE_PORT_ADDRESSES: SetSpec(daddr),
         SERVICE_ADDRESSES: SetSpec(daddr),
@@ -79,11 +77,8 @@ def set_specs(family: Family) -> dict[str, SetSpec]:
     for name in ALLOWED_SOURCES.values():
         specs[name] = SetSpec(source_key(family), has_intervals=True)
     for pool in POOLS:
-        specs[STICKY_POOLS[pool]] = SetSpec(concat(Field.PRIORITY, integer), daddr)
         specs[STICKY_MEMBERS[pool]] = SetSpec(member_key(family))
     for door in Door:
         specs[door.dispatch] = specs[door.refused] = SetSpec(door.key(family), holds_verdicts=True)
         specs[door.sticky_ids] = SetSpec(door.key(family), Field.PRIORITY)
-        for name in door.pools.values():
-            specs[name] = SetSpec(door.key(family, integer), endpoint)
     return dict(sorted(specs.items()))

@@ -2,11 +2,15 @@
 
 A frontend's element leads to an Entry, which sorts packets by source and marks them for
 masquerading. That leads to a Pick, which draws a slot and looks up the endpoint in it.
+
+Those two are named for their pools' sizes, so scaling a Service can make new ones. The only map
+that they use is therefore a PoolMap: any other lookup has a chain of its own.
 """
 
 from typing import NamedTuple, TypeAlias
 
 from proxy.backends.nftables import sets
+from proxy.backends.nftables.pools import PoolMap, pool_map
 from proxy.backends.nftables.sets import Door
 from proxy.kernel.nftables.rules import (
     DROP,
@@ -19,7 +23,6 @@ from proxy.kernel.nftables.rules import (
     InSet,
     Mapped,
     Masked,
-    Random,
     Rule,
     Statement,
     UpdateSet,
@@ -27,6 +30,7 @@ from proxy.kernel.nftables.rules import (
     goto,
     in_cidr,
     is_local,
+    jump,
     rule,
 )
 from proxy.net import Cidr
@@ -46,9 +50,15 @@ class Pick(NamedTuple):
     def name(self) -> str:
         return f"pick-{self.door.value}-{self.pool.value}-{self.size}"
 
+    def needs(self) -> set["Shape"]:
+        return {self, self._map}
+
     def rules(self, node: NodePlan) -> tuple[Rule, ...]:
-        slot = self.door.key(node.family, Random(self.size))
-        return rule(Dnat(Mapped(slot, self.door.pools[self.pool]))), _LOST_RACE
+        return rule(Dnat(self._map.draw(node.family, self.size))), _LOST_RACE
+
+    @property
+    def _map(self) -> PoolMap:
+        return pool_map(self.door, self.pool, self.size)
 
 
 class StickyPick(NamedTuple):
@@ -66,17 +76,53 @@ class StickyPick(NamedTuple):
     def name(self) -> str:
         return f"pick-sticky-{self.pool.value}-{self.size}-{self.seconds}s"
 
+    def needs(self) -> set["Shape"]:
+        return {self, self._map, Recall(self.pool, self.seconds), Pin(self.seconds)}
+
+    def rules(self, node: NodePlan) -> tuple[Rule, ...]:
+        draw = Assign(Field.daddr(node.family), self._map.draw(node.family, self.size))
+        return (
+            rule(jump(Recall(self.pool, self.seconds).name)),
+            rule(draw, goto(Pin(self.seconds).name)),
+            _LOST_RACE,
+        )
+
+    @property
+    def _map(self) -> PoolMap:
+        return pool_map(None, self.pool, self.size)
+
+
+class Identify(NamedTuple):
+    """Gives a packet the id of its Service port, for a StickyPick."""
+
+    door: Door
+
+    @property
+    def name(self) -> str:
+        return f"identify-sticky-{self.door.value}"
+
+    def rules(self, node: NodePlan) -> tuple[Rule, ...]:
+        sticky_id = Mapped(self.door.key(node.family), self.door.sticky_ids)
+        return (rule(Assign(Field.PRIORITY, sticky_id)),)
+
+
+class Recall(NamedTuple):
+    """Follows the client's pin if its endpoint is still in the pool, or forgets it and returns."""
+
+    pool: Target
+    seconds: int
+
+    @property
+    def name(self) -> str:
+        return f"recall-{self.pool.value}-{self.seconds}s"
+
     def rules(self, node: NodePlan) -> tuple[Rule, ...]:
         token, client = Field.daddr(node.family), sets.pin_key(node.family)
         recall = Assign(token, Mapped(client, sets.STICKY_PINS))
         is_member = InSet(sets.member_key(node.family), sets.STICKY_MEMBERS[self.pool])
-        slot = concat(Field.PRIORITY, Random(self.size))
-        pin = goto(Pin(self.seconds).name)
         return (
-            rule(recall, is_member, pin),
+            rule(recall, is_member, goto(Pin(self.seconds).name)),
             rule(DeleteFromSet(sets.STICKY_PINS, client, token)),
-            rule(Assign(token, Mapped(slot, sets.STICKY_POOLS[self.pool])), pin),
-            _LOST_RACE,
         )
 
 
@@ -115,16 +161,13 @@ class Entry(NamedTuple):
         return "-".join(words)
 
     def needs(self) -> set["Shape"]:
-        """This chain, and those that it leads to."""
-        picks = {self._pick(route.target) for route in self.routes if route.target in sets.POOLS}
-        pins = [Pin(self.sticky_seconds)] if self.sticky_seconds and picks else []
-        return {self, *picks, *pins}
+        """This chain, those that it leads to, and their maps of pools."""
+        picks = [self._pick(route.target) for route in self.routes if route.target in sets.POOLS]
+        needs: set[Shape] = {self, Identify(self.door)} if self.sticky_seconds else {self}
+        return needs.union(*[pick.needs() for pick in picks])
 
     def rules(self, node: NodePlan) -> tuple[Rule, ...]:
-        rules = []
-        if self.sticky_seconds:
-            sticky_id = Mapped(self.door.key(node.family), self.door.sticky_ids)
-            rules.append(rule(Assign(Field.PRIORITY, sticky_id)))
+        rules = [rule(jump(Identify(self.door).name))] if self.sticky_seconds else []
         for source, route in self._exceptions():
             test = is_local(Field.SADDR_TYPE) if source == "node" else _is_from_pod(node)
             if test is not None:
@@ -158,7 +201,7 @@ class Entry(NamedTuple):
         return (_set_mark(node.masquerade_mark), onward) if route.masquerade else (onward,)
 
 
-Shape: TypeAlias = Entry | Pick | StickyPick | Pin
+Shape: TypeAlias = Entry | Pick | StickyPick | Identify | Recall | Pin | PoolMap
 
 
 def _set_mark(mark: int) -> Assign:

@@ -48,6 +48,11 @@ class StickyIds:
     def __getitem__(self, label: str) -> int:
         return self._by_label[label]
 
+    def copy(self) -> "StickyIds":
+        other = StickyIds()
+        other._by_label, other._taken = dict(self._by_label), set(self._taken)
+        return other
+
     def replace(self, old: ServicePlan | None, new: ServicePlan | None) -> None:
         before, after = _sticky_labels(old), _sticky_labels(new)
         for label in before:

@@ -153,8 +153,13 @@ class Nftables(Protocol):
     def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
         """Carry out all of the operations, in order and at one instant, or none of them."""
 
-    def read(self, table: TableId, elements_of: Collection[str] | None = None) -> Table | None:
-        """One table, and no other. `elements_of` limits the sets whose elements are fetched."""
+    def read(
+        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+    ) -> Table | None:
+        """One table, and no other. `elements_of` limits the sets whose elements are fetched.
+
+        `roughly` is for a table that is being written meanwhile: some elements may be missed.
+        """
 
     def watch(self, table: TableId) -> TableWatch:
         """Notice the changes to a table that don't come through this object's `commit`."""

@@ -39,8 +39,10 @@ class LinuxNftables:
             # Left to pile up, our own notifications would crowd out those of others.
             self._monitor.catch_up()
 
-    def read(self, table: TableId, elements_of: Collection[str] | None = None) -> Table | None:
-        return Listing(self._netlink, table).read(elements_of)
+    def read(
+        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+    ) -> Table | None:
+        return Listing(self._netlink, table).read(elements_of, roughly)
 
     def watch(self, table: TableId) -> TableWatch:
         self._monitor = self._monitor or Monitor(self._netlink)

@@ -225,7 +225,7 @@ def test_a_change_that_meets_flushed_rules_restores_them_at_once(rig):
 def test_the_hourly_resync_repairs_what_went_unnoticed(rig):
     rig.kernel.nftables.commit(TABLE, [DeleteTable()])
     rig.run_for(3600)
-    assert [(time, result.is_repair) for time, result in syncs(rig)] == [(3600, True)]
+    assert [(time, result.is_repair) for time, result in syncs(rig)] == [(3600.375, True)]
 
 
 def test_a_false_alarm_is_no_repair(rig):

@@ -38,7 +38,7 @@ class Listing:
         self._id = table
         self._address = address_table(table)
 
-    def read(self, elements_of: Collection[str] | None) -> Table | None:
+    def read(self, elements_of: Collection[str] | None, roughly: bool) -> Table | None:
         try:
             (reply,) = self._netlink.request(Msg.GET_TABLE, self._address)
         except OSError as error:
@@ -47,9 +47,10 @@ class Listing:
             raise
         flags = _number(attribute_map(reply, _HEADER_SIZE), codes.TABLE_FLAGS)
         table = Table(self._chains(), self._sets(), {}, bool(flags & codes.TABLE_DORMANT))
+        read_elements = self._some_elements if roughly else self._elements
         for name, spec in table.sets.items():
             is_wanted = not spec.is_dynamic and (elements_of is None or name in elements_of)
-            table.elements[name] = self._elements(name) if is_wanted else {}
+            table.elements[name] = read_elements(name) if is_wanted else {}
         return table
 
     def _objects(self, kind: Msg) -> list[dict[int, bytes]]:
@@ -96,6 +97,12 @@ class Listing:
                 return elements
             time.sleep(attempt * _RESIZE_SECONDS)
         raise DumpInterruptedError(f"set {name} kept changing while it was being read")
+
+    def _some_elements(self, name: str) -> Elements:
+        try:
+            return self._list_elements(name)[0]
+        except FileNotFoundError:
+            return {}  # The set has gone since it was listed.
 
     def _list_elements(self, name: str) -> tuple[Elements, int]:
         elements: Elements = {}

@@ -1,12 +1,15 @@
 import errno
+import re
 import zlib
+from unittest.mock import patch
 
 import pytest
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
 from proxy.backends.nftables import MODE, sets
-from proxy.kernel.nftables.api import AddElements, DeleteElements, FlushChain, TableId
+from proxy.backends.nftables.pools import LARGEST_MOVED
+from proxy.kernel.nftables.api import AddElements, AppendRule, DeleteElements, FlushChain, TableId
 from proxy.net import Family
 from proxy.settings import Settings
 from tests.support.errors import refused
@@ -28,19 +31,28 @@ class Node:
 
     def update(self, *objects, deleted=()):
         update = self.planner.update(changes(*objects, deleted=deleted))
-        self.backend.apply(self.plan, update.changed[Family.IPV4])
+        self.commits, commit = [], self.kernel.nftables.commit
+
+        def note(table, operations):
+            before = self.table
+            commit(table, operations)
+            self.commits.append((before, operations))
+
+        with patch.object(self.kernel.nftables, "commit", note):
+            self.backend.apply(self.plan, update.changed[Family.IPV4])
 
     @property
     def table(self):
         return self.kernel.nftables.tables[TABLE]
 
     def work(self):
-        """How many elements and other objects the last transaction named."""
+        """How many elements and other objects the last update named."""
         return sum(
             len(op.elements if isinstance(op, AddElements) else op.keys)
             if isinstance(op, AddElements | DeleteElements)
             else 1
-            for op in self.kernel.nftables.last_commit
+            for _, operations in self.commits
+            for op in operations
         )
 
 
@@ -75,6 +87,45 @@ def test_shrinking_a_large_pool_moves_one_endpoint():
     assert not node.backend.reconcile(node.plan)
 
 
+@pytest.mark.parametrize("pool", [1, 5, LARGEST_MOVED - 1, LARGEST_MOVED])
+def test_scaling_is_the_same_work_at_any_size(pool):
+    def work(services):
+        node = Node(*cluster(services), endpoints("s1", *pods(1, pool)))
+        node.update(endpoints("s1", *pods(1, pool + 1)))
+        assert not node.backend.reconcile(node.plan)
+        return node.work()
+
+    assert work(2) == work(250) < 2 * pool + 25
+
+
+@pytest.mark.parametrize("spec", [{}, {"sessionAffinity": "ClientIP"}])
+def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements(spec):
+    node = Node(*cluster(20, **spec))
+    node.update(endpoints("s1", *pods(1, 6)))
+    bound = [
+        (name, before.elements.get(name))
+        for before, operations in node.commits
+        for op in operations
+        if isinstance(op, AppendRule)
+        for name in re.findall(r"map='([\w-]+)'", repr(op.rule))
+    ]
+    assert bound == [(f"{'sticky' if spec else 'frontend'}-cluster-pools-of-6", None)]
+
+
+def test_chains_come_a_commit_before_their_use_and_a_pool_goes_a_commit_after():
+    node = Node(*cluster(2))
+    node.update(endpoints("s1", *pods(1, 6)))
+    states = [
+        (
+            "pick-frontend-cluster-6" in table.chains,
+            any("cluster6" in each.chain for each in table.elements["frontends"].values()),
+            len(table.elements["frontend-cluster-pools-of-5"]),
+        )
+        for table in [*(before for before, _ in node.commits), node.table]
+    ]
+    assert states == [(False, False, 10), (True, False, 10), (True, True, 10), (True, True, 5)]
+
+
 def test_a_shared_endpoint_keeps_its_hairpin_until_its_last_service_goes():
     slices = [endpoints(name, "10.244.1.1") for name in "ab"]
     node = Node(service("a", "10.96.0.1"), service("b", "10.96.0.2"), *slices)
@@ -91,10 +142,13 @@ def test_an_address_can_pass_between_services_in_one_sync():
     assert not node.restart()
 
 
-def test_a_new_service_range_is_programmed_at_once():
-    node = Node()
-    node.update(service_cidr("10.96.0.0/12"))
-    assert node.table == Node(service_cidr("10.96.0.0/12")).table != Node().table
+def test_a_new_service_range_is_programmed_without_a_full_sync():
+    node = Node(*cluster(20))
+    with patch.object(node.kernel.nftables, "read", side_effect=AssertionError):
+        node.update(service_cidr("10.96.0.0/12"), endpoints("s1", *pods(1, 6)))
+    fresh = Node(*cluster(20), service_cidr("10.96.0.0/12"), endpoints("s1", *pods(1, 6)))
+    assert node.table == fresh.table
+    assert "no Service has this ClusterIP" in repr(node.table.chains)
 
 
 def test_a_failed_sync_is_made_good_by_the_next_reconcile():

@@ -1,0 +1,99 @@
+"""The hourly comparison of the kernel with the plan, made on another thread while changes go on.
+
+A change that is written during a reading looks like a difference, but not to the next reading,
+which starts from a newer plan. So only what every reading finds counts.
+"""
+
+import logging
+import queue
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NoReturn
+
+from proxy.backends.api import Backend, Differences, Survey
+from proxy.kernel.api import Kernel
+from proxy.plan.model import Plan
+
+log = logging.getLogger(__name__)
+
+_MOST_READINGS = 4
+# iptables-save starts again after each commit, so on a busy node it may never end.
+_PATIENCE_SECONDS = 60
+
+
+class Finding(Enum):
+    NOT_YET = auto()
+    INTACT = auto()
+    # The rules differ from the plan, or could not be read.
+    IN_DOUBT = auto()
+
+
+class Reading:
+    """One survey, which is handed to another thread."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.is_done = False
+        # None if it failed.
+        self.found: Differences | None = None
+        self.seconds = 0.0
+        self._survey = survey
+
+    def take(self, kernel: Kernel) -> None:
+        started = time.monotonic()
+        try:
+            self.found = self._survey(kernel)
+        except OSError as error:
+            log.log(logging.INFO - 2, "Failed to read the rules", extra={"err": error})
+        self.seconds = time.monotonic() - started
+        self.is_done = True
+
+
+class Reader:
+    """Takes readings in turn, on a kernel that no other thread uses."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._readings: queue.SimpleQueue[Reading] = queue.SimpleQueue()
+
+    def submit(self, reading: Reading) -> None:
+        self._readings.put(reading)
+
+    def run(self) -> NoReturn:
+        while True:
+            self._readings.get().take(self._kernel)
+
+
+class Audit:
+    """For the sync loop's thread, which it never holds up."""
+
+    def __init__(
+        self, backend: Backend, plan: Plan, submit: Callable[[Reading], None], now: float
+    ) -> None:
+        self.seconds = 0.0
+        self._backend = backend
+        self._plan = plan
+        self._submit = submit
+        self._suspects: Differences | None = None
+        self._readings_left = _MOST_READINGS
+        self._read(now)
+
+    def advance(self, now: float) -> Finding:
+        if not self._reading.is_done:
+            return Finding.NOT_YET if now < self._deadline else Finding.IN_DOUBT
+        self.seconds += self._reading.seconds
+        if (found := self._reading.found) is not None:
+            self._suspects = found if self._suspects is None else self._suspects & found
+            if not self._suspects:
+                return Finding.INTACT
+        if not self._readings_left:
+            return Finding.IN_DOUBT
+        self._read(now)
+        return Finding.NOT_YET
+
+    def _read(self, now: float) -> None:
+        self._readings_left -= 1
+        self._deadline = now + _PATIENCE_SECONDS
+        snapshot = Plan(self._plan.node, dict(self._plan.services))
+        self._reading = Reading(self._backend.survey(snapshot))
+        self._submit(self._reading)
