@@ -55,6 +55,9 @@ def _take_turns(
             break
         with closing(FreshNode(node.lab.control_plane)) as another:
             bounds = Trial(another, workload, limits, samples).run(program, mode, only_start=True)
+    if program == "ours" and not bounds:
+        with closing(FreshNode(node.lab.control_plane)) as another:
+            bounds = Trial(another, workload, limits, samples).run_with_audits(mode)
     return _summarise(samples) | bounds
 
 

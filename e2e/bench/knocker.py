@@ -27,7 +27,8 @@ class Knocker:
             for protocol in (Transport.TCP, Transport.UDP)
         }
         self._client = client
-        self.last_nanoseconds = 0
+        # The last knock's, by `time.time_ns`, which is the clock of the kernel's timestamps.
+        self.started_at = self.ended_at = 0
 
     def close(self) -> None:
         self._stack.close()
@@ -39,12 +40,12 @@ class Knocker:
         target = format_address(frontend.address), frontend.port
         with open_socket(self._client, family, protocol) as client, suppress(OSError):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-            started = time.perf_counter_ns()
+            self.started_at = time.time_ns()
             client.connect_ex(target)
             if protocol is Transport.UDP:
                 client.send(b"?")
             has_arrived = select.select([server], [], [], scaled(_PATIENCE_SECONDS))[0]
-            self.last_nanoseconds = time.perf_counter_ns() - started
+            self.ended_at = time.time_ns()
             if has_arrived:
                 return _receive(server)
         return None

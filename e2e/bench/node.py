@@ -23,8 +23,10 @@ class FreshNode:
     def __init__(self, control_plane: ControlPlane) -> None:
         self.lab = Lab(control_plane, one_node())
         network = self.lab.network
-        servers = {cidr.family: network.add_range(NODE, cidr) for cidr in loads.ENDPOINT_RANGES}
-        self.knocker = Knocker(network.pods[CLIENT.key], servers)
+        self.servers = {
+            cidr.family: network.add_range(NODE, cidr) for cidr in loads.ENDPOINT_RANGES
+        }
+        self.knocker = Knocker(network.pods[CLIENT.key], self.servers)
         # So that the proxy's start doesn't include a wait for ARP.
         with self.lab.nodes[NODE].entered():
             socket.create_connection((API_ADDRESS, API_PORT), scaled(10)).close()

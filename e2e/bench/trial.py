@@ -2,10 +2,13 @@
 
 import os
 import random
+import re
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 
 from msgspec import Struct
 
@@ -15,10 +18,12 @@ from e2e.bench.meter import Meter, children, wait_for_quiet, wait_for_quiet_mach
 from e2e.bench.node import FreshNode
 from e2e.bench.results import Measure, Samples
 from e2e.lab.api import key_of
+from e2e.lab.process import Process
 from simulator.cluster import Document
 
 # Both proxies' default.
 _MIN_SYNC_SECONDS = 1
+_FLAGS = [f"--{each}-min-sync-period={_MIN_SYNC_SECONDS}s" for each in ("iptables", "ipvs")]
 _CHANGES_PER_SECOND = 100
 _MS_PER_SECOND = 1000
 # Enough to find one endpoint among a Service's several.
@@ -27,6 +32,8 @@ _KNOCKS_PER_ENDPOINT = 4
 _POLLS_PER_WAIT = 200
 # Where it shares its core with the proxy, it rests this many times as long as it worked.
 _REST_ON_ONE_CORE = 3
+_REPORTING_SECONDS = 0.1
+_AUDITING_PROXY = (sys.executable, "-m", "e2e.bench.auditing")
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -60,24 +67,36 @@ class Trial:
 
     def run(self, program: str, mode: str, only_start: bool = False) -> dict[str, Measure]:
         """Returns the measure that reached the cap, if one did, as a bound."""
+        start = partial(self._measure_start, program, mode)
+        rest = [self._measure_changes, self._measure_churn, self._measure_memory]
+        return self._run_steps([start] if only_start else [start, *rest])
+
+    def run_with_audits(self, mode: str) -> dict[str, Measure]:
+        """The same, for changes that meet our proxy in its hourly audit."""
+        return self._run_steps([partial(self._measure_changes_in_audits, mode)])
+
+    def _run_steps(self, steps: list[Callable[[], None]]) -> dict[str, Measure]:
         with ExitStack() as self._stack:
             # The kernel may still be taking the last node's rules apart.
             wait_for_quiet_machine()
             try:
-                self._start(program, mode)
-                if not only_start:
-                    self._measure_changes()
-                    self._measure_churn()
-                    self._measure_memory()
+                for step in steps:
+                    step()
             except _CappedError as capped:
                 return capped.bounds
         return {}
 
-    def _start(self, program: str, mode: str) -> None:
+    def _measure_start(self, program: str, mode: str) -> None:
+        seconds = self._start(lambda: self._lab.start_proxy(NODE, program, mode, _FLAGS))
+        self._samples["start_s"].append(seconds)
+        self._rest()
+        self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
+
+    def _start(self, launch: Callable[[], Process]) -> float:
+        """Returns the seconds until every frontend had answered."""
         frontends = self._random.sample(self._workload.frontends, len(self._workload.frontends))
-        flags = [f"--{each}-min-sync-period={_MIN_SYNC_SECONDS}s" for each in ("iptables", "ipvs")]
         started = finished = time.monotonic()
-        self._proxy = self._lab.start_proxy(NODE, program, mode, flags)
+        self._proxy = launch()
         self._stack.callback(self._end_proxy)
         self._meter = self._stack.enter_context(closing(Meter(self._proxy.pid)))
         # Every frontend is tried. The time is that of the last one that had to be waited for.
@@ -85,10 +104,8 @@ class Trial:
             if not self._knocker.knock(frontend) and not self._knocker.knock(frontend):
                 self._poll("start_s", started, lambda: self._knocker.knock(frontend))  # noqa: B023
                 finished = time.monotonic()
-        self._samples["start_s"].append(finished - started)
         print(f"{self._proxy.name} answered after {finished - started:.2f} s", flush=True)
-        self._rest()
-        self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
+        return finished - started
 
     def _end_proxy(self) -> None:
         """With its `nft` or `iptables-restore`, which might go on for minutes."""
@@ -106,6 +123,17 @@ class Trial:
             self._time_addition(self._workload.load.services + number)
             if time.monotonic() > deadline:
                 break
+
+    def _measure_changes_in_audits(self, mode: str) -> None:
+        command = [*_AUDITING_PROXY, *self._lab.proxy_flags(NODE, mode), *_FLAGS, "--v=2"]
+        self._start(lambda: self._lab.start(NODE, command, f"our auditing {mode} proxy"))
+        for _ in range(self._limits.changes):
+            # By chance, so that changes meet every part of an audit.
+            time.sleep(_MIN_SYNC_SECONDS + _REPORTING_SECONDS + self._random.random())
+            frontend, document = self._random.choice(self._workload.changeable)
+            with self._timing("replace_in_audit_ms", frontend, self._replace_endpoint(document)):
+                self._api.apply(document)
+        self._samples["audit_s"] += _audit_seconds(self._proxy.log)
 
     def _replace_endpoint(self, document: Document) -> list[Document]:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]
@@ -201,3 +229,9 @@ class Trial:
         """Let the proxy finish, and its minimum period pass, so that the next change is alone."""
         wait_for_quiet(self._meter.cpu_seconds, self._limits.cap_seconds)
         time.sleep(_MIN_SYNC_SECONDS)
+
+
+def _audit_seconds(log: str) -> list[float]:
+    """No packet shows an audit, so these alone come from the log. The first is the first sync."""
+    found = re.findall(r'ipFamily="?IPv4"? fullSync=true elapsed=([\d.e-]+)', log)
+    return list(map(float, found[1:]))
