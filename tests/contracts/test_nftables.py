@@ -39,6 +39,7 @@ from proxy.kernel.nftables.rules import (
     jump,
     rule,
 )
+from proxy.kernel.nftables.wire.listing import Listing
 from proxy.net import Family, parse_address
 from tests.support.errors import refused
 
@@ -101,6 +102,21 @@ def test_what_is_written_is_read_back(commit, read):
         {"v": {A: goto("next", "ns/web"), B: DROP}, "r": {Span(PORT + A, PORT + C): None}},
     )
     assert read(elements_of=["r"]).elements["v"] == {}
+
+
+@pytest.mark.root
+def test_a_rough_reading_outlasts_a_set_that_goes_meanwhile(linux, monkeypatch):
+    linux.nftables.commit(TABLE, [AddTable(), AddSet("s", ADDRESSES), AddElements("s", {A: None})])
+    assert linux.nftables.read(TABLE, roughly=True).elements == {"s": {A: None}}
+    list_sets = Listing._sets
+
+    def list_and_delete(listing):
+        found = list_sets(listing)
+        linux.nftables.commit(TABLE, [DeleteSet("s")])
+        return found
+
+    monkeypatch.setattr(Listing, "_sets", list_and_delete)
+    assert linux.nftables.read(TABLE, roughly=True).elements == {"s": {}}
 
 
 def test_a_refused_transaction_changes_nothing(commit, read):

@@ -1,8 +1,8 @@
 """The maps that hold pools: from a frontend and the number of a slot, to an endpoint.
 
 Before it takes a new rule that uses a map, the kernel checks every element of that map. The first
-pool of each size needs a new rule, so each size has a map of its own, which starts empty. A pool
-that is resized then moves whole, which would cost the largest more than the check. Those share one.
+pool of each size needs a new rule, so each size has a map of its own, which starts empty. A resized
+pool must then move whole. For a large pool that costs more than the check, so those share a map.
 """
 
 from functools import lru_cache

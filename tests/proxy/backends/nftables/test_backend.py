@@ -4,13 +4,14 @@ import zlib
 from unittest.mock import patch
 
 import pytest
+from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
 from proxy.backends.nftables import MODE, sets
 from proxy.backends.nftables.pools import LARGEST_MOVED
 from proxy.kernel.nftables.api import AddElements, AppendRule, DeleteElements, FlushChain, TableId
-from proxy.net import Family
+from proxy.net import Cidr, Family
 from proxy.settings import Settings
 from tests.support.errors import refused
 from tests.support.planning import changes, endpoints, planner, service, service_cidr
@@ -84,6 +85,8 @@ def test_shrinking_a_large_pool_moves_one_endpoint():
     node = Node(*cluster(1), endpoints("s0", *pods(0, 1000)))
     node.update(endpoints("s0", *pods(0, 1000)[1:]))
     assert node.work() < 20
+    # The slots are now in another order than a fresh start would give them.
+    assert not node.backend.survey(node.plan)(node.kernel)
     assert not node.backend.reconcile(node.plan)
 
 
@@ -126,6 +129,16 @@ def test_chains_come_a_commit_before_their_use_and_a_pool_goes_a_commit_after():
     assert states == [(False, False, 10), (True, False, 10), (True, True, 10), (True, True, 5)]
 
 
+def test_what_affinity_looks_up_goes_a_commit_after_its_frontend_has_left_it():
+    node = Node(*cluster(1, sessionAffinity="ClientIP"))
+    node.update(*cluster(1))
+    switched = node.commits[-1][0].elements
+    assert not any("sticky" in each.chain for each in switched["frontends"].values())
+    for name in (sets.STICKY_IDS, sets.STICKY_TARGETS, sets.Door.ADDRESS.sticky_ids):
+        assert switched[name], name
+        assert not node.table.elements[name], name
+
+
 def test_a_shared_endpoint_keeps_its_hairpin_until_its_last_service_goes():
     slices = [endpoints(name, "10.244.1.1") for name in "ab"]
     node = Node(service("a", "10.96.0.1"), service("b", "10.96.0.2"), *slices)
@@ -149,6 +162,13 @@ def test_a_new_service_range_is_programmed_without_a_full_sync():
     fresh = Node(*cluster(20), service_cidr("10.96.0.0/12"), endpoints("s1", *pods(1, 6)))
     assert node.table == fresh.table
     assert "no Service has this ClusterIP" in repr(node.table.chains)
+
+
+def test_a_new_pod_range_reaches_the_chains_of_services_that_did_not_change():
+    node = Node(*cluster(3))
+    node.plan.node = replace(node.plan.node, pods=Cidr.parse("10.77.0.0/16"))
+    node.backend.apply(node.plan, ())
+    assert not node.restart()
 
 
 def test_a_failed_sync_is_made_good_by_the_next_reconcile():
