@@ -5,4 +5,6 @@ from proxy.main import main
 
 if __name__ == "__main__":
     family_sync.AUDIT_SECONDS = 0
+    # A small cluster's audit would otherwise spend most of its time finished and unnoticed.
+    family_sync.AUDIT_POLL_SECONDS = 0.005
     main()

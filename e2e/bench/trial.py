@@ -87,12 +87,12 @@ class Trial:
         return {}
 
     def _measure_start(self, program: str, mode: str) -> None:
-        seconds = self._start(lambda: self._lab.start_proxy(NODE, program, mode, _FLAGS))
+        seconds = self._start("start_s", lambda: self._lab.start_proxy(NODE, program, mode, _FLAGS))
         self._samples["start_s"].append(seconds)
         self._rest()
         self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
 
-    def _start(self, launch: Callable[[], Process]) -> float:
+    def _start(self, name: str, launch: Callable[[], Process]) -> float:
         """Returns the seconds until every frontend had answered."""
         frontends = self._random.sample(self._workload.frontends, len(self._workload.frontends))
         started = finished = time.monotonic()
@@ -102,7 +102,7 @@ class Trial:
         # Every frontend is tried. The time is that of the last one that had to be waited for.
         for frontend in frontends:
             if not self._knocker.knock(frontend) and not self._knocker.knock(frontend):
-                self._poll("start_s", started, lambda: self._knocker.knock(frontend))  # noqa: B023
+                self._poll(name, started, lambda: self._knocker.knock(frontend))  # noqa: B023
                 finished = time.monotonic()
         print(f"{self._proxy.name} answered after {finished - started:.2f} s", flush=True)
         return finished - started
@@ -116,24 +116,30 @@ class Trial:
                 os.kill(pid, signal.SIGKILL)
 
     def _measure_changes(self) -> None:
-        deadline = time.monotonic() + self._limits.change_budget_seconds
-        for number in range(self._limits.changes):
+        for number in self._turns_to_change():
             self._time_replacement(*self._random.choice(self._workload.changeable))
             self._time_scaling(*self._random.choice(self._workload.changeable))
             self._time_addition(self._workload.load.services + number)
+
+    def _turns_to_change(self) -> Iterator[int]:
+        deadline = time.monotonic() + self._limits.change_budget_seconds
+        for number in range(self._limits.changes):
+            yield number
             if time.monotonic() > deadline:
                 break
 
     def _measure_changes_in_audits(self, mode: str) -> None:
         command = [*_AUDITING_PROXY, *self._lab.proxy_flags(NODE, mode), *_FLAGS, "--v=2"]
-        self._start(lambda: self._lab.start(NODE, command, f"our auditing {mode} proxy"))
-        for _ in range(self._limits.changes):
+        launch = partial(self._lab.start, NODE, command, f"our auditing {mode} proxy")
+        self._start("auditing_start_s", launch)
+        for _ in self._turns_to_change():
             # By chance, so that changes meet every part of an audit.
             time.sleep(_MIN_SYNC_SECONDS + _REPORTING_SECONDS + self._random.random())
             frontend, document = self._random.choice(self._workload.changeable)
             with self._timing("replace_in_audit_ms", frontend, self._replace_endpoint(document)):
                 self._api.apply(document)
         self._samples["audit_s"] += _audit_seconds(self._proxy.log)
+        self._samples["memory_in_audit_mb"].append(self._meter.peak_megabytes())
 
     def _replace_endpoint(self, document: Document) -> list[Document]:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]
@@ -232,6 +238,6 @@ class Trial:
 
 
 def _audit_seconds(log: str) -> list[float]:
-    """No packet shows an audit, so these alone come from the log. The first is the first sync."""
-    found = re.findall(r'ipFamily="?IPv4"? fullSync=true elapsed=([\d.e-]+)', log)
-    return list(map(float, found[1:]))
+    """No packet shows an audit, so these alone come from the log."""
+    found = re.findall(r'"The audit passed" ipFamily="IPv4" elapsed=([\d.e-]+)', log)
+    return list(map(float, found))
