@@ -34,6 +34,8 @@ class Reading:
 
     def __init__(self, survey: Survey) -> None:
         self.is_done = False
+        # Set by the sync loop, once nothing waits for the result.
+        self.is_abandoned = False
         # None if it failed.
         self.found: Differences | None = None
         self.seconds = 0.0
@@ -61,7 +63,12 @@ class Reader:
 
     def run(self) -> NoReturn:
         while True:
-            self._readings.get().take(self._kernel)
+            self.take_next()
+
+    def take_next(self) -> None:
+        reading = self._readings.get()
+        if not reading.is_abandoned:
+            reading.take(self._kernel)
 
 
 class Audit:
@@ -80,16 +87,26 @@ class Audit:
 
     def advance(self, now: float) -> Finding:
         if not self._reading.is_done:
-            return Finding.NOT_YET if now < self._deadline else Finding.IN_DOUBT
+            return Finding.NOT_YET if now < self._deadline else self._doubt("reading was too slow")
         self.seconds += self._reading.seconds
         if (found := self._reading.found) is not None:
             self._suspects = found if self._suspects is None else self._suspects & found
             if not self._suspects:
+                fields = {"ipFamily": self._plan.node.family, "elapsed": round(self.seconds, 6)}
+                log.log(logging.INFO - 2, "The audit passed", extra=fields)
                 return Finding.INTACT
         if not self._readings_left:
-            return Finding.IN_DOUBT
+            return self._doubt("the rules differ" if self._suspects else "every reading failed")
         self._read(now)
         return Finding.NOT_YET
+
+    def abandon(self) -> None:
+        self._reading.is_abandoned = True
+
+    def _doubt(self, reason: str) -> Finding:
+        fields = {"ipFamily": self._plan.node.family, "reason": reason}
+        log.info("The audit calls for a full sync", extra=fields)
+        return Finding.IN_DOUBT
 
     def _read(self, now: float) -> None:
         self._readings_left -= 1

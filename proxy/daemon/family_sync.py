@@ -16,7 +16,7 @@ from proxy.plan.model import Plan
 log = logging.getLogger(__name__)
 
 AUDIT_SECONDS = 3600
-_AUDIT_POLL_SECONDS = 0.125
+AUDIT_POLL_SECONDS = 0.125
 _DRIFT_CHECK_SECONDS = 0.5
 # Repairs this close together suggest a fight with another program, which haste won't win.
 _RECURRING_SECONDS = 60
@@ -78,7 +78,7 @@ class FamilySync:
         audit = self._audit = self._audit or Audit(self._backend, self._plan, self._read_aside, now)
         match audit.advance(now):
             case Finding.NOT_YET:
-                self._audit_at = now + _AUDIT_POLL_SECONDS
+                self._audit_at = now + AUDIT_POLL_SECONDS
             case Finding.IN_DOUBT:
                 self._schedule_audit(math.inf)
                 self._full_sync_at = now
@@ -179,4 +179,6 @@ class FamilySync:
         self._schedule_audit(AUDIT_SECONDS)
 
     def _schedule_audit(self, seconds: float) -> None:
+        if self._audit:
+            self._audit.abandon()
         self._audit, self._audit_at = None, self._clock() + seconds

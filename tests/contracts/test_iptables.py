@@ -18,6 +18,7 @@ from proxy.kernel.iptables.api import (
 )
 from proxy.kernel.iptables.linux import LinuxIptables
 from proxy.kernel.iptables.programs import Variant
+from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family
 from tests.support.errors import refused
 from tests.support.iptables import VARIANTS, chain, contents, kernel_of_variant, rule
@@ -207,6 +208,17 @@ def test_the_hosts_variant_is_found(linux, caplog, variant, table, name, reason)
     LinuxIptables(other).commit(V4, FILTER, [chain("STRAY", "-j RETURN")])
     assert linux.iptables.variant is variant
     assert reason in caplog.records[0].reason
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("variant", Variant)
+def test_another_threads_kernel_keeps_to_the_variant_that_was_found(linux, variant):
+    LinuxIptables(variant).commit(V4, FILTER, [chain("DOCKER", "-j RETURN")])
+    assert linux.iptables.variant is variant
+    other = next(each for each in Variant if each is not variant)
+    LinuxIptables(other).commit(V4, MANGLE, [chain("KUBE-IPTABLES-HINT")])
+    assert LinuxKernel().iptables.variant is other
+    assert LinuxKernel(beside=linux).iptables.variant is variant
 
 
 @pytest.mark.root

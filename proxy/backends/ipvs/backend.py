@@ -73,7 +73,12 @@ class IpvsBackend:
             self._write(moves, *self._device.follow(moves))
 
     def survey(self, plan: Plan) -> Survey:
-        return lambda kernel: IpvsBackend(kernel, self._family, self._settings)._differences(plan)
+        refused = self._servers.refused_changes()
+
+        def search(kernel: Kernel) -> Differences:
+            return IpvsBackend(kernel, self._family, self._settings)._differences(plan) - refused
+
+        return search
 
     def has_drifted(self) -> bool:
         """IPVS announces no change, so each call looks at a few more frontends, in rotation."""

@@ -65,6 +65,10 @@ class Servers:
             changes += self._changes(listener, offer, server, real)
         return changes
 
+    def refused_changes(self) -> set[Change]:
+        """Those of `differences` that the kernel is known not to take."""
+        return {Change(Verb.ADD, each) for known in self._unusable.values() for each in known}
+
     def update(self, moves: Moves) -> None:
         changes: list[Change] = []
         for listener, (old, new) in moves.items():

@@ -6,6 +6,7 @@ import pytest
 
 from proxy.backends import load_mode, mode_names
 from proxy.backends.nftables.sets import HAIRPINS, TABLE_NAME
+from proxy.daemon.audit import Reader
 from proxy.kernel.iptables.api import NAT, SetChain
 from proxy.kernel.ipvs.api import Change, Verb
 from proxy.kernel.nftables.api import AddElements, TableId
@@ -132,11 +133,13 @@ def test_failed_readings_are_tried_again_and_then_give_way_to_a_full_sync(
     assert (len(rig.full_syncs()), rig.reconciled) == (2, reconciled)
 
 
-def test_a_reading_that_never_ends_gives_way_to_a_full_sync(rig):
+def test_a_reading_that_never_ends_gives_way_to_a_full_sync(rig, caplog):
+    caplog.set_level("INFO")
     rig.run_for(60)
     assert rig.reconciled == []
     rig.run_for(2)
     assert rig.reconciled == list(Family)
+    assert caplog.messages.count("The audit calls for a full sync") == 2
 
 
 def test_a_full_sync_ends_an_audit_that_is_under_way(rig):
@@ -146,3 +149,14 @@ def test_a_full_sync_ends_an_audit_that_is_under_way(rig):
     rig.audit()
     rig.run_for(100)
     assert (len(rig.full_syncs()), rig.reconciled) == (2, [Family.IPV4])
+
+
+def test_a_reading_that_nothing_waits_for_is_passed_over(rig):
+    rig.run_for(1)
+    rig.kernel.faults.fail_next()
+    rig.change()
+    reader = Reader(rig.kernel)
+    for reading in rig.readings:
+        reader.submit(reading)
+        reader.take_next()
+    assert [reading.is_done for reading in rig.readings] == [False, True]

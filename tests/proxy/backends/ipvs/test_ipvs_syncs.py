@@ -138,6 +138,7 @@ def test_an_endpoint_that_ipvs_refuses_costs_one_warning_and_harms_nothing(caplo
     kernel = FakeKernel()
     proxy = Proxy(kernel, service("web", "10.96.0.1"), endpoints("web", "239.0.0.1", "10.244.2.1"))
     assert not proxy.backend.has_drifted()
+    assert not proxy.backend.survey(proxy.plan)(kernel)
     assert not proxy.backend.reconcile(proxy.plan)
     proxy.change(endpoints("web", "239.0.0.1", "10.244.2.2"))
     proxy.change(endpoints("web", "10.244.2.2"))
