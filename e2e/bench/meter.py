@@ -33,8 +33,7 @@ class Meter:
         ticks = 0
         for pid in (self._pid, *children(self._pid)):
             with suppress(OSError):
-                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
-                ticks += sum(map(int, fields[11:15]))  # its own, and its finished children's
+                ticks += sum(map(int, _statistics(pid)[11:15]))  # its own and its ended children's
         return ticks / _TICKS_PER_SECOND
 
     def own_peak_megabytes(self) -> float:
@@ -72,10 +71,16 @@ def _machine_cpu_seconds() -> float:
 
 
 def children(pid: int) -> Iterator[int]:
-    for path in Path("/proc").glob("[0-9]*/stat"):
+    # Not a glob, which fails on a process that ends just as it is looked at.
+    for other in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
         with suppress(OSError):
-            if int(path.read_text().rpartition(") ")[2].split()[1]) == pid:
-                yield int(path.parent.name)
+            if int(_statistics(other)[1]) == pid:
+                yield other
+
+
+def _statistics(pid: int) -> list[str]:
+    """The fields after its name."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
 
 
 def _name(pid: int) -> str:
