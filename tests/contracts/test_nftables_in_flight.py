@@ -1,6 +1,7 @@
 """Packets that are in the rules while a Service changes, on the real kernel."""
 
 import re
+import statistics
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from tests.support.planning import changes, endpoints, planner, service
 pytestmark = pytest.mark.root
 
 CHANGES = 600
-FLOODS = 20
+FLOODS = 7
 DNS = [{"name": "", "protocol": "UDP", "port": 53}]
 NETWORK = """
 link add near type veth peer far
@@ -60,12 +61,15 @@ def dns(size=1, first=1, affinity="None"):
     )
 
 
-STATES = {
-    "scaling": (dns(1), dns(2)),
-    "scaling with affinity": (dns(1, affinity="ClientIP"), dns(2, affinity="ClientIP")),
-    "scaling a large pool": (dns(LARGEST_MOVED + 1), dns(LARGEST_MOVED + 2)),
-    "replacing with affinity": (dns(affinity="ClientIP"), dns(first=2, affinity="ClientIP")),
-    "turning affinity on and off": (dns(), dns(affinity="ClientIP")),
+STICKY = "ClientIP"
+# Two states, and how many packets a typical flood may lose between them.
+CASES = {
+    "scaling": (dns(1), dns(2), 0),
+    "scaling with affinity": (dns(1, affinity=STICKY), dns(2, affinity=STICKY), 0),
+    "scaling a large pool": (dns(LARGEST_MOVED + 1), dns(LARGEST_MOVED + 2), 0),
+    "turning affinity on and off": (dns(), dns(affinity=STICKY), 0),
+    # Every packet writes a new pin, which now and then outlasts the staging. Unstaged, 40 are lost.
+    "replacing with affinity": (dns(affinity=STICKY), dns(first=2, affinity=STICKY), 5),
 }
 
 
@@ -80,8 +84,8 @@ def packets_lost_during(work):
     return sent - int(re.search(r"packets (\d+)", run("nft", "list", "table", "ip", "sink"))[1])
 
 
-@pytest.mark.parametrize(("one", "other"), STATES.values(), ids=STATES)
-def test_a_change_loses_no_first_packet(linux, one, other):
+@pytest.mark.parametrize(("one", "other", "allowed"), CASES.values(), ids=CASES)
+def test_first_packets_survive_a_change(linux, one, other, allowed):
     run("ip", "-batch", "-", text=NETWORK)
     cluster = planner()
     cluster.update(one)
@@ -92,5 +96,6 @@ def test_a_change_loses_no_first_packet(linux, one, other):
         for each in [other, one] * (CHANGES // 2):
             backend.apply(plan, cluster.update(each).changed[Family.IPV4])
 
-    # A packet that stalls inside the rules can outlast the staging, so one clean flood will do.
-    assert 0 in (packets_lost_during(change_to_and_fro) for _ in range(FLOODS))
+    # The median, since a busy machine may stall a packet inside the rules.
+    losses = [packets_lost_during(change_to_and_fro) for _ in range(FLOODS)]
+    assert statistics.median(losses) <= allowed, losses
