@@ -8,7 +8,7 @@ from proxy.plan.model import Endpoint, PortPlan, ServicePlan
 
 
 def keep_slots(old: ServicePlan | None, new: ServicePlan) -> ServicePlan:
-    """`new`, with its pools ordered so that one endpoint's change rewrites one or two slots."""
+    """`new`, with its pools ordered so that endpoints keep their slots where they can."""
     if old is None or old is new:
         return new
     before = {port.name: port for port in old.ports}
