@@ -14,6 +14,7 @@ from e2e.lab.control_plane import PROXY_TOKENS
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.relay import Relay
 from e2e.lab.waiting import wait_until
+from e2e.vm.lending import is_borrowing
 from proxy.kernel.nftables.api import AddElements, AddSet, AddTable, SetSpec, TableId
 from proxy.kernel.nftables.linux import LinuxNftables
 from proxy.kernel.nftables.rules import Field
@@ -23,7 +24,11 @@ from tests.support.daemon_lab import NODE, web
 
 HEALTH_PORT = 10256
 NETLINK_NETFILTER = "12"
-IN_THE_VM = [pytest.mark.full_kernel, pytest.mark.slow]
+WITH_IPVS = [
+    pytest.mark.full_kernel,
+    pytest.mark.slow,
+    pytest.mark.skipif(is_borrowing(), reason="the VM can't disturb the API server it borrows"),
+]
 
 
 def probes_through(n):
@@ -118,7 +123,7 @@ class Chaos:
 
 
 @pytest.fixture(
-    params=[("nftables", "iptables"), pytest.param(("nftables", "ipvs"), marks=IN_THE_VM)],
+    params=[("nftables", "iptables"), pytest.param(("nftables", "ipvs"), marks=WITH_IPVS)],
     ids="-".join,
 )
 def chaos(lab, request):
