@@ -147,6 +147,29 @@ def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab)
     assert lab.http_get("node-2", 30999, address="192.168.0.1")[0] == 503
 
 
+@pytest.mark.parametrize(
+    ("family", "pods", "service_ips"),
+    [("IPv4", "10.244.1.", "10.96.0."), ("IPv6", "fd00:10:244:1::", "fd00:10:96::")],
+)
+def test_among_many_endpoints_only_a_pod_that_reaches_itself_is_masqueraded(
+    lab, family, pods, service_ips
+):
+    crowd = [endpoint(f"{pods}{n}", NODE) for n in range(2, 100)]
+    lab.apply(
+        service("crowd", f"{service_ips}20"),
+        endpoint_slice("crowd", crowd, family=family),
+        service("one", f"{service_ips}21"),
+        endpoint_slice("one", [endpoint(f"{pods}11", NODE)], family=family),
+    )
+    switch_to(lab)
+    assert any(name.startswith("KUBE-SVC-H-") for _, name in chains(lab))
+    itself, neighbour = lab.send_all(
+        [probe(f"default/pod-1-{n}", f"{service_ips}21", 80) for n in (1, 2)]
+    )
+    assert (itself.verdict, itself.source) == ("delivered", f"{pods}1")
+    assert (neighbour.verdict, neighbour.source) == ("delivered", f"{pods}12")
+
+
 @pytest.mark.parametrize("mode", ["iptables", "nftables"])
 def test_an_endpoint_may_have_its_frontends_own_address_and_port(lab, mode):
     """Linux doesn't count a translation that changes nothing, so the filter chains see these."""

@@ -4,7 +4,7 @@ A key is an address in hexadecimal, then a letter for the protocol, then a port 
 It may lack the address, or all but the address.
 """
 
-from proxy.kernel.iptables.rules import Destination, IpProtocol, Match, Port
+from proxy.kernel.iptables.rules import Destination, IpProtocol, Match, Port, Source
 from proxy.net import Address, Cidr, Transport
 
 _PROTOCOLS = {protocol.name[0]: protocol for protocol in Transport}
@@ -21,11 +21,20 @@ def prefix_matches(prefix: str, address_size: int) -> tuple[Match, ...]:
     address, letter, port = prefix[:width], prefix[width : width + 1], prefix[width + 1 :]
     matches: list[Match] = []
     if address:
-        first = bytes.fromhex(address.ljust(width, "0"))
-        matches.append(Destination(Cidr(first, 4 * len(address))))
+        matches.append(Destination(_network(address, address_size)))
     if letter:
         matches.append(IpProtocol(_PROTOCOLS[letter]))
     if port:
         lowest, highest = (int(port.ljust(_PORT_DIGITS, digit), 16) for digit in "0f")
         matches.append(Port(_PROTOCOLS[letter], lowest, highest))
     return tuple(matches)
+
+
+def hairpin_matches(prefix: str, address_size: int) -> tuple[Match, ...]:
+    """The source must start with `prefix` too, so a packet leaves a tree where its ends differ."""
+    network = _network(prefix, address_size)
+    return Source(network), Destination(network)
+
+
+def _network(digits: str, address_size: int) -> Cidr:
+    return Cidr(bytes.fromhex(digits.ljust(2 * address_size, "0")), 4 * len(digits))

@@ -3,10 +3,12 @@
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.backends import xtables
 from proxy.backends.chain_keeper import Hookup
 from proxy.backends.iptables import names
+from proxy.backends.iptables.keys import hairpin_matches
 from proxy.backends.iptables.tree import TreeSpec
 from proxy.backends.xtables import PROXY_FIREWALL, SERVICES, hookup
 from proxy.kernel.iptables.api import FILTER, NAT, Rules
@@ -61,15 +63,19 @@ _UNLESS_TRANSLATED = (Rule((in_state(State.DNAT),), Verdict.RETURN),)
 
 
 def tree_specs(node: NodePlan) -> dict[Door, TreeSpec]:
-    def spec(table: str, root: str, tag: str, size: int, **own: Rules) -> TreeSpec:
+    def spec(
+        table: str, root: str, tag: str, size: int, before: Rules = (), after: Rules = ()
+    ) -> TreeSpec:
         stem = f"{names.CLUSTER_POOL}{tag}-"
-        return TreeSpec(table=table, root=root, stem=stem, address_size=size, **own)
+        return TreeSpec(
+            table=table, root=root, stem=stem, address_size=size, before=before, after=after
+        )
 
     size = node.family.address_size
     return {
         Door.ADDRESSES: spec(NAT, SERVICES, "A", size, after=_to_node_ports(node, _NODE_PORTS)),
         Door.NODE_PORTS: spec(NAT, _NODE_PORTS, "N", 0),
-        Door.HAIRPIN: spec(NAT, _HAIRPIN, "H", size),
+        Door.HAIRPIN: replace(spec(NAT, _HAIRPIN, "H", size), branch_matches=hairpin_matches),
         Door.REFUSED_CLUSTER_IPS: spec(FILTER, SERVICES, "C", size, before=_UNLESS_TRANSLATED),
         Door.REFUSED_EXTERNAL_IPS: spec(
             FILTER, PROXY_FIREWALL, "X", size, before=_UNLESS_TRANSLATED

@@ -5,14 +5,14 @@ rewrite, and a change rewrites only chains on the way to its own key.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import Struct
 
 from proxy.backends.iptables.keys import prefix_matches
 from proxy.backends.iptables.names import digest
 from proxy.kernel.iptables.api import MAX_CHAIN_NAME, Rules
-from proxy.kernel.iptables.rules import Jump, Rule
+from proxy.kernel.iptables.rules import Jump, Match, Rule
 
 # A chain is split when it has more keys than this.
 _MOST_IN_CHAIN = 32
@@ -31,6 +31,8 @@ class TreeSpec(Struct, frozen=True, kw_only=True):
     stem: str
     # The bytes of address that a key starts with.
     address_size: int = 0
+    # What leads into a branch, from its keys' prefix and `address_size`.
+    branch_matches: Callable[[str, int], tuple[Match, ...]] = prefix_matches
     # The root chain's own rules.
     before: Rules = ()
     after: Rules = ()
@@ -98,7 +100,7 @@ class Tree:
                 continue
             child = self._shared_prefix(group)
             children.append(child)
-            matches = prefix_matches(child, self.spec.address_size)
+            matches = self.spec.branch_matches(child, self.spec.address_size)
             rules.append(Rule(matches, Jump(self._name(child))))
             if child not in stale and (old := self._nodes.get(child)) and depth + 1 in old.depths:
                 kept.add(child)

@@ -5,7 +5,7 @@ import pytest
 from fakes.kernel import FakeKernel
 from proxy.backends.iptables import MODE, names
 from proxy.kernel.iptables.api import FILTER, NAT, SetChain
-from proxy.kernel.iptables.rules import Destination
+from proxy.kernel.iptables.rules import Destination, Source
 from proxy.net import Family, format_address, parse_address
 from proxy.settings import Settings
 from simulator.node_proxy import NodeProxy, changes_between
@@ -56,6 +56,25 @@ def test_ten_times_the_services_add_only_a_few_rules_to_a_connection(crowd):
     chains = node.iptables.read(V4, NAT).chains
     walks = [rules_walked(chains, "KUBE-SERVICES", ip) for ip in ips[:400]]
     assert sum(walks) / len(walks) < {40: 22, 400: 24, 4000: 30}[len(ips)]
+
+
+def hairpin_walk(chains, source, destination, name="KUBE-SEP-HAIRPIN"):
+    """The chains that a translated connection enters."""
+    yield name
+    ends = {Source: source, Destination: destination}
+    for each in chains[name]:
+        if each.next_chain and all(ends[type(match)] in match.cidr for match in each.matches):
+            yield from hairpin_walk(chains, source, destination, each.next_chain)
+
+
+def test_a_connection_goes_down_the_hairpin_tree_only_while_its_ends_agree(crowd):
+    node, ips = crowd
+    chains = node.iptables.read(V4, NAT).chains
+    stranger = parse_address("10.244.200.1")
+    for n in range(len(ips)):
+        pod = parse_address(f"10.244.{n // 250}.{n % 250}")
+        assert list(hairpin_walk(chains, pod, pod))[-1] == "KUBE-MARK-MASQ"
+        assert list(hairpin_walk(chains, stranger, pod)) == ["KUBE-SEP-HAIRPIN"]
 
 
 def test_a_change_sends_few_lines_whatever_the_size(crowd):
