@@ -99,19 +99,29 @@ def test_a_restart_finds_nothing_to_write(kernel, family, settings):
     assert is_settled(kernel, plan)
 
 
-def test_trees_grow_and_shrink_to_what_a_fresh_start_writes(kernel):
+@pytest.mark.parametrize(
+    ("family", "services", "pods", "balancer"),
+    [
+        (V4, "10.96.0.", "10.244.1.", "203.0.113.1"),
+        (Family.IPV6, "fd00:10:96::", "fd00:10:244:1::", "2001:db8:1b::1"),
+    ],
+    ids=["IPv4", "IPv6"],
+)
+def test_trees_grow_and_shrink_to_what_a_fresh_start_writes(
+    kernel, family, services, pods, balancer
+):
     objects = []
     for n in range(1, 120):
         ports = [{"port": 1000 + n, "nodePort": 30000 + n}]
-        objects.append(service(f"s{n}", f"10.96.0.{n}", ports=ports, ingress=["203.0.113.1"]))
-        objects += [endpoints(f"s{n}", f"10.244.1.{n}")] if n % 2 else []
+        objects.append(service(f"s{n}", f"{services}{n}", ports=ports, ingress=[balancer]))
+        objects += [endpoints(f"s{n}", f"{pods}{n}", family=family.value)] if n % 2 else []
     live = planned()
-    backend = start(kernel, live.plans[V4])
-    empty = contents(kernel.iptables)
+    backend = start(kernel, live.plans[family])
+    empty = contents(kernel.iptables, family)
     for change in (changes(*objects), changes(deleted=objects[40:]), changes(deleted=objects)):
-        backend.apply(live.plans[V4], live.update(change).changed[V4])
-        assert is_settled(kernel, live.plans[V4])
-    assert contents(kernel.iptables) == empty
+        backend.apply(live.plans[family], live.update(change).changed[family])
+        assert is_settled(kernel, live.plans[family])
+    assert contents(kernel.iptables, family) == empty
 
 
 def test_taking_over_removes_other_proxies_chains_and_no_one_elses(kernel):

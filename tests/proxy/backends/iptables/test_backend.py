@@ -1,3 +1,4 @@
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -67,14 +68,23 @@ def hairpin_walk(chains, source, destination, name="KUBE-SEP-HAIRPIN"):
             yield from hairpin_walk(chains, source, destination, each.next_chain)
 
 
-def test_a_connection_goes_down_the_hairpin_tree_only_while_its_ends_agree(crowd):
-    node, ips = crowd
-    chains = node.iptables.read(V4, NAT).chains
-    stranger = parse_address("10.244.200.1")
-    for n in range(len(ips)):
-        pod = parse_address(f"10.244.{n // 250}.{n % 250}")
-        assert list(hairpin_walk(chains, pod, pod))[-1] == "KUBE-MARK-MASQ"
-        assert list(hairpin_walk(chains, stranger, pod)) == ["KUBE-SEP-HAIRPIN"]
+@pytest.mark.parametrize(
+    ("family", "cluster_ip", "pod"),
+    [("IPv4", "10.96.0.1", "10.244.{}.{}"), ("IPv6", "fd00:10:96::1", "fd00:10:244:{}::{}")],
+)
+def test_a_connection_goes_down_the_hairpin_tree_only_while_its_ends_agree(family, cluster_ip, pod):
+    pods = [pod.format(node, n) for node in (1, 2, 40) for n in range(1, 100)]
+    node = Node(service("a", cluster_ip), endpoints("a", *pods, family=family))
+    family = Family(family)
+    MODE.create(node.kernel, family, Settings()).reconcile(node.planner.plans[family])
+    chains = node.iptables.read(family, NAT).chains
+    walks = {ip: list(hairpin_walk(chains, ip, ip)) for ip in map(parse_address, pods)}
+    assert all(walk.pop() == "KUBE-MARK-MASQ" for walk in walks.values())
+    assert max(map(len, walks.values())) > 2
+
+    for source, destination in permutations(list(walks)[::7], 2):
+        shared = [name for name in walks[destination] if name in walks[source]]
+        assert list(hairpin_walk(chains, source, destination)) == shared
 
 
 def test_a_change_sends_few_lines_whatever_the_size(crowd):
