@@ -18,17 +18,18 @@ V4 = Family.IPV4
 
 
 class Node:
-    def __init__(self, *objects, kernel=None, **settings):
+    def __init__(self, *objects, kernel=None, family=V4, **settings):
         self.kernel = kernel or FakeKernel()
         self.iptables = self.kernel.iptables
         self.planner = planner(*objects, capabilities=MODE.capabilities, **settings)
-        self.plan = self.planner.plans[V4]
-        self.backend = MODE.create(self.kernel, V4, Settings())
+        self.plan = self.planner.plans[family]
+        self.backend = MODE.create(self.kernel, family, Settings())
         self.backend.reconcile(self.plan)
 
     def lines_for(self, *objects):
         before = self.iptables.lines_written
-        self.backend.apply(self.plan, self.planner.update(changes(*objects)).changed[V4])
+        changed = self.planner.update(changes(*objects)).changed[self.plan.node.family]
+        self.backend.apply(self.plan, changed)
         return self.iptables.lines_written - before
 
 
@@ -68,15 +69,23 @@ def hairpin_walk(chains, source, destination, name="KUBE-SEP-HAIRPIN"):
             yield from hairpin_walk(chains, source, destination, each.next_chain)
 
 
+def test_the_hairpin_tree_marks_every_pod_and_stops_a_stranger_at_its_root(crowd):
+    node, ips = crowd
+    chains = node.iptables.read(V4, NAT).chains
+    stranger = parse_address("10.244.200.1")
+    for n in range(len(ips)):
+        pod = parse_address(f"10.244.{n // 250}.{n % 250}")
+        assert list(hairpin_walk(chains, pod, pod))[-1] == "KUBE-MARK-MASQ"
+        assert list(hairpin_walk(chains, stranger, pod)) == ["KUBE-SEP-HAIRPIN"]
+
+
 @pytest.mark.parametrize(
     ("family", "cluster_ip", "pod"),
-    [("IPv4", "10.96.0.1", "10.244.{}.{}"), ("IPv6", "fd00:10:96::1", "fd00:10:244:{}::{}")],
+    [(V4, "10.96.0.1", "10.244.{}.{}"), (Family.IPV6, "fd00:10:96::1", "fd00:10:244:{}::{}")],
 )
 def test_a_connection_goes_down_the_hairpin_tree_only_while_its_ends_agree(family, cluster_ip, pod):
     pods = [pod.format(node, n) for node in (1, 2, 40) for n in range(1, 100)]
-    node = Node(service("a", cluster_ip), endpoints("a", *pods, family=family))
-    family = Family(family)
-    MODE.create(node.kernel, family, Settings()).reconcile(node.planner.plans[family])
+    node = Node(service("a", cluster_ip), endpoints("a", *pods, family=family.value), family=family)
     chains = node.iptables.read(family, NAT).chains
     walks = {ip: list(hairpin_walk(chains, ip, ip)) for ip in map(parse_address, pods)}
     assert all(walk.pop() == "KUBE-MARK-MASQ" for walk in walks.values())
