@@ -1,6 +1,8 @@
 """Servers that answer "ENDPOINT SOURCE\\n": who was reached, and the address that it saw.
 
-A stream is answered when it opens and whenever it sends; a datagram, each time.
+Whatever a client sends is answered, and so is the opening of a TCP connection. That of an SCTP
+association is not: it is accepted before the client has its COOKIE ACK, so an answer could overtake
+that, be discarded, and come again only seconds later.
 """
 
 import selectors
@@ -90,7 +92,8 @@ class EchoServers:
             connection.setblocking(False)
             self._watch(connection, self._answer_stream)
             with suppress(OSError):
-                _greet(connection)
+                if connection.proto == Transport.TCP or connection.recv(65536):
+                    _greet(connection)
 
     def _answer_stream(self, connection: socket.socket) -> None:
         with suppress(OSError):

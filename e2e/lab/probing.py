@@ -41,6 +41,7 @@ class Flow:
         network.serve_if_pod(probe.address, probe.port, probe.protocol)
         self.socket = open_socket(host, family_of(probe.address), probe.protocol)
         self._opened = False
+        self._must_ask = False
         self._error = 0
         self._configure()
         self._key = (probe.protocol, self._bind(), probe.address, probe.port)
@@ -63,12 +64,19 @@ class Flow:
         try:
             if not self._opened:
                 self._opened = True
+                self._must_ask = self._probe.protocol is Transport.SCTP
                 self.socket.connect((format_address(self._probe.address), self._probe.port))
                 if self._probe.protocol is not Transport.UDP:
                     return
             self.socket.send(b"?")
         except OSError as error:
             self._error = error.errno or 0
+
+    def ask_if_established(self) -> None:
+        """An SCTP server doesn't speak first, and can't be asked until the handshake has ended."""
+        if self._must_ask and _has_peer(self.socket):
+            self._must_ask = False
+            self.send()
 
     def result(self) -> Outcome | None:
         # ICMP that arrives during connect() wakes nobody: only SO_ERROR shows it.
@@ -131,6 +139,8 @@ def _ask_all(network: Network, flows: list[Flow], patience: float) -> list[Outco
     outcomes: dict[Flow, Outcome] = {}
     while pending := [flow for flow in flows if flow not in outcomes]:
         waited = time.monotonic() - started
+        for flow in pending:
+            flow.ask_if_established()
         network.echo.answer_waiting()
         for flow in pending:
             if outcome := flow.result():
@@ -140,6 +150,14 @@ def _ask_all(network: Network, flows: list[Flow], patience: float) -> list[Outco
         if len(outcomes) < len(flows):
             time.sleep(min(max(waited, 0.0005), 0.05))
     return [outcomes[flow] for flow in flows]
+
+
+def _has_peer(client: socket.socket) -> bool:
+    try:
+        client.getpeername()
+    except OSError:
+        return False
+    return True
 
 
 def _ending(verdict: Verdict) -> Outcome:

@@ -3,11 +3,21 @@
 import pytest
 
 from e2e.lab import bulk
+from e2e.lab.echo import open_socket
 from e2e.lab.network import Network
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service, small_cluster
-from proxy.net import parse_address
+from e2e.lab.waiting import scaled
+from proxy.net import Family, Transport, parse_address
 
 POD = "default/pod-1-1"
+LOSE_THE_FIRST_COOKIE_ACK = """
+table inet test {
+    chain input {
+        type filter hook input priority 0
+        sctp chunk cookie-ack exists numgen inc mod 1000 == 0 counter drop
+    }
+}
+"""
 
 
 def ending(outcome):
@@ -57,6 +67,20 @@ def test_each_verdict_is_told_apart(lab, protocol):
     assert dict(zip(cases, map(ending, lab.send_all(probes)), strict=True)) == cases
     # A burst meets no rate limit and no full queue.
     assert list(map(ending, lab.send_all(probes * 50))) == list(cases.values()) * 50
+
+
+@pytest.mark.full_kernel
+def test_a_slow_sctp_handshake_is_not_taken_for_a_drop(lab):
+    client, server = lab.network.pods[POD], lab.network.pods["default/pod-2-1"]
+    open_socket(client, Family.IPV4, Transport.SCTP).close()  # loads SCTP, with its sysctls
+    client.run("nft", "-f", "-", stdin=LOSE_THE_FIRST_COOKIE_ACK)
+    client.set_sysctls({"sctp/rto_initial": round(scaled(50))})
+    # An answer that came before the handshake's end would not be sent again in time.
+    server.set_sysctls({"sctp/rto_initial": 60_000, "sctp/rto_min": 60_000})
+    with lab.flow(probe(POD, "10.244.2.11", 99, "SCTP")) as flow:
+        for _ in range(2):
+            assert ending(flow.ask(patience=2)) == ("delivered", "10.244.2.11:99", "10.244.1.11")
+    assert "counter packets 1 " in client.run("nft", "list", "ruleset").stdout
 
 
 def test_objects_loaded_in_bulk_are_served_and_can_be_edited(lab):
