@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from simulator.api import SimulatedCluster, assert_scenario
-    from simulator.cluster import InputError
-    from simulator.outcome import Outcome, Verdict
+    from simulator.model.cluster import InputError
+    from simulator.model.outcome import Outcome, Verdict
 
 __all__ = ["InputError", "Outcome", "SimulatedCluster", "Verdict", "assert_scenario"]
 
-_HOMES = {"InputError": "cluster", "Outcome": "outcome", "Verdict": "outcome"}
+_HOMES = {"InputError": "model.cluster", "Outcome": "model.outcome", "Verdict": "model.outcome"}
 
 
 def __getattr__(name: str) -> object:

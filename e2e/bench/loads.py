@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from e2e.lab import objects
 from proxy.cluster.objects import TRIGGER_TIME_ANNOTATION
 from proxy.net import Address, Cidr, Family, Transport, format_address, parse_address
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 NODE = "node-1"
 NODE_IP = "192.168.0.1"

@@ -13,8 +13,8 @@ from e2e.lab.objects import small_cluster
 from e2e.lab.waiting import scaled
 from proxy.cluster.objects import Node
 from proxy.net import parse_address
-from simulator.cluster import Cluster, Pod
 from simulator.dumps.collect import collect
+from simulator.model.cluster import Cluster, Pod
 
 CLIENT = Pod("default/client", NODE, tuple(map(parse_address, ("10.200.0.2", "fd00:10:244::2"))))
 

@@ -19,7 +19,7 @@ from e2e.bench.node import FreshNode
 from e2e.bench.results import Measure, Samples
 from e2e.lab.api import key_of
 from e2e.lab.process import Process
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 # Both proxies' default.
 _MIN_SYNC_SECONDS = 1

@@ -7,7 +7,7 @@ from pathlib import Path
 import yaml
 
 from e2e.kind.commands import run
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 ROOT = Path(__file__).parents[2]
 FOLDERS = {"nftables": "base", "iptables": "iptables", "ipvs": "ipvs"}

@@ -8,7 +8,7 @@ import yaml
 from e2e.kind import manifests
 from e2e.kind.api import Api, wait_for
 from e2e.kind.cluster import POD_CIDR, Cluster
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 NAMESPACE = "kube-system"
 _API_PORT = 6443

@@ -6,7 +6,7 @@ from e2e.kind.agent import PORT
 from e2e.kind.api import Api, wait_for
 from e2e.kind.clients import agent_command
 from e2e.kind.cluster import Node
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 NAMESPACE = "default"
 LOAD_BALANCERS = "198.51.100.0/24"

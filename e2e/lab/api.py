@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from e2e.lab.waiting import scaled
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 # Each kind's group and version, and its plural.
 _RESOURCES = {

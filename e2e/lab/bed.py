@@ -9,8 +9,8 @@ from e2e import sandbox
 from e2e.lab.lab import Lab
 from e2e.lab.probing import Flow
 from e2e.lab.zones import TELL_ZONE, confirm_zones
-from simulator.cluster import Cluster
-from simulator.outcome import Outcome, Probe
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Probe
 from simulator.scenarios.script import ProxyOptions
 
 # Connections to each expected endpoint. One round shows up an unexpected endpoint nearly always,

@@ -17,7 +17,7 @@ from functools import partial
 from e2e.lab.api import key_of
 from e2e.lab.control_plane import ETCD_PORT, ControlPlane
 from e2e.lab.waiting import scaled, wait_until
-from simulator.cluster import Document
+from simulator.model.cluster import Document
 
 _FOLDERS = {
     "Service": "services/specs",

@@ -18,8 +18,8 @@ from e2e.lab.process import Process
 from e2e.lab.stream import Stream
 from e2e.lab.waiting import scaled
 from proxy.cluster.objects import EndpointSlice
-from simulator.cluster import Cluster, Document
-from simulator.outcome import Outcome, Probe
+from simulator.model.cluster import Cluster, Document
+from simulator.model.outcome import Outcome, Probe
 
 PROGRAMS = {"ours": (sys.executable, "-m", "proxy"), "upstream": ("kube-proxy",)}
 # In the order in which they can be created. A proxy never reads Pods.

@@ -11,8 +11,8 @@ from e2e.lab.network import Network
 from e2e.lab.probing import send_all
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Family, family_of, format_host_port, parse_address
-from simulator.cluster import Document
-from simulator.outcome import Probe, Sender
+from simulator.model.cluster import Document
+from simulator.model.outcome import Probe, Sender
 
 NAMESPACE = "lab"
 _CLUSTER_IPS = {Family.IPV4: "10.111.255.254", Family.IPV6: "fd00:10:96::fffe"}

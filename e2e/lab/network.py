@@ -16,8 +16,8 @@ from e2e.lab.waiting import wait_until
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Family, Transport, family_of, format_address, parse_address
-from simulator.cluster import Cluster, Pod
-from simulator.outcome import Sender
+from simulator.model.cluster import Cluster, Pod
+from simulator.model.outcome import Sender
 
 
 class Network:

@@ -7,8 +7,8 @@ import msgspec
 
 from proxy.cluster.objects import SERVICE_NAME_LABEL, ZONE_LABEL, Node
 from proxy.net import Cidr, Transport, family_of, parse_address
-from simulator.cluster import Cluster, Document, Pod
-from simulator.outcome import Probe, Sender
+from simulator.model.cluster import Cluster, Document, Pod
+from simulator.model.outcome import Probe, Sender
 
 
 def small_cluster(nodes: int = 2, pods_per_node: int = 2) -> Cluster:

@@ -11,9 +11,9 @@ from e2e.lab.network import Network
 from e2e.lab.probing import send_all
 from proxy.cluster.objects import Service
 from proxy.net import format_address, format_host_port
-from simulator.cluster import Cluster
-from simulator.outcome import Outcome, Probe
-from simulator.simulation import Simulation
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Probe
+from simulator.running.simulation import Simulation
 
 # A probe is given up when its rarest ending had a chance of e^-25 to stay unseen.
 _CERTAINTY = 25

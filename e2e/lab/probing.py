@@ -13,7 +13,7 @@ from e2e.lab.hosts import PROBE_PORTS
 from e2e.lab.network import Network
 from e2e.lab.waiting import scaled
 from proxy.net import Family, Transport, family_of, format_address
-from simulator.outcome import Outcome, Probe, Verdict
+from simulator.model.outcome import Outcome, Probe, Verdict
 
 # Packets cross the lab within the sender's system call, so a short silence is a drop.
 PATIENCE = 0.2

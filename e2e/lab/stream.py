@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from e2e.lab.network import Network
 from e2e.lab.probing import send_all
 from e2e.lab.waiting import wait_until
-from simulator.outcome import Outcome, Probe, Verdict
+from simulator.model.outcome import Outcome, Probe, Verdict
 
 # Short of TCP's first retransmission, so that one lost SYN counts as a failure.
 _PATIENCE = 0.5

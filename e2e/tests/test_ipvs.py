@@ -15,8 +15,8 @@ from proxy.kernel.ipset.api import DEFAULT_MAX_ENTRIES
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import parse_address
 from proxy.settings import IpvsSettings, Settings
-from simulator.node_proxy import NodeProxy, changes_between
-from simulator.outcome import Verdict
+from simulator.model.outcome import Verdict
+from simulator.running.node_proxy import NodeProxy, changes_between
 from tests.support.ipvs import weights
 from tests.support.simulations import cluster_with
 

@@ -13,8 +13,8 @@ from e2e.lab.zones import TELL_ZONE, confirm_zones
 from proxy.backends.nftables.sets import STICKY_PINS
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, family_of, format_address
-from simulator.node_proxy import NodeProxy, changes_between
-from simulator.simulation import Simulation
+from simulator.running.node_proxy import NodeProxy, changes_between
+from simulator.running.simulation import Simulation
 from tests.support.random_cluster import RandomCluster
 
 PROBES_EACH_TIME = 40

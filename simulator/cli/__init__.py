@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import proxy
 from proxy.config.errors import ConfigError
-from simulator.cluster import InputError
 from simulator.inputs.wording import printable
+from simulator.model.cluster import InputError
 
 BAD_INPUT = 2
 _INTERRUPTED = 130

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from simulator.cli.files import write_whole
-from simulator.cluster import InputError
 from simulator.inputs.wording import printable
+from simulator.model.cluster import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 from proxy.config.rule_flags import settings_from_arguments
 from simulator.cli.options import add_shared_options, load, read_cluster, with_cluster_cidr
 from simulator.cli.progress import with_progress
-from simulator.cluster import InputError
 from simulator.diff import output
 from simulator.diff.changes import difference
 from simulator.inputs import Sourced, read_file, read_sources
+from simulator.model.cluster import InputError
 
 _INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes", "namespace")
 

@@ -12,7 +12,6 @@ from proxy.config.flags import flag_values
 from proxy.config.rule_flags import load_settings
 from proxy.settings import DetectLocal, Settings
 from simulator.cli.options import has_input, read_cluster, with_cluster_cidr
-from simulator.cluster import Cluster, InputError
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.dumps.lone_node import LoneNode
@@ -20,6 +19,7 @@ from simulator.dumps.reader import read_dump
 from simulator.dumps.simulation import DumpedSimulation, place
 from simulator.inputs import Sourced
 from simulator.inputs.build import collector_paused
+from simulator.model.cluster import Cluster, InputError
 
 
 def load_simulation(arguments: argparse.Namespace) -> DumpedSimulation:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from simulator.cluster import InputError
+from simulator.model.cluster import InputError
 
 
 def write_whole(path: Path, text: str) -> None:

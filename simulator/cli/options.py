@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.settings import Settings
-from simulator.cluster import Cluster, InputError
-from simulator.cluster_cidr import with_default_cidr
 from simulator.inputs import Sourced, build_cluster, read_sources
 from simulator.inputs.wording import printable
+from simulator.model.cluster import Cluster, InputError
+from simulator.running.cluster_cidr import with_default_cidr
 
 
 def add_shared_options(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from simulator.cli.options import add_shared_options, load
-from simulator.names import find
-from simulator.simulation import Simulation
+from simulator.resolve.names import find
+from simulator.running.simulation import Simulation
 from simulator.walk.engines import engines_of
 
 

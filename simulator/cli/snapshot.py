@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from simulator.cli.files import write_whole
-from simulator.cluster import Document
 from simulator.inputs.live import read_live
+from simulator.model.cluster import Document
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

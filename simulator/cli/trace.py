@@ -6,10 +6,10 @@ from pathlib import Path
 
 from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, load, say
-from simulator.cluster import InputError
-from simulator.names import DESTINATIONS, SOURCES
-from simulator.outcome import Probe
-from simulator.simulation import Simulation
+from simulator.model.cluster import InputError
+from simulator.model.outcome import Probe
+from simulator.resolve.names import DESTINATIONS, SOURCES
+from simulator.running.simulation import Simulation
 from simulator.views.story import Story, tell
 
 
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     stories = [tell(simulation, probe) for probe in _probes(simulation, arguments)]
     say(arguments, simulation.cluster.assumptions)
     if arguments.write_pcap:
-        from simulator.packets import write_capture
+        from simulator.views.packets import write_capture
 
         write_capture(arguments.write_pcap, stories)
     _print(stories, simulation, arguments)
@@ -87,7 +87,7 @@ def _probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe
     if not arguments.pcap:
         ends = arguments.source, arguments.destination
         return [simulation.probe(*ends, arguments.via, arguments.protocol, arguments.family)]
-    from simulator.packets import read_capture
+    from simulator.views.packets import read_capture
 
     return [simulation.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]
 

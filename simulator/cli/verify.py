@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from proxy.config.rule_flags import settings_from_arguments
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.cli.progress import with_progress
-from simulator.cluster import InputError
 from simulator.inputs import Sourced, read_sources
 from simulator.inputs.reader import is_scenario
-from simulator.names import find
+from simulator.model.cluster import InputError
+from simulator.resolve.names import find
 from simulator.scenarios.loader import builtin_scenarios, scenario_from
 from simulator.verify import output
 from simulator.verify.report import Suite

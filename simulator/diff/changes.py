@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from proxy.net import family_of, parse_address
 from proxy.settings import Settings
-from simulator.cluster import Cluster
 from simulator.diff.source_ranges import admitted_by_one
 from simulator.inputs.wording import some_of
-from simulator.outcome import Outcome, Verdict
-from simulator.simulation import Simulation
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Verdict
+from simulator.running.simulation import Simulation
 from simulator.verify.cases import Case, Cases, Source, with_clients
 from simulator.verify.oracle.catalog import Catalog, Kind
 from simulator.verify.verifier import Progress, visits_with_affinity

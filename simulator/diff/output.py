@@ -8,7 +8,7 @@ from typing import TypeVar
 from proxy.net import family_of, format_host_port
 from simulator.diff.changes import Change, Difference
 from simulator.inputs.wording import printable, some_of
-from simulator.outcome import Outcome
+from simulator.model.outcome import Outcome
 from simulator.verify.output import counted
 
 K = TypeVar("K", bound=Hashable)

@@ -12,9 +12,9 @@ from proxy.kernel.iptables.programs import installed_programs, run_program
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family
-from simulator.cluster import InputError
 from simulator.dumps.host import SYSCTLS
 from simulator.dumps.reader import CLOSING, LEFT_OUT, OPENING
+from simulator.model.cluster import InputError
 
 _MAIN_TABLE = 254
 _USUAL_TABLES = {253: "default", _MAIN_TABLE: "main", 255: "local"}

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from simulator.cluster import InputError
 from simulator.dumps.limits import MAX_LINES
 from simulator.inputs.wording import printable
+from simulator.model.cluster import InputError
 
 _DECORATION = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|[\ufeff\u200b\x1a\0]")
 

@@ -15,13 +15,13 @@ from proxy.net import (
     parse_address,
 )
 from proxy.settings import Settings
-from simulator.cluster import Cluster, InputError, Pod
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.dumps.routing import Routing
 from simulator.dumps.simulation import DumpedSimulation, with_addresses
-from simulator.outcome import Action, Header, Outcome, Probe
-from simulator.topology import gateway_of, uplink_addresses
+from simulator.model.cluster import Cluster, InputError, Pod
+from simulator.model.outcome import Action, Header, Outcome, Probe
+from simulator.network.topology import gateway_of, uplink_addresses
 from simulator.walk.network import Station
 
 ELSEWHERE = "another-node"

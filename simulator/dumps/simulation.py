@@ -7,15 +7,15 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Node, NodeAddress, NodeStatus
 from proxy.net import Address, format_address
 from proxy.settings import Settings
-from simulator.cluster import Cluster, InputError
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.dumps.host import DumpedHost
 from simulator.dumps.routing import Routing
 from simulator.inputs.wording import some_of
-from simulator.names import find
-from simulator.simulation import Simulation
-from simulator.topology import lay_out, uplink_addresses
+from simulator.model.cluster import Cluster, InputError
+from simulator.network.topology import lay_out, uplink_addresses
+from simulator.resolve.names import find
+from simulator.running.simulation import Simulation
 
 
 class DumpedSimulation(Simulation):

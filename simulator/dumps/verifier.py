@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from proxy.net import format_address, format_host_port, parse_address
 from proxy.settings import Settings
-from simulator.cluster import Cluster
 from simulator.dumps.dump import Dump
 from simulator.dumps.host import DumpedHost
 from simulator.dumps.simulation import DumpedSimulation
-from simulator.outcome import Action, Cause, Hop, Outcome, Verdict
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Action, Cause, Hop, Outcome, Verdict
 from simulator.verify.cases import Case, client_key
 from simulator.verify.endings import endings_of
 from simulator.verify.oracle.predict import Endings, Oracle

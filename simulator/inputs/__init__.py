@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from proxy.net import Cidr
-from simulator.cluster import Cluster
 from simulator.inputs.build import build_cluster
 from simulator.inputs.reader import parse, read_file, read_sources
 from simulator.inputs.sourced import Sourced
+from simulator.model.cluster import Cluster
 
 __all__ = [
     "EXAMPLE_CLUSTER",

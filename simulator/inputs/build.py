@@ -11,14 +11,14 @@ import msgspec
 from proxy.cluster import objects
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of
-from simulator.addresses import addresses_in
-from simulator.cluster import Cluster, Document, Pod
 from simulator.inputs import inference, overlay, pod_ranges, pods, schema, slices, workloads
 from simulator.inputs import nodes as node_steps
 from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.sourced import Sourced
+from simulator.model.addresses import addresses_in
+from simulator.model.cluster import Cluster, Document, Pod
 
 T = TypeVar("T")
 

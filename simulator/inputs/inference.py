@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, family_of, format_address
-from simulator.addresses import address_or_none
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory, is_from_selector
 from simulator.inputs.nodes import ips_of
 from simulator.inputs.pods import addresses_of, set_addresses
+from simulator.model.addresses import address_or_none
 
 _SOME_TIME = "2000-01-01T00:00:00Z"
 

@@ -6,13 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
-from simulator.cluster import InputError
 from simulator.inputs import schema
 from simulator.inputs.kinds import KINDS, objects_in, read_object
 from simulator.inputs.reader import is_scenario
 from simulator.inputs.sourced import Sourced
 from simulator.inputs.spelling import check_spelling
 from simulator.inputs.wording import Assumptions
+from simulator.model.cluster import InputError
 
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"

@@ -11,11 +11,11 @@ import msgspec
 
 from proxy.cluster import lenient_json, resources
 from proxy.cluster.client import ApiClient, ApiError
-from simulator.cluster import Document, InputError
 from simulator.inputs import schema
 from simulator.inputs.kinds import read_object
 from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import printable
+from simulator.model.cluster import Document, InputError
 
 PAGE_SIZE = 500
 _PATIENCE_SECONDS = 30

@@ -6,12 +6,12 @@ from itertools import chain, count
 
 from proxy.cluster.objects import ZONE_LABEL
 from proxy.net import Address, Cidr, Family, family_of, format_address
-from simulator.addresses import addresses_in
-from simulator.cluster import InputError
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.limits import MAX_MADE_UP_NODES
 from simulator.inputs.ranges import NODE_RANGES, hosts
+from simulator.model.addresses import addresses_in
+from simulator.model.cluster import InputError
 
 _DEFAULT_COUNT = 3
 _WORKER = re.compile(r"worker-([1-9][0-9]{0,3})")

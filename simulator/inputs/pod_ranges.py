@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 
 from proxy.net import Address, Cidr, Family, family_of
-from simulator.cluster import InputError
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.nodes import ips_of, ranges_of, worker_number
 from simulator.inputs.pods import addresses_of
 from simulator.inputs.ranges import POD_RANGES, AddressSet, cover
+from simulator.model.cluster import InputError
 
 _NODE_LENGTH = {Family.IPV4: 24, Family.IPV6: 64}
 _CLUSTER_LENGTH = {Family.IPV4: 16, Family.IPV6: 48}

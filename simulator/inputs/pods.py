@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of, format_address
-from simulator.addresses import addresses_in
-from simulator.cluster import Pod
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.nodes import primary_ips, ranges_of
 from simulator.inputs.ranges import Pool, hosts
+from simulator.model.addresses import addresses_in
+from simulator.model.cluster import Pod
 
 
 def drop_pods_that_are_not_running(inventory: Inventory) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from proxy.cluster.objects import SERVICE_NAME_LABEL, Key
 from proxy.net import Address
-from simulator.addresses import addresses_in
+from simulator.model.addresses import addresses_in
 
 Labels: TypeAlias = dict[str, str]
 

@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 from proxy.cluster.objects import HEADLESS_LABEL, SERVICE_NAME_LABEL, ZONE_LABEL
 from proxy.net import family_of, format_address
-from simulator.addresses import address_or_none
 from simulator.inputs import schema
 from simulator.inputs.inventory import MANAGED_BY_LABEL, SLICE_CONTROLLER, Inventory
 from simulator.inputs.kinds import KINDS, LEADER_ANNOTATION, TOPOLOGY_ANNOTATIONS
 from simulator.inputs.limits import MAX_DERIVED_ENDPOINTS
 from simulator.inputs.pods import addresses_of, is_ready
 from simulator.inputs.selection import LabelIndex
+from simulator.model.addresses import address_or_none
 
 _MIRRORING_CONTROLLER = "endpointslicemirroring-controller.k8s.io"
 _SKIP_MIRROR_LABEL = "endpointslice.kubernetes.io/skip-mirror"

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from simulator.cluster import InputError
 from simulator.inputs.wording import printable
 from simulator.inputs.yaml_values import FieldPath, find_line
+from simulator.model.cluster import InputError
 
 
 class Sourced(Struct, frozen=True):

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
-from simulator.cluster import Pod
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.limits import MAX_PODS
 from simulator.inputs.ranges import stable_number
 from simulator.inputs.selection import matches
+from simulator.model.cluster import Pod
 
 
 class Scheduler:

@@ -6,10 +6,10 @@ from itertools import product
 from msgspec.structs import replace
 
 from proxy.net import Family, Transport, format_address, format_host_port
-from simulator.cluster import InputError
 from simulator.inputs.wording import suggestion
-from simulator.names import port_number, split_port
-from simulator.outcome import Probe, Verdict
+from simulator.model.cluster import InputError
+from simulator.model.outcome import Probe, Verdict
+from simulator.resolve.names import port_number, split_port
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
 from simulator.scenarios.names import Names

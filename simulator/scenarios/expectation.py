@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from simulator.outcome import Outcome, Verdict
+from simulator.model.outcome import Outcome, Verdict
 
 
 class Expectation(Struct, frozen=True, kw_only=True):

@@ -9,11 +9,11 @@ from msgspec import Meta, Struct, field
 from proxy.backends import mode_names
 from proxy.net import Family
 from proxy.settings import Settings
-from simulator.cluster import Document, InputError
 from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.reader import SCENARIO_KEY
 from simulator.inputs.wording import quoted, suggestion
-from simulator.outcome import Verdict
+from simulator.model.cluster import Document, InputError
+from simulator.model.outcome import Verdict
 
 VERSION = 1
 MODES = tuple(sorted(mode_names(), key=lambda name: name != Settings().mode))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from simulator.cluster import Cluster, InputError
 from simulator.inputs import Sourced, read_file, read_sources
+from simulator.model.cluster import Cluster, InputError
 from simulator.scenarios.checks import CheckMaker
 from simulator.scenarios.format import MODES, File, Restart, Step, decode_file, decode_step
 from simulator.scenarios.places import at

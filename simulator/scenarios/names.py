@@ -17,12 +17,12 @@ from proxy.net import (
     is_loopback,
     parse_address,
 )
-from simulator.cluster import Cluster, InputError, Pod, key_of
-from simulator.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
 from simulator.inputs.wording import suggestion
-from simulator.names import OUTSIDE_ADDRESSES, port_number, protocol_named, split_port
-from simulator.outcome import Probe, Sender
-from simulator.topology import gateway_of
+from simulator.model.cluster import Cluster, InputError, Pod, key_of
+from simulator.model.outcome import Probe, Sender
+from simulator.network.topology import gateway_of
+from simulator.resolve.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
+from simulator.resolve.names import OUTSIDE_ADDRESSES, port_number, protocol_named, split_port
 
 _ALWAYS_NAMED = {"outside": OUTSIDE_ADDRESSES, "localhost": ("127.0.0.1", "::1")}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from simulator.cluster import InputError
+from simulator.model.cluster import InputError
 
 
 @contextmanager

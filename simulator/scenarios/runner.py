@@ -7,8 +7,8 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from simulator.cluster import Cluster
-from simulator.outcome import Outcome, Probe, Verdict
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Probe, Verdict
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.script import (
     Action,

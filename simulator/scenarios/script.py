@@ -12,8 +12,8 @@ from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Cidr
 from proxy.settings import Settings
-from simulator.cluster import Cluster, Document, InputError
-from simulator.outcome import Probe
+from simulator.model.cluster import Cluster, Document, InputError
+from simulator.model.outcome import Probe
 from simulator.scenarios.expectation import Expectation
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from simulator.cluster import Cluster
-from simulator.outcome import Outcome, Probe
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Probe
+from simulator.running.simulation import Simulation
 from simulator.scenarios.runner import Result, run_scenario
 from simulator.scenarios.script import ProxyOptions, Scenario
-from simulator.simulation import Simulation
 from simulator.views.explain import explained
 
 

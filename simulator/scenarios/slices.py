@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, Family, family_of, format_address, parse_address
-from simulator.cluster import Document, InputError
+from simulator.model.cluster import Document, InputError
 from simulator.scenarios.format import EndpointEntry
 from simulator.scenarios.names import Names
 from simulator.scenarios.places import at

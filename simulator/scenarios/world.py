@@ -6,10 +6,10 @@ import msgspec
 from msgspec.structs import replace
 
 from proxy.cluster.objects import ZONE_LABEL, EndpointSlice, Key, Service
-from simulator.cluster import Cluster, Document, InputError, key_of
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.kinds import KINDS, objects_in, read_object
 from simulator.inputs.wording import suggestion
+from simulator.model.cluster import Cluster, Document, InputError, key_of
 from simulator.scenarios.format import Endpoints, File, NodeEntry, as_list
 from simulator.scenarios.names import Names
 from simulator.scenarios.places import at

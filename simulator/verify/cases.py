@@ -18,8 +18,8 @@ from proxy.net import (
     is_unicast,
     parse_address,
 )
-from simulator.cluster import Cluster, Pod
-from simulator.outcome import Probe, Sender
+from simulator.model.cluster import Cluster, Pod
+from simulator.model.outcome import Probe, Sender
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, parse_service_address
 from simulator.verify.oracle.sites import NodeSite, Sites, nth_address, parsed
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from simulator.outcome import Outcome
+from simulator.model.outcome import Outcome
 from simulator.verify.oracle.predict import Ending, Endings
 
 # iptables holds a probability to 31 bits, and the errors of a long list of endpoints add up.

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
-from simulator.cluster import Cluster
-from simulator.outcome import Outcome, Verdict
-from simulator.simulation import Simulation
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Outcome, Verdict
+from simulator.running.simulation import Simulation
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.oracle.predict import Ending, Endings, Oracle

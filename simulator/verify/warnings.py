@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Key, Service
 from proxy.net import Cidr, family_of, format_host_port
-from simulator.cluster import Cluster, Document
 from simulator.inputs.kinds import SOURCE_RANGES_ANNOTATION
 from simulator.inputs.wording import some_of, suggestion
+from simulator.model.cluster import Cluster, Document
 from simulator.verify.oracle.backends import any_usable, local_pool
 from simulator.verify.oracle.catalog import (
     Catalog,

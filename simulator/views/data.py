@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.net import format_host_port
-from simulator.outcome import Hop
+from simulator.model.outcome import Hop
 from simulator.views.story import Ending, Story, objects_behind
 
 

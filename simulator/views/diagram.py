@@ -4,7 +4,7 @@ from collections import Counter
 from html import escape
 
 from proxy.net import format_address
-from simulator.outcome import Verdict
+from simulator.model.outcome import Verdict
 from simulator.views.story import Ending, Story, Visit
 
 _MARGIN = 16

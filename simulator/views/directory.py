@@ -7,10 +7,10 @@ from msgspec import Struct
 from proxy.cluster.objects import Service, ServicePort
 from proxy.net import Address, is_loopback
 from proxy.plan.model import FrontendKind
-from simulator.addresses import addresses_in
-from simulator.frontends import cluster_ips, load_balancer_ips
-from simulator.outcome import Probe
-from simulator.simulation import Simulation
+from simulator.model.addresses import addresses_in
+from simulator.model.outcome import Probe
+from simulator.resolve.frontends import cluster_ips, load_balancer_ips
+from simulator.running.simulation import Simulation
 
 
 class Frontend(Struct, frozen=True):

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from proxy.cluster.objects import EndpointSlice, SliceEndpoint
 from proxy.net import Address, family_of, format_address, is_loopback
 from proxy.plan.model import FrontendKind
-from simulator.addresses import addresses_in, cidrs_in
 from simulator.inputs.wording import some_of
-from simulator.outcome import Action, Cause, Outcome, Probe, Verdict
-from simulator.simulation import Simulation
+from simulator.model.addresses import addresses_in, cidrs_in
+from simulator.model.outcome import Action, Cause, Outcome, Probe, Verdict
+from simulator.running.simulation import Simulation
 from simulator.views.directory import Frontend, frontend_of
 
 

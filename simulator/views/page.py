@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from simulator.outcome import Hop, Verdict
+from simulator.model.outcome import Hop, Verdict
 from simulator.views.diagram import draw
 from simulator.views.story import Ending, Story, describe, objects_behind, place_of
 

@@ -5,8 +5,8 @@ from itertools import groupby
 from msgspec import Struct
 
 from proxy.net import format_address, format_host_port
-from simulator.outcome import Action, Header, Hop, Outcome, Probe, Verdict
-from simulator.simulation import Simulation
+from simulator.model.outcome import Action, Header, Hop, Outcome, Probe, Verdict
+from simulator.running.simulation import Simulation
 from simulator.views.directory import frontend_of, host_network_pod
 from simulator.views.explain import explain
 

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from proxy.net import format_address
 from simulator.inputs.wording import printable
-from simulator.outcome import Hop, Verdict
+from simulator.model.outcome import Hop, Verdict
 from simulator.views.story import Ending, Story, describe, place_of
 
 VERDICT_STYLES = {

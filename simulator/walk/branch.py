@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from simulator.outcome import Hop
+from simulator.model.outcome import Hop
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -13,7 +13,7 @@ from fakes.kernel import FakeKernel
 from proxy.kernel.conntrack.api import Direction, Flow
 from proxy.kernel.nftables.rules import CT_STATES, CT_STATUSES
 from proxy.net import Address, Transport
-from simulator.outcome import Header
+from simulator.model.outcome import Header
 
 if TYPE_CHECKING:
     from simulator.walk.packet import Packet

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from proxy.kernel.nftables.api import Hook
-from simulator.outcome import Action, Header
+from simulator.model.outcome import Action, Header
 from simulator.walk.engines import Handler
 from simulator.walk.flows import Flows
 from simulator.walk.network import LOOPBACK

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fakes.kernel import FakeKernel
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, family_of, format_address, is_loopback
-from simulator.outcome import Action, Cause, Verdict
+from simulator.model.outcome import Action, Cause, Verdict
 from simulator.walk.engines import Handler, engines_of
 from simulator.walk.flows import Flows
 from simulator.walk.hooks import Step, arrange

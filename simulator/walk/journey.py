@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from proxy.net import Transport, format_address, format_host_port, is_loopback
-from simulator.cluster import InputError
-from simulator.outcome import Action, Cause, Header, Hop, Outcome, Verdict
+from simulator.model.cluster import InputError
+from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Verdict
 from simulator.walk.branch import Branch
 from simulator.walk.host import Host
 from simulator.walk.network import LOOPBACK, OUTSIDE, UPLINK, Network, Station

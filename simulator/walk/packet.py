@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Transport, family_of, is_loopback
-from simulator.outcome import Action, Cause, Header, Hop, Site, Verdict
+from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict
 from simulator.walk.network import LOOPBACK
 
 if TYPE_CHECKING:

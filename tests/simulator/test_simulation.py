@@ -4,8 +4,8 @@ from msgspec.structs import replace
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from proxy.net import Family, Transport, format_host_port, parse_address
 from proxy.settings import DetectLocal
-from simulator.cluster import InputError, Pod
-from simulator.outcome import Sender
+from simulator.model.cluster import InputError, Pod
+from simulator.model.outcome import Sender
 from simulator.walk.branch import Branch
 from tests.support.simulations import cluster_with, simulate
 

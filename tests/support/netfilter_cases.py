@@ -44,7 +44,7 @@ from proxy.kernel.nftables.rules import (
     rule,
 )
 from proxy.net import Family, Transport, family_of, parse_address
-from simulator.outcome import Probe
+from simulator.model.outcome import Probe
 
 POD, NEIGHBOUR, REMOTE = "10.244.1.11", "10.244.1.12", "10.244.2.11"
 NODE, CLIENT, VIP = "192.168.0.1", "203.0.113.9", "10.96.0.10"

@@ -18,8 +18,8 @@ from proxy.cluster.objects import (
 from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Cidr, Family, Transport, family_of, format_address, parse_address
 from proxy.settings import DetectLocal
-from simulator.cluster import Cluster, Pod
-from simulator.outcome import Probe, Sender
+from simulator.model.cluster import Cluster, Pod
+from simulator.model.outcome import Probe, Sender
 
 _ADDRESSES = {
     "node": ("192.168.0.{}", "fd00:192:168::{}"),

@@ -5,7 +5,7 @@ import msgspec
 from e2e.lab.objects import small_cluster
 from proxy.cluster.objects import EndpointSlice, Service, ServiceCidr
 from proxy.settings import Settings
-from simulator.simulation import Simulation
+from simulator.running.simulation import Simulation
 
 
 def cluster_with(*documents):

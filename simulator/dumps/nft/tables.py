@@ -20,7 +20,6 @@ from proxy.kernel.nftables.rules import (
     VerdictMap,
 )
 from proxy.net import Family
-from simulator.cluster import InputError
 from simulator.dumps.lines import Line, error_at
 from simulator.dumps.nft.expressions import Expressions
 from simulator.dumps.nft.listing import ListedChain, ListedSet, ListedTable
@@ -30,6 +29,7 @@ from simulator.dumps.nft.shortcuts import read_endpoint_rule
 from simulator.dumps.nft.values import Element, duration_ms, read_elements
 from simulator.dumps.nft.words import NotModelled, Words
 from simulator.dumps.paths import Calls, check_calls
+from simulator.model.cluster import InputError
 from simulator.walk.engines.nftables import foreign
 
 FAMILIES = {"ip": [Family.IPV4], "ip6": [Family.IPV6], "inet": list(Family)}

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Family, family_of
-from simulator.addresses import addresses_in
 from simulator.inputs import schema
 from simulator.inputs.allocation.cluster_ips import ClusterIps
 from simulator.inputs.allocation.load_balancers import LoadBalancerIps
 from simulator.inputs.allocation.node_ports import NodePorts
 from simulator.inputs.inventory import Inventory
+from simulator.model.addresses import addresses_in
 
 
 def allocate(

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of, format_address
-from simulator.addresses import addresses_in
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.kinds import KINDS
 from simulator.inputs.ranges import SERVICE_RANGES, AddressSet, Pool, as_text, hosts
 from simulator.inputs.wording import some_of
+from simulator.model.addresses import addresses_in
 
 _DEFAULT_NAME = "kubernetes"
 

@@ -2,10 +2,10 @@
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Family, family_of, format_address
-from simulator.addresses import address_or_none, addresses_in
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.ranges import LOAD_BALANCER_RANGES, Pool, as_text, hosts
+from simulator.model.addresses import address_or_none, addresses_in
 
 
 class LoadBalancerIps:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from proxy.cluster.objects import EndpointSlice, Key, Service
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
-from simulator.cluster import Cluster
+from simulator.model.cluster import Cluster
 from simulator.verify.oracle.backends import Backend, any_usable, backends_of
 from simulator.verify.oracle.sites import Sites, parsed
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from proxy.net import Address, family_of, format_address, is_loopback
 from proxy.settings import DetectLocal, Settings
-from simulator.cluster import Cluster
-from simulator.outcome import Probe, Verdict
+from simulator.model.cluster import Cluster
+from simulator.model.outcome import Probe, Verdict
 from simulator.verify.oracle.backends import Backend, any_usable, cluster_pool, local_pool
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
 from simulator.verify.oracle.sites import NodeSite

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Node
 from proxy.net import Address, Cidr, Family, family_of, parse_address
-from simulator.cluster import Cluster
+from simulator.model.cluster import Cluster
 
 T = TypeVar("T")
 

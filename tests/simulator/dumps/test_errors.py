@@ -3,9 +3,9 @@
 import pytest
 
 from proxy.kernel.iptables.rules import OpaqueTarget
-from simulator.cluster import InputError
 from simulator.dumps import limits
 from simulator.dumps.reader import parse_dump
+from simulator.model.cluster import InputError
 from tests.support.dumps import fixture, plain_dumps, section
 
 DUMPS = plain_dumps()

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.settings import Settings
-from simulator.cluster import InputError
 from simulator.dumps import clues
 from simulator.dumps.lone_node import LoneNode
 from simulator.dumps.reader import parse_dump
+from simulator.model.cluster import InputError
 from simulator.views.story import tell
 from tests.support import foreign_rules
 from tests.support.dumps import fixture, plain_dumps, section

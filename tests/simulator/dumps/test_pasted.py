@@ -6,8 +6,8 @@ import re
 import pytest
 
 from e2e.lab.objects import probe
-from simulator.cluster import InputError
 from simulator.dumps.reader import parse_dump, read_dump
+from simulator.model.cluster import InputError
 from tests.support.dumps import endings, fixture, line_of, on_node_1, plain_dumps, section
 
 DUMPS = plain_dumps()

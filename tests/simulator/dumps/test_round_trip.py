@@ -4,7 +4,7 @@ import pytest
 
 from simulator.dumps.reader import parse_dump
 from simulator.dumps.simulation import DumpedSimulation
-from simulator.simulation import Simulation
+from simulator.running.simulation import Simulation
 from simulator.walk.engines import engines_of
 from tests.support.dumps import endings
 from tests.support.random_cluster import RandomCluster

@@ -1,8 +1,8 @@
 import pytest
 
 from proxy.net import Cidr, Family, parse_address
-from simulator.cluster import InputError
 from simulator.inputs.ranges import Pool
+from simulator.model.cluster import InputError
 from tests.support.manifests import applied, build, manifest, node, service, spec_of, workload
 from tests.support.service_specs import ACCEPTED_SPECS
 

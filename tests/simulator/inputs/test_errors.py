@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simulator.cluster import InputError
 from simulator.inputs import EXAMPLE_CLUSTER, build_cluster, parse
+from simulator.model.cluster import InputError
 from tests.support.manifests import (
     applied,
     build,

@@ -3,7 +3,7 @@ import pytest
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Conditions
 from proxy.net import Cidr, format_address
-from simulator.cluster import InputError
+from simulator.model.cluster import InputError
 from tests.support.manifests import (
     applied,
     build,

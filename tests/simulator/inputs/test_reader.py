@@ -7,8 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulator.cluster import InputError
 from simulator.inputs import EXAMPLE_CLUSTER, load_cluster, parse, read_sources, reader, yaml_values
+from simulator.model.cluster import InputError
 from tests.support.manifests import service
 
 TEXT = EXAMPLE_CLUSTER.read_text()

@@ -60,7 +60,7 @@ def test_any_ipvs_scheduler_passes(scheduler):
 
 
 def test_affinity_is_judged_rightly_when_source_ports_come_round_again(monkeypatch):
-    monkeypatch.setattr("simulator.simulation._EPHEMERAL_PORTS", range(40000, 40001))
+    monkeypatch.setattr("simulator.running.simulation._EPHEMERAL_PORTS", range(40000, 40001))
     story = scenario(objects=[web(sessionAffinity="ClientIP")])
 
     assert disagreements(story.cluster, story.options.settings("nftables")) == []

@@ -7,7 +7,7 @@ from proxy.kernel.iptables.rules import Verdict
 from proxy.net import Family
 from proxy.settings import Settings
 from simulator.inputs import EXAMPLE_CLUSTER, build_cluster, read_file
-from simulator.simulation import Simulation
+from simulator.running.simulation import Simulation
 from tests.support.iptables import chain, rule
 
 V4 = Family.IPV4

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from proxy.kernel.ipvs.api import Change, Flags, Forwarding, Verb
 from proxy.settings import IpvsSettings, Settings
-from simulator.outcome import Verdict
-from simulator.simulation import Simulation
+from simulator.model.outcome import Verdict
+from simulator.running.simulation import Simulation
 from tests.support.ipvs import weights
 from tests.support.simulations import cluster_with
 

@@ -4,8 +4,8 @@ from proxy.kernel.nftables.api import Chain, TableId
 from proxy.kernel.nftables.rules import DROP, Opaque, rule
 from proxy.net import Family, parse_address
 from proxy.settings import Settings
-from simulator.outcome import Cause, Probe, Sender
-from simulator.simulation import Simulation
+from simulator.model.outcome import Cause, Probe, Sender
+from simulator.running.simulation import Simulation
 from simulator.walk.jenkins import jenkins_hash
 from tests.support import netfilter_cases as cases
 from tests.support.netfilter_cases import CASES, Case, base, dnat, probe, to

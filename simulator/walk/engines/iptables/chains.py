@@ -11,7 +11,7 @@ from fakes.quotes import Quote
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.writer import format_rule
 from proxy.net import Address, Cidr, Family
-from simulator.outcome import Site
+from simulator.model.outcome import Site
 from simulator.walk.engines.iptables.matches import compile_test
 
 _SERVICE_PORT = re.compile(r"[^\s/]+/[^\s/]+(?= |$)")

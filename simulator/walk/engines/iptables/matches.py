@@ -11,7 +11,7 @@ from proxy.kernel.ipset.api import Entry, SetType
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Cidr, Transport
-from simulator.outcome import Header
+from simulator.model.outcome import Header
 from simulator.walk.engines.iptables import foreign
 from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet

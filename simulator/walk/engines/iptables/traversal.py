@@ -6,7 +6,7 @@ from typing import TypeAlias
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import NAT
 from proxy.kernel.iptables.writer import format_rule
-from simulator.outcome import Site
+from simulator.model.outcome import Site
 from simulator.walk.engines.iptables.chains import Chains, Step
 from simulator.walk.engines.iptables.foreign import effect_of
 from simulator.walk.engines.iptables.foresight import Fate, Foresight, fate_of_action, is_harmless

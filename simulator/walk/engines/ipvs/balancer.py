@@ -5,7 +5,7 @@ from fakes.kernel import FakeKernel
 from proxy.kernel.ipvs.api import Flags, Forwarding, Listener, RealServer, VirtualServer
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.net import Transport
-from simulator.outcome import Site
+from simulator.model.outcome import Site
 from simulator.walk.engines.ipvs.schedulers import SCHEDULERS, Choices, schedule
 from simulator.walk.packet import UNTRACKED, Packet
 

@@ -19,7 +19,7 @@ from proxy.kernel.nftables.rules import (
     VerdictMap,
 )
 from proxy.kernel.nftables.text import family_name, format_rule, format_statement
-from simulator.outcome import Site
+from simulator.model.outcome import Site
 from simulator.walk.engines.nftables.foresight import MATCHES, Fate, Foresight
 from simulator.walk.engines.nftables.operands import NoValue, Unmodelled
 from simulator.walk.engines.nftables.sets import Sets

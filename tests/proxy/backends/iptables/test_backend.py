@@ -9,7 +9,7 @@ from proxy.kernel.iptables.api import FILTER, NAT, SetChain
 from proxy.kernel.iptables.rules import Destination, Source
 from proxy.net import Family, format_address, parse_address
 from proxy.settings import Settings
-from simulator.node_proxy import NodeProxy, changes_between
+from simulator.running.node_proxy import NodeProxy, changes_between
 from tests.support.iptables import contents, rule
 from tests.support.planning import changes, endpoints, every_feature, planner, service
 from tests.support.random_cluster import RandomCluster

@@ -12,8 +12,8 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.kernel.ipset.api import DEFAULT_MAX_ENTRIES
 from proxy.net import Cidr, Family, parse_address
 from proxy.plan.planner import Planner
-from simulator.cluster import Cluster
-from simulator.node_proxy import changes_between
+from simulator.model.cluster import Cluster
+from simulator.running.node_proxy import changes_between
 from tests.support.ipvs import Proxy, bound, state, weights
 from tests.support.planning import HERE, endpoint, endpoints, service
 from tests.support.random_cluster import RandomCluster

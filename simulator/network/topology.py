@@ -5,8 +5,8 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Transport, parse_address
 from proxy.settings import DetectLocal, Settings
-from simulator.addresses import addresses_in
-from simulator.cluster import Cluster
+from simulator.model.addresses import addresses_in
+from simulator.model.cluster import Cluster
 from simulator.walk.host import FORWARDING
 from simulator.walk.network import LOOPBACK, UPLINK, Network, Station
 

@@ -8,16 +8,16 @@ from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
 from proxy.net import Family, family_of, format_host_port
 from proxy.settings import Settings
-from simulator.cluster import InputError
-from simulator.cluster_cidr import with_default_cidr
 from simulator.inputs import load_cluster
-from simulator.names import find
-from simulator.outcome import Outcome, Probe, Verdict
+from simulator.model.cluster import InputError
+from simulator.model.outcome import Outcome, Probe, Verdict
+from simulator.resolve.names import find
+from simulator.running.cluster_cidr import with_default_cidr
+from simulator.running.simulation import Simulation
 from simulator.scenarios.checks import expectation_of
 from simulator.scenarios.format import Expect, as_list
 from simulator.scenarios.loader import load_scenario
 from simulator.scenarios.names import Names
-from simulator.simulation import Simulation
 from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier

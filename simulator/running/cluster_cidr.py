@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from proxy.config import document
 from proxy.settings import DetectLocal, Settings
-from simulator.cluster import Cluster
+from simulator.model.cluster import Cluster
 
 
 def with_default_cidr(settings: Settings, cluster: Cluster, flags: Mapping[str, Any]) -> Settings:

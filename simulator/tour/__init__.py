@@ -9,12 +9,12 @@ from scapy.layers.inet6 import IPv6
 from proxy.net import format_address
 from proxy.settings import Settings
 from simulator.cli import tolerate_any_encoding
-from simulator.frontends import cluster_ips
 from simulator.inputs import EXAMPLE_CLUSTER, load_cluster
-from simulator.outcome import Verdict
-from simulator.packets import ScapyPacket, opening
-from simulator.simulation import Simulation
-from simulator.topology import uplink_addresses
+from simulator.model.outcome import Verdict
+from simulator.network.topology import uplink_addresses
+from simulator.resolve.frontends import cluster_ips
+from simulator.running.simulation import Simulation
+from simulator.views.packets import ScapyPacket, opening
 from simulator.views.story import Ending, tell
 from simulator.views.text import VERDICT_STYLES, emit, styled
 
@@ -75,7 +75,3 @@ def _ending(ending: Ending) -> Text:
         return styled(f"{ending.share:>9} ", verdict, f"    {ending.reason}")
     path = " → ".join([*map(str, ending.request), ending.server.name])
     return styled(f"{ending.share:>9} ", verdict, f"  {path}", (f", sees {outcome.source}", "dim"))
-
-
-if __name__ == "__main__":
-    main()

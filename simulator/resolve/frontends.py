@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from proxy.cluster.objects import Service, ServicePort
 from proxy.net import Address, Transport
-from simulator.addresses import addresses_in
-from simulator.cluster import InputError
 from simulator.inputs.wording import some_of
+from simulator.model.addresses import addresses_in
+from simulator.model.cluster import InputError
 
 FRONTEND_KINDS = ("svc", "service", "lb", "external", "nodeport")
 

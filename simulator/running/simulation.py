@@ -9,11 +9,11 @@ from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
 from proxy.net import Address, Family, Transport, family_of, format_address
 from proxy.settings import Settings
-from simulator.cluster import Cluster, InputError
-from simulator.names import find, resolve_probe, resolve_sender
-from simulator.node_proxy import NodeProxy, changes_between
-from simulator.outcome import Header, Outcome, Probe, Sender, Verdict
-from simulator.topology import lay_out, set_up_interfaces, uplink_addresses
+from simulator.model.cluster import Cluster, InputError
+from simulator.model.outcome import Header, Outcome, Probe, Sender, Verdict
+from simulator.network.topology import lay_out, set_up_interfaces, uplink_addresses
+from simulator.resolve.names import find, resolve_probe, resolve_sender
+from simulator.running.node_proxy import NodeProxy, changes_between
 from simulator.walk.host import Host
 from simulator.walk.journey import Journey
 from simulator.walk.network import OUTSIDE, UPLINK, Station

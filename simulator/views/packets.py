@@ -14,8 +14,8 @@ from scapy.layers.sctp import SCTP, SCTPChunkInit, SCTPChunkInitAck
 from scapy.utils import PcapNgWriter, PcapReader, PcapWriter
 
 from proxy.net import Transport, format_address, is_loopback, is_unicast, parse_address
-from simulator.cluster import InputError
-from simulator.outcome import Action, Header
+from simulator.model.cluster import InputError
+from simulator.model.outcome import Action, Header
 from simulator.views.story import Story, describe, place_of
 
 ScapyPacket: TypeAlias = Any

@@ -13,11 +13,11 @@ from proxy.net import (
     is_unicast,
     parse_address,
 )
-from simulator.cluster import Cluster, InputError, key_of
-from simulator.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
 from simulator.inputs.wording import some_of, suggestion
-from simulator.outcome import Probe, Sender
-from simulator.topology import uplink_addresses
+from simulator.model.cluster import Cluster, InputError, key_of
+from simulator.model.outcome import Probe, Sender
+from simulator.network.topology import uplink_addresses
+from simulator.resolve.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
 from simulator.walk.network import Network
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from proxy.net import Family, family_of
 from proxy.plan.model import Plan
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
-from simulator.cluster import Cluster
+from simulator.model.cluster import Cluster
 
 T = TypeVar("T")
 

@@ -1,0 +1,3 @@
+from simulator.tour import main
+
+main()
