@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from e2e import released
 from e2e.lab.control_plane import API_ADDRESS, BUILT_IN, ControlPlane
 from e2e.lab.marker import Marker
 from e2e.lab.network import Network
@@ -85,7 +86,8 @@ class Lab:
         flags = [*self.proxy_flags(node, mode), *flags]
         if "--cluster-cidr=" in flags:  # upstream refuses an empty value
             flags = [flag for flag in flags if not flag.startswith("--cluster-cidr=")]
-        command = [*prefix, *PROGRAMS[program], *flags]
+        executable = released.command() if program == "released" else PROGRAMS[program]
+        command = [*prefix, *executable, *flags]
         self.proxies[node] = self.start(node, command, f"{program} {mode} proxy", env)
         return self.proxies[node]
 

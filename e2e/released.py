@@ -1,0 +1,32 @@
+"""The last release's daemon, out of this repository's history, for tests of upgrades."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from e2e.binaries import CACHE
+
+COMMIT = "873f48e"
+_ROOT = Path(__file__).parent.parent
+_SOURCE = CACHE / f"release-{COMMIT}"
+_START = f"import sys, runpy; sys.path.insert(0, {str(_SOURCE)!r}); runpy.run_module('proxy')"
+
+
+def command() -> tuple[str, ...]:
+    """What runs that daemon. Its flags go after."""
+    if not _SOURCE.exists():
+        _unpack()
+    return sys.executable, "-c", _START
+
+
+def _unpack() -> None:
+    git = ["git", "-c", "safe.directory=*", "-C", str(_ROOT)]
+    archive = subprocess.run([*git, "archive", COMMIT, "proxy"], capture_output=True)
+    if archive.returncode:
+        raise RuntimeError(f"this test needs a clone whose history has commit {COMMIT}")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=CACHE))
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    folder.chmod(0o755)
+    folder.rename(_SOURCE)
