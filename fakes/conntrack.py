@@ -1,21 +1,17 @@
 """The connection tracking table, in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from fakes.clock import FakeClock
+from fakes.faults import Faults
 from proxy.kernel.conntrack.api import Direction, Flow
 from proxy.net import Address, Family, Transport, family_of
 
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
-
 
 class FakeConntrack:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._faults = kernel.faults
-        self._clock = kernel.clock
+    def __init__(self, faults: Faults, clock: FakeClock) -> None:
+        self._faults = faults
+        self._clock = clock
         # Each flow is filed under both of its directions, with the time when it expires.
         self._table: dict[tuple[Transport, Direction], tuple[Flow, float]] = {}
 

@@ -1,21 +1,15 @@
 """IP sets in memory."""
 
-from __future__ import annotations
-
 import errno
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from fakes.bulk import try_each
-from fakes.faults import refusal
+from fakes.faults import Faults, refusal
 from proxy.kernel.ipset.api import MAX_NAME_LENGTH, Entry, SetSpec, SetType
 from proxy.net import Cidr, family_of
-
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
 
 
 class _Set:
@@ -47,8 +41,8 @@ class _Set:
 
 
 class FakeIpsets:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._faults = kernel.faults
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
         self._sets: dict[str, _Set] = {}
         # How many rules refer to each set. The iptables fake keeps the count.
         self.references: Counter[str] = Counter()

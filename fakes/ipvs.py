@@ -1,16 +1,17 @@
 """IPVS in memory: its servers, and the connections and pins that a walk leaves in it."""
 
-from __future__ import annotations
-
 import errno
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from fakes.bulk import try_each
-from fakes.faults import refusal
+from fakes.clock import FakeClock
+from fakes.conntrack import FakeConntrack
+from fakes.faults import Faults, refusal
+from fakes.sysctl import FakeSysctls
 from proxy.kernel.conntrack.api import Direction
 from proxy.kernel.ipvs.api import (
     Change,
@@ -22,9 +23,6 @@ from proxy.kernel.ipvs.api import (
     VirtualServer,
 )
 from proxy.net import Address, Cidr, Transport, is_unicast
-
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
 
 # An address and a port.
 Socket: TypeAlias = tuple[Address, int]
@@ -54,8 +52,13 @@ class Service(Struct):
 
 
 class FakeIpvs:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._kernel = kernel
+    def __init__(
+        self, faults: Faults, clock: FakeClock, sysctls: FakeSysctls, conntrack: FakeConntrack
+    ) -> None:
+        self._faults = faults
+        self._clock = clock
+        self._sysctls = sysctls
+        self._conntrack = conntrack
         self._timeouts = Timeouts(tcp=900, tcp_fin=120, udp=300)
         self.services: dict[Listener, Service] = {}
         # By protocol, real server and client: whose connection a reply belongs to.
@@ -75,7 +78,7 @@ class FakeIpvs:
         self._check("list real servers")
         if (service := self.services.get(listener)) is None:
             return {}
-        now = self._kernel.clock.now
+        now = self._clock.now
         counts = Counter(each.server for each in service.connections.values() if each.expiry > now)
         return {server: counts[socket] for socket, server in service.servers.items()}
 
@@ -110,7 +113,7 @@ class FakeIpvs:
 
     def _check(self, call: str) -> None:
         self._require_presence()
-        self._kernel.faults.check(call)
+        self._faults.check(call)
 
     def _apply(self, change: Change) -> None:
         verb, server = change
@@ -151,9 +154,9 @@ class FakeIpvs:
     def _expire(self, service: Service, server: Socket) -> None:
         """Forget what leads to a server that is being deleted, in conntrack too."""
         service.pins = {client: pin for client, pin in service.pins.items() if pin.server != server}
-        if not self._kernel.sysctls.read("net.ipv4.vs.expire_nodest_conn"):
+        if not self._sysctls.read("net.ipv4.vs.expire_nodest_conn"):
             return
-        listener, conntrack = service.settings.listener, self._kernel.conntrack
+        listener, conntrack = service.settings.listener, self._conntrack
         for client, connection in list(service.connections.items()):
             if connection.server == server:
                 del service.connections[client]

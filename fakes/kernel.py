@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class FakeKernel:
-    """Each part loads when first used, and is handed the kernel to reach the others."""
+    """Each part loads when it is first used."""
 
     def __init__(self, clock: FakeClock | None = None) -> None:
         self.clock = clock or FakeClock()
@@ -29,40 +29,40 @@ class FakeKernel:
     def nftables(self) -> FakeNftables:
         from fakes.nftables import FakeNftables
 
-        return FakeNftables(self)
+        return FakeNftables(self.faults)
 
     @cached_property
     def iptables(self) -> FakeIptables:
         from fakes.iptables import FakeIptables
 
-        return FakeIptables(self)
+        return FakeIptables(self.faults, self.ipsets)
 
     @cached_property
     def ipsets(self) -> FakeIpsets:
         from fakes.ipset import FakeIpsets
 
-        return FakeIpsets(self)
+        return FakeIpsets(self.faults)
 
     @cached_property
     def ipvs(self) -> FakeIpvs:
         from fakes.ipvs import FakeIpvs
 
-        return FakeIpvs(self)
+        return FakeIpvs(self.faults, self.clock, self.sysctls, self.conntrack)
 
     @cached_property
     def links(self) -> FakeLinks:
         from fakes.links import FakeLinks
 
-        return FakeLinks(self)
+        return FakeLinks(self.faults)
 
     @cached_property
     def conntrack(self) -> FakeConntrack:
         from fakes.conntrack import FakeConntrack
 
-        return FakeConntrack(self)
+        return FakeConntrack(self.faults, self.clock)
 
     @cached_property
     def sysctls(self) -> FakeSysctls:
         from fakes.sysctl import FakeSysctls
 
-        return FakeSysctls(self)
+        return FakeSysctls(self.faults)

@@ -1,26 +1,20 @@
 """Interfaces and their addresses in memory."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from fakes.bulk import try_each
-from fakes.faults import refusal
+from fakes.faults import Faults, refusal
 from proxy.kernel.links.api import InterfaceAddress
 from proxy.net import Address, Family, family_of, format_address, is_loopback
-
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
 
 
 class FakeLinks:
     """It starts as a new namespace does: with `lo`, and no address."""
 
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._faults = kernel.faults
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
         # Each interface's addresses in the order added, and whether each is a /32 or /128.
         self._interfaces: dict[str, dict[Address, bool]] = {"lo": {}}
         self.has_dummy_driver = True

@@ -1,15 +1,9 @@
 """Kernel parameters in memory, starting from Linux's defaults."""
 
-from __future__ import annotations
-
 import errno
-from typing import TYPE_CHECKING
 
-from fakes.faults import refusal
+from fakes.faults import Faults, refusal
 from proxy.kernel.sysctl.api import CONNTRACK_HASH_SIZE
-
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
 
 _DEFAULTS = {
     CONNTRACK_HASH_SIZE: 16384,
@@ -33,8 +27,8 @@ _DEFAULTS = {
 
 
 class FakeSysctls:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._faults = kernel.faults
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
         self.values = dict(_DEFAULTS)
         self.is_read_only = False
         self.release = (6, 12)

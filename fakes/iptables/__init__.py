@@ -1,13 +1,11 @@
 """iptables in memory."""
 
-from __future__ import annotations
-
 import errno
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
-from fakes.faults import refusal
+from fakes.faults import Faults, refusal
+from fakes.ipset import FakeIpsets
 from fakes.iptables.checks import Outline, check_rule, check_table, invalid
 from fakes.quotes import Quotes
 from proxy.kernel.iptables.api import (
@@ -24,13 +22,11 @@ from proxy.kernel.iptables.rules import Count, InSet, Recent, Rule, in_listed_or
 from proxy.kernel.iptables.writer import format_operations
 from proxy.net import Address, Family
 
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
-
 
 class FakeIptables:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._kernel = kernel
+    def __init__(self, faults: Faults, ipsets: FakeIpsets) -> None:
+        self._faults = faults
+        self._ipsets = ipsets
         # Those that were ever written, in the order of their first writes.
         self.tables: dict[tuple[Family, str], Table] = {}
         self.quotes: Quotes = {}
@@ -44,12 +40,12 @@ class FakeIptables:
         self._generation = 0
 
     def check(self, family: Family, table: str) -> None:
-        self._kernel.faults.check("iptables")
+        self._faults.check("iptables")
 
     def commit(self, family: Family, table: str, operations: Sequence[Operation]) -> None:
         if not operations:
             return
-        self._kernel.faults.check("iptables-restore")
+        self._faults.check("iptables-restore")
         try:
             lines = format_operations(table, operations)
         except ValueError as error:
@@ -76,7 +72,7 @@ class FakeIptables:
         self.lines_written += len(lines)
 
     def read(self, family: Family, table: str) -> Table:
-        self._kernel.faults.check("iptables-save")
+        self._faults.check("iptables-save")
         found = self.tables.get((family, table)) or Table.empty(table)
         return Table(dict(found.chains), dict(found.policies))
 
@@ -100,10 +96,10 @@ class FakeIptables:
             raise refusal(errno.EBUSY, f"counter {name}")
         del self.counters[name]
 
-    def variants(self) -> list[FakeIptables]:
+    def variants(self) -> list["FakeIptables"]:
         return [self]
 
-    def other_variants(self) -> list[FakeIptables]:
+    def other_variants(self) -> list["FakeIptables"]:
         return []
 
     def _check_references(self, references: Iterable[tuple[type, str]], family: Family) -> None:
@@ -111,7 +107,7 @@ class FakeIptables:
             if kind is Count and name not in self.counters:
                 raise invalid(f"no counter is named {name}")
             if kind is InSet:
-                ipsets = self._kernel.ipsets
+                ipsets = self._ipsets
                 if name not in ipsets.names() or ipsets.describe(name).family not in (None, family):
                     raise invalid(f"no {family} ipset is named {name}")
 
@@ -119,7 +115,7 @@ class FakeIptables:
         self._references.update(changes)
         for (kind, name), change in changes.items():
             if kind is InSet:
-                self._kernel.ipsets.references[name] += change
+                self._ipsets.references[name] += change
         for key in [key for key in self.recent if not self._references[Recent, key[0]]]:
             del self.recent[key]
 

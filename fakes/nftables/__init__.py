@@ -1,16 +1,12 @@
 """nf_tables in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
+from fakes.faults import Faults
 from fakes.nftables.transaction import Transaction
 from fakes.quotes import Quotes
 from proxy.kernel.nftables.api import Operation, Table, TableId
-
-if TYPE_CHECKING:
-    from fakes.kernel import FakeKernel
 
 # What rules have put in a dynamic set: for each key, its data and when it expires.
 DynamicElements: TypeAlias = dict[bytes, tuple[bytes | None, float]]
@@ -27,8 +23,8 @@ class _Watch:
 
 
 class FakeNftables:
-    def __init__(self, kernel: FakeKernel) -> None:
-        self._faults = kernel.faults
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
         self._watches: list[_Watch] = []
         # A commit replaces the Table that it changes, and leaves the old one as it was.
         self.tables: dict[TableId, Table] = {}

@@ -29,7 +29,6 @@ class DumpedSimulation(Simulation):
 
     def _install(self, name: str, dump: Dump) -> DumpedHost:
         network = self.network
-        dump.kernel.clock = self.clock
         host = self._hosts[name] = DumpedHost(name, dump, network)
         gateways = [address for address, node in network.gateways.items() if node == name]
         uplink = uplink_addresses(self.cluster.nodes[name])

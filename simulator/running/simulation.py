@@ -4,7 +4,6 @@ from random import Random
 
 from msgspec.structs import replace
 
-from fakes.clock import FakeClock
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
 from proxy.net import Address, Family, Transport, family_of, format_address
@@ -27,7 +26,6 @@ class Simulation:
     def __init__(self, cluster: Cluster, settings: Settings, seed: int = 0) -> None:
         self.cluster = cluster
         self.settings = settings
-        self.clock = FakeClock()
         self.network = lay_out(cluster, settings)
         # The ending that the latest `send` took.
         self.sent: Outcome | None = None
@@ -92,7 +90,8 @@ class Simulation:
         self._start_proxy(node, self.kernel(node))
 
     def wait(self, seconds: float) -> None:
-        self.clock.advance(seconds)
+        for host in self._hosts.values():
+            host.kernel.clock.advance(seconds)
         for name, proxy in self._proxies.items():
             proxy.tidy()
             self._hosts[name].forget()
@@ -106,7 +105,7 @@ class Simulation:
 
     def blank_kernel(self, node: str) -> FakeKernel:
         """Give a node a kernel with no rules and no proxy, to load others' rules into."""
-        kernel = FakeKernel(self.clock)
+        kernel = FakeKernel()
         set_up_interfaces(
             kernel, find("node", node, self.cluster.nodes), self.network.pod_interface
         )

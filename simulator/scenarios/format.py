@@ -33,11 +33,11 @@ class _Strict(Struct, rename="camel", forbid_unknown_fields=True):
     pass
 
 
-class NodeEntry(_Strict):
+class NodeShorthand(_Strict):
     zone: str | None = None
 
 
-class EndpointEntry(_Strict):
+class EndpointShorthand(_Strict):
     name: str
     state: Literal["ready", "unready", "terminating", "stopped"] = "ready"
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None
@@ -45,7 +45,7 @@ class EndpointEntry(_Strict):
     for_nodes: list[str] = []
 
 
-Endpoints: TypeAlias = dict[str, list[str | EndpointEntry]]
+Endpoints: TypeAlias = dict[str, list[str | EndpointShorthand]]
 
 
 class Send(_Strict):
@@ -92,7 +92,7 @@ class File(_Strict, kw_only=True):
     families: Families = field(default_factory=lambda: [Family.IPV4])
     flags: list[str] | None = None
     config: Document | None = None
-    nodes: Annotated[dict[str, NodeEntry], Meta(max_length=1000)] = {}
+    nodes: Annotated[dict[str, NodeShorthand], Meta(max_length=1000)] = {}
     pods: dict[str, str] = {}
     addresses: dict[str, Names] = {}
     files: list[str] = []
@@ -103,8 +103,8 @@ class File(_Strict, kw_only=True):
 
 
 _STRUCT_UNDER: dict[str, type[Struct]] = {
-    "nodes": NodeEntry,
-    "endpoints": EndpointEntry,
+    "nodes": NodeShorthand,
+    "endpoints": EndpointShorthand,
     "send": Send,
     "expect": Expect,
     "expectIn": Expect,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, Family, family_of, format_address, parse_address
 from simulator.model.cluster import Document, InputError
-from simulator.scenarios.format import EndpointEntry
+from simulator.scenarios.format import EndpointShorthand
 from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 
@@ -19,14 +19,14 @@ _CONDITIONS = {
 
 
 def slices_for(
-    service: Document, entries: Iterable[str | EndpointEntry], names: Names
+    service: Document, entries: Iterable[str | EndpointShorthand], names: Names
 ) -> Iterator[Document]:
     """One slice for each family and endpoint port, with the endpoints in the order given."""
     spec = service["spec"]
     families = [family_of(parse_address(ip)) for ip in spec.get("clusterIPs", ()) if ip != "None"]
     groups: dict[tuple[Family, int | None], list[Document]] = defaultdict(list)
     for index, given in enumerate(entries):
-        entry = EndpointEntry(given) if isinstance(given, str) else given
+        entry = EndpointShorthand(given) if isinstance(given, str) else given
         with at(f"entry {index + 1}"):
             host = names.host(entry.name)
         for family in families:
@@ -36,7 +36,7 @@ def slices_for(
         yield _slice(service, family, port, endpoints)
 
 
-def _endpoint(entry: EndpointEntry, address: Address, node: str | None) -> Document:
+def _endpoint(entry: EndpointShorthand, address: Address, node: str | None) -> Document:
     hints = {
         field: [{"name": name} for name in hinted]
         for field, hinted in (("forZones", entry.for_zones), ("forNodes", entry.for_nodes))

@@ -10,12 +10,12 @@ from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.kinds import KINDS, objects_in, read_object
 from simulator.inputs.wording import suggestion
 from simulator.model.cluster import Cluster, Document, InputError, key_of
-from simulator.scenarios.format import Endpoints, File, NodeEntry, as_list
+from simulator.scenarios.format import Endpoints, File, NodeShorthand, as_list
 from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 from simulator.scenarios.slices import slices_for
 
-_DEFAULT_NODES = {"node-1": NodeEntry(), "node-2": NodeEntry()}
+_DEFAULT_NODES = {"node-1": NodeShorthand(), "node-2": NodeShorthand()}
 
 
 class World:
@@ -107,7 +107,7 @@ def _dual_stack(service: Document) -> Document:
     return {**service, "spec": {"ipFamilyPolicy": "PreferDualStack", **spec}}
 
 
-def _node(name: str, entry: NodeEntry) -> Document:
+def _node(name: str, entry: NodeShorthand) -> Document:
     labels = {ZONE_LABEL: entry.zone} if entry.zone else {}
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}}
 

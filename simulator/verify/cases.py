@@ -90,13 +90,15 @@ class Cases:
             ]
             for family in Family
         }
-        backends = [backend for each in catalog.frontends for backend in each.offer.backends]
+        endpoints = [endpoint for each in catalog.frontends for endpoint in each.offer.endpoints]
         self._hosts = {*sites.node_by_address, *sites.pod_by_address}
-        self._hosts.update(backend.address for backend in backends)
+        self._hosts.update(endpoint.address for endpoint in endpoints)
         self._taken = self._hosts | catalog.addresses
         self._inside = [site.pod_range for site in sites.nodes.values() if site.pod_range]
         self._inside += catalog.service_ranges
-        self._host_ports = {each.port for each in backends if each.address in sites.node_by_address}
+        self._host_ports = {
+            each.port for each in endpoints if each.address in sites.node_by_address
+        }
         used_ports = {each.port for each in catalog.frontends} | self._host_ports
         self.unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
         self._outsiders = {
@@ -157,7 +159,7 @@ class Cases:
         offer = frontend.offer
         if node.secondary:
             yield Source.SECONDARY, Sender(node=node.name, address=node.secondary)
-        pods = (self._sites.pod_by_address.get(backend.address) for backend in offer.backends)
+        pods = (self._sites.pod_by_address.get(endpoint.address) for endpoint in offer.endpoints)
         own = (pod.key for pod in pods if pod and pod.node == node.name)
         # Under the Cluster policy, the other frontends masquerade everyone anyway.
         if frontend.kind is Kind.CLUSTER_IP or frontend.is_local:

@@ -10,7 +10,6 @@ from proxy.net import Cidr, family_of, format_host_port
 from simulator.inputs.kinds import SOURCE_RANGES_ANNOTATION
 from simulator.inputs.wording import some_of, suggestion
 from simulator.model.cluster import Cluster, Document
-from simulator.verify.oracle.backends import any_usable, local_pool
 from simulator.verify.oracle.catalog import (
     Catalog,
     Frontend,
@@ -19,6 +18,7 @@ from simulator.verify.oracle.catalog import (
     cluster_ips_of,
     parse_service_address,
 )
+from simulator.verify.oracle.endpoints import any_usable, local_pool
 from simulator.verify.oracle.sites import parsed
 from simulator.verify.oracle.traits import Traits
 
@@ -143,7 +143,7 @@ def _of_addresses(service: Service) -> Iterator[tuple[str, str]]:
 
 
 def _of_offer(offer: Offer, catalog: Catalog, explained: set[Key]) -> Iterator[tuple[str, str]]:
-    if not any_usable(offer.backends) and offer.service.key not in explained:
+    if not any_usable(offer.endpoints) and offer.service.key not in explained:
         port = offer.name.partition(":")[2]
         yield (
             "no-endpoints",
@@ -154,10 +154,10 @@ def _of_offer(offer: Offer, catalog: Catalog, explained: set[Key]) -> Iterator[t
 
 
 def _of_policy(frontend: Frontend, nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
-    backends = frontend.offer.backends
-    if not frontend.is_local or not any_usable(backends):
+    endpoints = frontend.offer.endpoints
+    if not frontend.is_local or not any_usable(endpoints):
         return
-    if bare := [node for node in nodes if not local_pool(backends, node)]:
+    if bare := [node for node in nodes if not local_pool(endpoints, node)]:
         is_internal = frontend.kind is Kind.CLUSTER_IP
         policy, traffic = ("internal", "ClusterIP") if is_internal else ("external", "outside")
         yield (

@@ -9,7 +9,7 @@ from msgspec import Struct
 from proxy.cluster.objects import EndpointSlice, Key, Service
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.model.cluster import Cluster
-from simulator.verify.oracle.backends import Backend, any_usable, backends_of
+from simulator.verify.oracle.endpoints import Endpoint, any_usable, endpoints_of
 from simulator.verify.oracle.sites import Sites, parsed
 
 _DEFAULT_AFFINITY_SECONDS = 10800
@@ -33,7 +33,7 @@ class Offer(Struct, frozen=True, kw_only=True, eq=False):
     name: str
     family: Family
     protocol: Transport
-    backends: tuple[Backend, ...]
+    endpoints: tuple[Endpoint, ...]
     source_ranges: tuple[Cidr, ...]
     affinity_seconds: int | None
 
@@ -91,15 +91,15 @@ class Catalog:
 
     def why_undefined(self, offer: Offer) -> str | None:
         """Why the API doesn't say where this port's connections go, if it doesn't."""
-        for backend in offer.backends:
-            if backend.is_disputed:
-                return f"{backend.text} is listed twice, with different nodes or hints"
-            if any_usable([backend]) and self._is_virtual(backend, offer):
-                return f"the endpoint {backend.text} is a loopback or Service address"
+        for endpoint in offer.endpoints:
+            if endpoint.is_disputed:
+                return f"{endpoint.text} is listed twice, with different nodes or hints"
+            if any_usable([endpoint]) and self._is_virtual(endpoint, offer):
+                return f"the endpoint {endpoint.text} is a loopback or Service address"
         return None
 
-    def _is_virtual(self, backend: Backend, offer: Offer) -> bool:
-        address, spot = backend.address, (offer.protocol, backend.port)
+    def _is_virtual(self, endpoint: Endpoint, offer: Offer) -> bool:
+        address, spot = endpoint.address, (offer.protocol, endpoint.port)
         if address in self.sites.node_by_address and self.node_port(offer.family, *spot):
             return True
         is_reserved = is_loopback(address) or any(address in cidr for cidr in self.service_ranges)
@@ -146,7 +146,7 @@ def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Front
                 name=f"{service.key}:{port.name or port.port}",
                 family=family,
                 protocol=Transport[port.protocol],
-                backends=backends_of(port, family, slices),
+                endpoints=endpoints_of(port, family, slices),
                 source_ranges=tuple(cidr for cidr in ranges if cidr.family is family),
                 affinity_seconds=_affinity_seconds(service),
             )

@@ -9,8 +9,8 @@ from proxy.net import Address, family_of, format_address, is_loopback
 from proxy.settings import DetectLocal, Settings
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe, Verdict
-from simulator.verify.oracle.backends import Backend, any_usable, cluster_pool, local_pool
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.endpoints import Endpoint, any_usable, cluster_pool, local_pool
 from simulator.verify.oracle.sites import NodeSite
 from simulator.verify.oracle.traits import TRAITS
 
@@ -62,15 +62,15 @@ class Oracle:
             return {Ending(self._unclaimed(probe.address)): 1.0}
         if _is_barred(frontend, arrival):
             return {Ending(Verdict.DROPPED): 1.0}
-        if not any_usable(frontend.offer.backends):
+        if not any_usable(frontend.offer.endpoints):
             return {Ending(Verdict.REJECTED): 1.0}
         pool, masquerades = self._route(frontend, arrival)
         if not pool:
             return {Ending(Verdict.DROPPED): 1.0}
-        pool = [backend for backend in pool if backend.text == pinned] or pool
+        pool = [endpoint for endpoint in pool if endpoint.text == pinned] or pool
         endings: Endings = defaultdict(float)
-        for backend in pool:
-            endings[self._delivery(backend, arrival, masquerades)] += 1 / len(pool)
+        for endpoint in pool:
+            endings[self._delivery(endpoint, arrival, masquerades)] += 1 / len(pool)
         return endings
 
     def _arrival(self, probe: Probe) -> _Arrival:
@@ -133,11 +133,11 @@ class Oracle:
         is_dropped = is_unallocated and self.traits.drops_unallocated_cluster_ips
         return Verdict.DROPPED if is_dropped else Verdict.UNREACHABLE
 
-    def _route(self, frontend: Frontend, arrival: _Arrival) -> tuple[list[Backend], bool]:
+    def _route(self, frontend: Frontend, arrival: _Arrival) -> tuple[list[Endpoint], bool]:
         """The pool, and whether to masquerade."""
-        backends = frontend.offer.backends
-        everywhere = cluster_pool(backends, arrival.node, self._settings.node_hints)
-        here = local_pool(backends, arrival.node.name)
+        endpoints = frontend.offer.endpoints
+        everywhere = cluster_pool(endpoints, arrival.node, self._settings.node_hints)
+        here = local_pool(endpoints, arrival.node.name)
         is_pod = self._is_pod(arrival)
         if frontend.kind is Kind.CLUSTER_IP:
             # A source that every node has would never see the reply.
@@ -163,22 +163,22 @@ class Oracle:
                 return arrival.source in pod_range if pod_range else None
         return arrival.is_from_own_pod
 
-    def _delivery(self, backend: Backend, arrival: _Arrival, masquerades: bool) -> Ending:
+    def _delivery(self, endpoint: Endpoint, arrival: _Arrival, masquerades: bool) -> Ending:
         node = arrival.node
-        if self._sites.node_by_address.get(backend.address) == node.name:
+        if self._sites.node_by_address.get(endpoint.address) == node.name:
             # It never leaves the node, so nothing masquerades it.
             seen = None if arrival.is_from_node else format_address(arrival.source)
-            return Ending(Verdict.DELIVERED, backend.text, seen)
-        pod = self._sites.pod_by_address.get(backend.address)
+            return Ending(Verdict.DELIVERED, endpoint.text, seen)
+        pod = self._sites.pod_by_address.get(endpoint.address)
         is_behind_node = pod is not None and pod.node == node.name
-        if masquerades or backend.address == arrival.source:
+        if masquerades or endpoint.address == arrival.source:
             source = node.gateway if is_behind_node and node.gateway else node.primary
         elif is_behind_node or arrival.is_from_node or arrival.is_from_own_pod:
             source = arrival.source
         else:
             # The reply goes straight to the client, past the node that would undo the NAT.
             return Ending(Verdict.DROPPED, is_reply_lost=True)
-        return Ending(Verdict.DELIVERED, backend.text, format_address(source))
+        return Ending(Verdict.DELIVERED, endpoint.text, format_address(source))
 
 
 def _is_barred(frontend: Frontend, arrival: _Arrival) -> bool:
