@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.settings import Settings
 from simulator.inputs import Sourced, build_cluster, read_sources
+from simulator.inputs.survey import Survey
 from simulator.inputs.wording import printable
 from simulator.model.cluster import Cluster, InputError
 from simulator.running.cluster_cidr import with_default_cidr
@@ -94,6 +95,18 @@ def read_cluster(
     )
     say(arguments, cluster.assumptions)
     return cluster
+
+
+def survey(arguments: argparse.Namespace) -> Survey:
+    """Each cluster that the input holds. What is wrong with an object stops no other."""
+    if not has_input(arguments):
+        raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
+    documents = [*_live_documents(arguments), *read_sources(arguments.files)]
+    cidrs = settings_from_arguments(arguments).cluster_cidrs
+    cluster = build_cluster(
+        documents, arguments.nodes, pod_cidrs=cidrs, namespace=arguments.namespace, keep_going=True
+    )
+    return Survey([cluster], [])
 
 
 def with_cluster_cidr(

@@ -6,8 +6,8 @@ from pathlib import Path
 from proxy.net import Cidr
 from simulator.inputs.build import build_cluster
 from simulator.inputs.reader import parse, read_file, read_sources
-from simulator.inputs.sourced import Sourced
 from simulator.model.cluster import Cluster
+from simulator.model.sourced import Sourced
 
 __all__ = [
     "EXAMPLE_CLUSTER",

@@ -1,11 +1,12 @@
 """Does to each object what the API server does on its creation: defaults, then validation."""
 
 from proxy.net import Family, family_of
-from simulator.inputs import checks, defaults, schema
+from simulator.inputs import checks, defaults, schema, templates
 from simulator.inputs.checks import FieldError, require
 from simulator.inputs.inventory import Inventory
+from simulator.inputs.kinds import KINDS
 from simulator.inputs.service_validation import validate_service
-from simulator.inputs.yaml_values import FieldPath
+from simulator.model.sourced import FieldPath
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 
@@ -22,11 +23,23 @@ def admit(inventory: Inventory) -> None:
         inventory.pods,
         inventory.workloads,
     ):
-        for each in objects.values():
+        for each in list(objects.values()):
             try:
                 _admit(each)
             except FieldError as error:
-                raise inventory.error(each, str(error), *error.field) from None
+                _refuse(inventory, each, error)
+
+
+def _refuse(inventory: Inventory, refused: schema.Object, error: FieldError) -> None:
+    identity = refused.kind, refused.key
+    source, field = inventory.sources[identity], error.field
+    if field[:2] == ("spec", "template"):
+        source, field = inventory.templates[identity], field[2:]
+    if refused.kind in KINDS or templates.is_understood(inventory.sources[identity]):
+        inventory.refuse(source.error(str(error), *field))
+    else:
+        inventory.assumptions.add("Could not read the pod template of", source.subject)
+    inventory.remove(refused)
 
 
 def _validate_metadata(metadata: schema.Metadata) -> None:
@@ -144,6 +157,8 @@ def _validate_pod_spec(spec: schema.PodSpec, *field: str) -> None:
                 require(port.container_port, "is required", *place, "containerPort")
                 checks.port_number(port.container_port, *place, "containerPort")
                 checks.one_of(port.protocol, checks.PROTOCOLS, *place, "protocol")
+                if port.host_port:
+                    checks.port_number(port.host_port, *place, "hostPort")
                 if port.name:
                     checks.port_name(port.name, *place, "name")
 

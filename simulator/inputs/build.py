@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import msgspec
 
-from proxy.cluster import objects
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, family_of
 from simulator.inputs import inference, overlay, pod_ranges, pods, schema, slices, workloads
@@ -16,13 +15,13 @@ from simulator.inputs import nodes as node_steps
 from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
-from simulator.inputs.sourced import Sourced
+from simulator.inputs.publishing import MADE_UP, publish
 from simulator.model.addresses import addresses_in
-from simulator.model.cluster import Cluster, Document, Pod
+from simulator.model.cluster import Cluster
+from simulator.model.sourced import Sourced
 
 T = TypeVar("T")
 
-_MADE_UP = "(made up)"
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -46,15 +45,16 @@ def build_cluster(
     pod_cidrs: Sequence[Cidr] = (),
     families: Sequence[Family] = (),
     namespace: str = "default",
+    keep_going: bool = False,
 ) -> Cluster:
     """Complete `documents`, or raise InputError.
 
     `nodes` is the least number of nodes. Objects that are also in `previous` keep the addresses,
     ports and nodes that they had there. Made-up pods lie in `pod_cidrs`, and made-up nodes have
     `families`: by default those that the input shows, or else both. `namespace` is that of the
-    objects that name none.
+    objects that name none. With `keep_going`, a bad object is left out and listed in `refused`.
     """
-    inventory = Inventory(documents, namespace)
+    inventory = Inventory(documents, namespace, keep_going)
     admit(inventory)
     previous = previous or Cluster()
     slices.mirror_endpoints(inventory)
@@ -70,7 +70,7 @@ def build_cluster(
     _date_new_services(inventory, earlier)
     overlay.drop_slices_of_rewritten_services(inventory)
     slices.derive_slices(inventory)
-    return _finish(inventory, families)
+    return publish(inventory, families)
 
 
 def _earlier(previous: Cluster, kind: str, shape: type[T]) -> dict[Key, T]:
@@ -139,7 +139,7 @@ def _give_addresses(
 
 def _keep_made_up_service_cidrs(inventory: Inventory, previous: Cluster) -> None:
     for name, old in _earlier(previous, "ServiceCIDR", schema.ServiceCidr).items():
-        was_made_up = previous.origins.get(("ServiceCIDR", name)) == _MADE_UP
+        was_made_up = previous.origins.get(("ServiceCIDR", name)) == MADE_UP
         if was_made_up and name not in inventory.service_cidrs:
             inventory.add(old)
 
@@ -172,41 +172,3 @@ def _created(service: schema.Service) -> datetime | None:
     except (ValueError, OverflowError):
         return None
     return created if created.year < datetime.max.year else None
-
-
-def _finish(inventory: Inventory, families: Sequence[Family]) -> Cluster:
-    present = [each for node in inventory.nodes.values() for each in node_steps.families_of(node)]
-    in_order = [family for family in dict.fromkeys((*families, *present)) if family in present]
-    cluster = Cluster(
-        namespace=inventory.namespace, pod_cidrs=pod_ranges.cluster_ranges(inventory, in_order)
-    )
-
-    def publish(found: Mapping[Key, schema.Object]) -> dict[Key, Document]:
-        documents = {key: _document(found[key]) for key in sorted(found)}
-        for key, document in documents.items():
-            identity = document["kind"], key
-            source = inventory.sources.get(identity)
-            cluster.documents[identity] = document
-            cluster.origins[identity] = source.origin if source else _MADE_UP
-        return documents
-
-    cluster.nodes = msgspec.convert(publish(inventory.nodes), dict[Key, objects.Node])
-    cluster.service_cidrs = msgspec.convert(
-        publish(inventory.service_cidrs), dict[Key, objects.ServiceCidr]
-    )
-    cluster.services = msgspec.convert(publish(inventory.services), dict[Key, objects.Service])
-    cluster.slices = msgspec.convert(publish(inventory.slices), dict[Key, objects.EndpointSlice])
-    for key in publish(inventory.pods):
-        pod = inventory.pods[key]
-        addresses = tuple(pods.addresses_of(pod))
-        cluster.pods[key] = Pod(key, pod.spec.node_name, addresses, pod.spec.host_network)
-    cluster.assumptions = inventory.assumptions.sentences()
-    return cluster
-
-
-def _document(complete: schema.Object) -> Document:
-    document: Document = msgspec.to_builtins(complete)
-    # These tie an object to the cluster that it came from, and another would refuse them.
-    for name in ("uid", "resourceVersion", "ownerReferences"):
-        document["metadata"].pop(name, None)
-    return document

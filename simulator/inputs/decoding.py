@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import quoted
 from simulator.model.cluster import InputError
+from simulator.model.sourced import Sourced
 
 T = TypeVar("T")
 

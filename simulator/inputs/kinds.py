@@ -1,14 +1,14 @@
-"""The kinds that matter: finds their objects in a document, and reads each into its type."""
+"""Finds the objects in a document, and reads each into the type of its kind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from simulator.inputs import schema
 from simulator.inputs.decoding import decode
 from simulator.inputs.reader import is_scenario
-from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import nearest, quoted
+from simulator.model.sourced import InputError, Sourced
 
 SOURCE_RANGES_ANNOTATION = "service.beta.kubernetes.io/load-balancer-source-ranges"
 TOPOLOGY_ANNOTATIONS = (
@@ -39,51 +39,98 @@ KINDS = {
     "ReplicaSet": Kind("apps/v1", schema.Workload),
     "ReplicationController": Kind("v1", schema.Workload),
     "Job": Kind("batch/v1", schema.Workload),
+    "CronJob": Kind("batch/v1", schema.CronJob),
 }
 _BUILT_IN_GROUPS = {kind.api_version.rpartition("/")[0] for kind in KINDS.values()} | {"extensions"}
+# A custom kind of one of these names is told from the built-in one by its group.
+_RESERVED_NAMES = {*KINDS, "Ingress", "Namespace", "NetworkPolicy"}
+# Nothing in an object says that its kind has no namespace, so only the usual ones are known.
+_CLUSTER_WIDE = {
+    "APIService", "AdminNetworkPolicy", "BaselineAdminNetworkPolicy", "CSIDriver",
+    "CiliumClusterwideNetworkPolicy", "ClusterIssuer", "ClusterNetworkPolicy", "ClusterRole",
+    "ClusterRoleBinding", "CustomResourceDefinition", "GatewayClass", "GlobalNetworkPolicy",
+    "IngressClass", "MutatingWebhookConfiguration", "Namespace", "PersistentVolume",
+    "PriorityClass", "RuntimeClass", "StorageClass", "ValidatingWebhookConfiguration",
+    *(name for name, kind in KINDS.items() if not kind.is_namespaced),
+}  # fmt: skip
+
+
+def is_namespaced(kind: str) -> bool:
+    return kind not in _CLUSTER_WIDE
+
+
+def group_of(source: Sourced) -> str:
+    return str(source.value.get("apiVersion", "")).rpartition("/")[0]
 
 
 def read_object(kind: str, source: Sourced, namespace: str = "default") -> schema.Object:
-    api_version, shape, is_namespaced = KINDS[kind]
-    new = decode(source, shape)
-    new.api_version, new.kind = api_version, kind
+    """Of a kind that is not in KINDS, only what names the object is read."""
+    if kind in KINDS:
+        new = decode(source, KINDS[kind].shape)
+        new.api_version = KINDS[kind].api_version
+    else:
+        new = schema.Object(metadata=_unchecked_metadata(source))
+    new.kind = kind
     metadata = new.metadata
-    metadata.namespace = (metadata.namespace or namespace) if is_namespaced else ""
+    metadata.namespace = (metadata.namespace or namespace) if is_namespaced(kind) else ""
     if annotations := metadata.annotations:
         kept = (name for name in _KEPT_ANNOTATIONS if annotations.get(name) is not None)
         metadata.annotations = {name: str(annotations[name]) for name in kept}
     return new
 
 
-def objects_in(source: Sourced, implied_kind: str = "") -> Iterator[tuple[str, Sourced]]:
-    """The objects of the kinds that matter, out of any lists."""
+def _unchecked_metadata(source: Sourced) -> schema.Metadata:
+    try:
+        return decode(source.child("metadata"), schema.Metadata)
+    except InputError:
+        name, namespace = (source.get("metadata", each) or "" for each in ("name", "namespace"))
+        return schema.Metadata(name=str(name), namespace=str(namespace))
+
+
+def _raise(error: InputError) -> None:
+    raise error
+
+
+def objects_in(
+    source: Sourced, implied_kind: str = "", on_error: Callable[[InputError], None] = _raise
+) -> Iterator[tuple[str, Sourced]]:
+    """Each object and its kind, out of any lists."""
     value = source.value
     if isinstance(value, list):
         for index, item in enumerate(value):
             if item is not None:
-                yield from objects_in(source.child(index), implied_kind)
-    elif (kind := _built_in_kind(source, implied_kind)) in KINDS:
+                yield from objects_in(source.child(index), implied_kind, on_error)
+        return
+    try:
+        kind = _kind_of(source, implied_kind)
+    except InputError as error:
+        return on_error(error)
+    if kind.endswith("List") and "items" in value:
+        if value["items"]:
+            yield from objects_in(source.child("items"), kind.removesuffix("List"), on_error)
+    elif kind in KINDS or (kind and isinstance(value.get("metadata"), dict)):
         yield kind, source
-    elif kind.endswith("List"):
-        if value.get("items"):
-            yield from objects_in(source.child("items"), kind.removesuffix("List"))
-    elif near := _misspelt_kind(kind):
-        raise source.error(f"unknown kind {quoted(kind)}; did you mean {near!r}?", "kind")
 
 
-def _built_in_kind(source: Sourced, implied_kind: str) -> str:
-    """Empty for another API group, which may well have a kind named Service."""
+def _kind_of(source: Sourced, implied_kind: str) -> str:
+    """Empty for a document that is no object, and needn't be one."""
     value = source.value
     if not isinstance(value, dict):
         raise source.error(f"expected a Kubernetes object, not {quoted(value)}")
-    if not value or is_scenario(value) or not _is_of_built_in_group(source):
+    if not value or is_scenario(value):
         return ""
     kind = value.get("kind") or implied_kind
+    if not _is_of_built_in_group(source):
+        kind = kind if isinstance(kind, str) else ""
+        is_borrowed = kind.removesuffix("List") in _RESERVED_NAMES
+        return f"{kind}.{group_of(source)}" if is_borrowed else kind
     if not kind or not isinstance(kind, str):
         near = nearest("kind", map(str, value.keys() - {"kind"}))
         raise source.error(f"the object has no kind{f'; is {near!r} misspelt?' if near else ''}")
     if not kind.isascii():
         raise source.error(f"{kind[:80]!a} holds characters other than ASCII", "kind")
+    if kind not in KINDS and not kind.endswith("List") and (near := _misspelt_kind(kind)):
+        raise source.error(f"unknown kind {quoted(kind)}; did you mean {near!r}?", "kind")
     return kind
 
 

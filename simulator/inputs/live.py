@@ -13,9 +13,9 @@ from proxy.cluster import lenient_json, resources
 from proxy.cluster.client import ApiClient, ApiError
 from simulator.inputs import schema
 from simulator.inputs.kinds import read_object
-from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import printable
 from simulator.model.cluster import Document, InputError
+from simulator.model.sourced import Sourced
 
 PAGE_SIZE = 500
 _PATIENCE_SECONDS = 30

@@ -4,15 +4,11 @@ A dump shows one workload several times over: as itself, its ReplicaSet, its Pod
 endpoints. A manifest laid over a dump makes some of those out of date.
 """
 
-from collections.abc import Iterator
-from typing import TypeAlias
-
 from proxy.cluster.objects import Key
-from simulator.inputs import schema
+from simulator.inputs import schema, templates
 from simulator.inputs.inventory import MANAGED_BY_LABEL, SLICE_CONTROLLER, Inventory
 from simulator.inputs.selection import LabelIndex, matches
-
-_Identity: TypeAlias = tuple[str, Key]
+from simulator.model.cluster import Identity
 
 
 def reconcile(inventory: Inventory) -> list[schema.Workload]:
@@ -21,7 +17,9 @@ def reconcile(inventory: Inventory) -> list[schema.Workload]:
     workloads = {
         identity: workload
         for identity, workload in sorted(inventory.workloads.items())
-        if not any(owner in inventory.workloads for owner in _owners(workload))
+        if not _is_run_by_another(inventory, workload)
+        # Where a dump shows none of its pods, it is between runs.
+        and not (workload.kind == "CronJob" and workload.was_applied)
         and (identity not in owned or _is_changed(workload, owned[identity]))
     }
     replaced = [pod for identity in workloads for pod in owned.get(identity, ())]
@@ -38,22 +36,18 @@ def reconcile(inventory: Inventory) -> list[schema.Workload]:
     return [workloads[each] for each in workloads if each in needed or each not in shown]
 
 
-def _owners(owned: schema.Object) -> Iterator[_Identity]:
-    metadata = owned.metadata
-    return ((each.kind, f"{metadata.namespace}/{each.name}") for each in metadata.owner_references)
+def _is_run_by_another(inventory: Inventory, workload: schema.Workload) -> bool:
+    return any(
+        owner in inventory.workloads and templates.is_understood(inventory.sources[owner])
+        for owner in inventory.owners(workload)
+    )
 
 
-def _pods_by_owner(inventory: Inventory) -> dict[_Identity, list[schema.Pod]]:
-    owned: dict[_Identity, list[schema.Pod]] = {}
+def _pods_by_owner(inventory: Inventory) -> dict[Identity, list[schema.Pod]]:
+    owned: dict[Identity, list[schema.Pod]] = {}
     for pod in inventory.pods.values():
-        for kind, key in _owners(pod):
-            owners = [(kind, key)]
-            if replica_set := inventory.workloads.get((kind, key)):
-                owners += _owners(replica_set)
-            elif suffix := pod.metadata.labels.get("pod-template-hash"):
-                owners.append(("Deployment", key.removesuffix(f"-{suffix}")))
-            for owner in owners:
-                owned.setdefault(owner, []).append(pod)
+        for owner in inventory.owners(pod):
+            owned.setdefault(owner, []).append(pod)
     return owned
 
 
@@ -73,8 +67,8 @@ def _is_changed(workload: schema.Workload, pods: list[schema.Pod]) -> bool:
 
 
 def _selected_workloads(
-    inventory: Inventory, workloads: dict[_Identity, schema.Workload]
-) -> dict[Key, list[_Identity]]:
+    inventory: Inventory, workloads: dict[Identity, schema.Workload]
+) -> dict[Key, list[Identity]]:
     templates = LabelIndex(
         (workload.metadata.namespace, workload.spec.template.metadata.labels, identity)
         for identity, workload in workloads.items()
@@ -87,7 +81,7 @@ def _selected_workloads(
 
 
 def _outdated_services(
-    inventory: Inventory, selected: dict[Key, list[_Identity]], replaced: list[schema.Pod]
+    inventory: Inventory, selected: dict[Key, list[Identity]], replaced: list[schema.Pod]
 ) -> set[Key]:
     old_pods = LabelIndex((pod.metadata.namespace, pod.metadata.labels, pod) for pod in replaced)
     with_new_pods = {

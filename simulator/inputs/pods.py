@@ -18,7 +18,8 @@ def drop_pods_that_are_not_running(inventory: Inventory) -> None:
         status = pod.status
         is_waiting = (pod.was_applied or status.phase == "Pending") and not status.pod_addresses
         if is_waiting or status.has_ended:
-            del inventory.pods[key]
+            inventory.idle_pods[key] = inventory.pods.pop(key)
+            status.phase = status.phase if status.has_ended else "Pending"
             inventory.assumptions.add("Left out pods that have finished or not started", key)
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from simulator.inputs.limits import MAX_BYTES, MAX_DEPTH, MAX_FILES
-from simulator.inputs.sourced import Sourced
 from simulator.inputs.wording import printable, quoted, some_of, suggestion
 from simulator.inputs.yaml_values import YamlError, load_all, read_float
 from simulator.model.cluster import InputError
+from simulator.model.sourced import Sourced
 
 STDIN = "<stdin>"
 # What tells a scenario file from a manifest.

@@ -243,6 +243,8 @@ class ContainerPort(Part):
     name: str = ""
     protocol: str = ""
     container_port: int = 0
+    host_port: int = 0
+    host_ip: str = field(default="", name="hostIP")
 
 
 class Container(Part):
@@ -255,6 +257,22 @@ class Toleration(Taint):
     operator: str = ""
 
 
+class DnsOption(Part):
+    name: str = ""
+    value: str = ""
+
+
+class DnsConfig(Part):
+    nameservers: list[str] = []
+    searches: list[str] = []
+    options: list[DnsOption] = []
+
+
+class HostAlias(Part):
+    ip: str = ""
+    hostnames: list[str] = []
+
+
 class PodSpec(Part):
     node_name: str = ""
     node_selector: Labels = {}
@@ -262,12 +280,25 @@ class PodSpec(Part):
     host_network: bool = False
     containers: list[Container] = []
     init_containers: list[Container] = []
+    hostname: str = ""
+    subdomain: str = ""
+    dns_policy: str = ""
+    dns_config: DnsConfig | None = None
+    host_aliases: list[HostAlias] = []
+
+    @property
+    def lasting_containers(self) -> list[tuple[tuple[str, int], Container]]:
+        """The containers and then the sidecars, each with its field."""
+        return [(("containers", index), each) for index, each in enumerate(self.containers)] + [
+            (("initContainers", index), each)
+            for index, each in enumerate(self.init_containers)
+            if each.restart_policy == "Always"
+        ]
 
     @property
     def named_ports(self) -> dict[tuple[str, str], int]:
         """The number that each name and protocol stands for. The first container's counts."""
-        sidecars = [each for each in self.init_containers if each.restart_policy == "Always"]
-        ports = [port for each in self.containers + sidecars for port in each.ports if port.name]
+        ports = [port for _, each in self.lasting_containers for port in each.ports if port.name]
         return {(port.name, port.protocol or "TCP"): port.container_port for port in ports[::-1]}
 
 
@@ -321,6 +352,7 @@ class WorkloadSpec(Part):
     completions: int | None = None
     suspend: bool = False
     ordinals: Ordinals = field(default_factory=Ordinals)
+    service_name: str = ""
     template: Pod | None = None
 
 
@@ -333,3 +365,21 @@ class Workload(Object):
 
     spec: WorkloadSpec = field(default_factory=WorkloadSpec)
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    def is_like(self, *kinds: str) -> bool:
+        """Whether it is of one of `kinds`, or of a custom kind that has borrowed its name."""
+        return self.kind.partition(".")[0] in kinds
+
+
+class CronJobSpec(Part):
+    suspend: bool = False
+    job_template: Workload = field(default_factory=Workload)
+
+
+class CronJob(Object):
+    spec: CronJobSpec = field(default_factory=CronJobSpec)
+
+    def as_workload(self) -> Workload:
+        spec = self.spec.job_template.spec
+        spec.suspend |= self.spec.suspend
+        return Workload(kind=self.kind, metadata=self.metadata, spec=spec)

@@ -118,9 +118,11 @@ def _endpoint(
     node = pod.spec.node_name
     zone = inventory.nodes[node].metadata.labels.get(ZONE_LABEL)
     metadata = pod.metadata
+    hostname = pod.spec.hostname if pod.spec.subdomain == service.metadata.name else ""
     return schema.Endpoint(
         addresses=[address],
         conditions=schema.Conditions(ready=ready, serving=serving, terminating=terminating),
+        hostname=hostname or None,
         node_name=node,
         zone=zone,
         hints=_hints(service, node, zone) if ready else None,

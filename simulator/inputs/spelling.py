@@ -7,9 +7,8 @@ from typing import Any, get_args
 import msgspec
 
 from simulator.inputs import schema
-from simulator.inputs.sourced import Sourced, field_name
 from simulator.inputs.wording import Assumptions, nearest
-from simulator.inputs.yaml_values import FieldPath
+from simulator.model.sourced import FieldPath, Sourced, field_name
 
 _FULLY_KNOWN = (schema.Service, schema.EndpointSlice, schema.Endpoints)
 # Real fields that the schema has no use for: those of the fully known kinds, and any others that

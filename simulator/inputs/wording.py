@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice
 
+from simulator.model.sourced import printable as printable
+
 _LONGEST_QUOTE = 80
 
 
@@ -22,11 +24,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 def quoted(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
-
-
-def printable(text: str) -> str:
-    """`text` with nothing in it that a terminal would obey."""
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def some_of(names: Collection[str], shown: int = 3) -> str:

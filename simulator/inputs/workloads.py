@@ -12,6 +12,12 @@ from simulator.inputs.ranges import stable_number
 from simulator.inputs.selection import matches
 from simulator.model.cluster import Pod
 
+# The labels to which a controller gives its workload's name.
+_NAME_LABELS = {
+    "Job": ("job-name", "batch.kubernetes.io/job-name"),
+    "DeploymentConfig": ("deploymentconfig",),
+}
+
 
 class Scheduler:
     def __init__(self, inventory: Inventory, earlier: Mapping[Key, Pod]) -> None:
@@ -79,7 +85,8 @@ def place_pods(inventory: Inventory, scheduler: Scheduler) -> None:
             pod.spec.node_name = scheduler.choose(key, eligible, key, 0)
             inventory.assumptions.add("Chose a node for pods", key)
         else:
-            del inventory.pods[key]
+            inventory.idle_pods[key] = inventory.pods.pop(key)
+            pod.status.phase = "Pending"
 
 
 def run_workloads(
@@ -88,18 +95,23 @@ def run_workloads(
     total = len(inventory.pods)
     plans = []
     for workload in workloads:
-        if not (template := workload.spec.template) or not _replicas(workload):
+        if not replicas_of(workload):
             continue
-        is_daemon = workload.kind == "DaemonSet"
+        template = template_of(workload)
+        is_daemon = workload.is_like("DaemonSet")
         eligible = scheduler.eligible(template.spec, f"{workload.kind} {workload.key}", is_daemon)
-        replicas = len(eligible) if is_daemon or not eligible else _replicas(workload)
+        replicas = len(eligible) if is_daemon or not eligible else replicas_of(workload)
         if (total := total + replicas) > MAX_PODS:
             reason = f"brings the cluster past the limit of {MAX_PODS:,} pods"
             raise inventory.error(workload, reason, "spec", "replicas")
+        if not eligible:
+            waiting = _new_pod(inventory, workload, template, "0")
+            waiting.status.phase = "Pending"
+            inventory.idle_pods[waiting.key] = waiting
         plans.append((workload, template, eligible, replicas))
     for workload, template, eligible, replicas in plans:
         for replica in range(replicas):
-            is_daemon = workload.kind == "DaemonSet"
+            is_daemon = workload.is_like("DaemonSet")
             suffix = eligible[replica] if is_daemon else str(workload.spec.ordinals.start + replica)
             pod = _new_pod(inventory, workload, template, suffix)
             pod.spec.node_name = (
@@ -111,9 +123,9 @@ def run_workloads(
             )
 
 
-def _replicas(workload: schema.Workload) -> int:
+def replicas_of(workload: schema.Workload) -> int:
     spec = workload.spec
-    if workload.kind != "Job":
+    if not workload.is_like("Job", "CronJob"):
         return 1 if spec.replicas is None else spec.replicas
     conditions = workload.status.conditions
     if spec.suspend or any(
@@ -123,26 +135,32 @@ def _replicas(workload: schema.Workload) -> int:
     return spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
 
 
+def template_of(workload: schema.Workload) -> schema.Pod:
+    """What all of its pods have, with the labels of its controller that Services select by."""
+    template, name = workload.spec.template or schema.Pod(), workload.metadata.name
+    labels = template.metadata.labels | dict.fromkeys(_NAME_LABELS.get(workload.kind, ()), name)
+    metadata = schema.Metadata(name=name, namespace=workload.metadata.namespace, labels=labels)
+    spec = template.spec
+    if workload.is_like("StatefulSet"):
+        spec = replace(spec, subdomain=workload.spec.service_name)
+    return schema.Pod(api_version="v1", kind="Pod", metadata=metadata, spec=spec)
+
+
 def _new_pod(
     inventory: Inventory, workload: schema.Workload, template: schema.Pod, suffix: str
 ) -> schema.Pod:
     namespace, stem = workload.metadata.namespace, workload.metadata.name
-    while f"{namespace}/{stem}-{suffix}" in inventory.pods:
+    while (key := f"{namespace}/{stem}-{suffix}") in inventory.pods or key in inventory.makers:
         stem += f"-{workload.kind.lower()}"
+    inventory.makers[key] = workload.kind, workload.key
     name = f"{stem}-{suffix}"
-    labels = template.metadata.labels | _controller_labels(workload, name, suffix)
-    return schema.Pod(
-        api_version="v1",
-        kind="Pod",
-        metadata=schema.Metadata(name=name, namespace=namespace, labels=labels),
-        spec=replace(template.spec),
-    )
-
-
-def _controller_labels(workload: schema.Workload, name: str, suffix: str) -> schema.Labels:
-    """Those that Services are known to select by."""
-    if workload.kind == "StatefulSet":
-        return {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": suffix}
-    if workload.kind == "Job":
-        return dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), workload.metadata.name)
-    return {}
+    owner = schema.Reference(kind=workload.kind, name=workload.metadata.name)
+    metadata = replace(template.metadata, name=name, owner_references=[owner])
+    spec = replace(template.spec)
+    if workload.is_like("StatefulSet"):
+        spec.hostname = name
+        metadata.labels = metadata.labels | {
+            "statefulset.kubernetes.io/pod-name": name,
+            "apps.kubernetes.io/pod-index": suffix,
+        }
+    return schema.Pod(api_version="v1", kind="Pod", metadata=metadata, spec=spec)

@@ -6,17 +6,14 @@ objects, and take several times as long.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any
 
 import yaml
 from yaml import events
 
 from simulator.inputs.limits import MAX_ALIASED_VALUES, MAX_DEPTH
 from simulator.inputs.wording import quoted
-
-# The way from a document's root to one of its values.
-FieldPath: TypeAlias = tuple[str | int, ...]
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS = {
@@ -29,8 +26,6 @@ _NUMBER_STARTS = frozenset("+-.0123456789")
 _INTEGER = re.compile(r"[-+]?(?:(0[0-7]{1,30})|0x[0-9a-fA-F]{1,30}|0o[0-7]{1,30}|0|[1-9]\d{0,30})")
 _FLOAT = re.compile(r"[-+]?(?:\.\d{1,30}|\d{1,30}(?:\.\d{0,30})?)(?:[eE][-+]?\d{1,2})?")
 _STRING_TAGS = ("!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:binary")
-_STARTS = (events.MappingStartEvent, events.SequenceStartEvent)
-_ENDS = (events.MappingEndEvent, events.SequenceEndEvent)
 
 
 class YamlError(ValueError):
@@ -160,37 +155,3 @@ def _merged(value: Any, event: Any) -> dict[str, Any]:
             raise _refuse("'<<' takes a mapping or a list of mappings", event)
         merged |= source
     return merged
-
-
-def find_line(text: str, document: int, path: Sequence[str | int]) -> int | None:
-    """The line of the value at `path`, or of as much of `path` as exists. It parses again."""
-    next_event: Any = _Parser(text).get_event
-    line = None
-    try:
-        while document >= 0 and (event := next_event()):
-            document -= type(event) is events.DocumentStartEvent
-        event = next_event()
-        line = event.start_mark.line + 1 if event else None
-        for step in path:
-            if not (found := _find_child(next_event, event, step)):
-                break
-            line, event = found
-    except yaml.YAMLError:
-        # Some JSON is not YAML.
-        return None
-    return line
-
-
-def _find_child(next_event: Any, parent: Any, step: str | int) -> tuple[int, Any] | None:
-    is_mapping = type(parent) is events.MappingStartEvent
-    index = 0
-    while isinstance(parent, _STARTS) and not isinstance(first := next_event(), _ENDS):
-        value = next_event() if is_mapping else first
-        if step == (getattr(first, "value", None) if is_mapping else index):
-            return first.start_mark.line + 1, value
-        open_collections = int(isinstance(value, _STARTS))
-        while open_collections:
-            event = next_event()
-            open_collections += isinstance(event, _STARTS) - isinstance(event, _ENDS)
-        index += 1
-    return None

@@ -5,27 +5,36 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from proxy.cluster.objects import EndpointSlice, Key, Node, Service, ServiceCidr
-from proxy.net import Address, Cidr
+from proxy.net import Cidr
+from simulator.model.pods import Identity, Pod, Workload
+from simulator.model.sourced import InputError, Refusal, Sourced
+
+__all__ = ["Cluster", "Document", "Identity", "InputError", "Other", "Pod", "Workload", "key_of"]
 
 # An API object as it would be written in JSON.
 Document: TypeAlias = dict[str, Any]
 
 
-class InputError(ValueError):
-    """The user's input can't be used. The message names the file, object and field."""
+class Other(Struct, frozen=True):
+    """An object of a kind that the proxy has no use for. Nothing in it has been checked."""
 
-
-class Pod(Struct, frozen=True):
-    """It answers on every port. An endpoint that is on no node is not a Pod.
-
-    Its addresses may lie outside its node's podCIDRs, as they do with Calico or on AWS.
-    """
-
+    group: str
+    kind: str
     key: Key
-    node: str
-    # One for each family. With `host_network`, they are the node's.
-    addresses: tuple[Address, ...]
-    host_network: bool = False
+    source: Sourced
+
+    @property
+    def value(self) -> Document:
+        document: Document = self.source.value
+        return document
+
+    @property
+    def namespace(self) -> str:
+        return self.key.rpartition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
 
 
 def key_of(name: str, namespace: str = "default") -> Key:
@@ -33,19 +42,35 @@ def key_of(name: str, namespace: str = "default") -> Key:
 
 
 class Cluster(Struct, kw_only=True):
+    # Where an input holds several clusters: this one's folder, and "kustomize" or "helm".
+    name: str = ""
+    rendered_by: str = ""
     # That of the objects, and of the user's names for them, that give none.
     namespace: str = "default"
     # Each has its InternalIPs and podCIDRs.
     nodes: dict[str, Node] = {}
     pods: dict[Key, Pod] = {}
+    # Those that wait or have finished.
+    idle_pods: dict[Key, Pod] = {}
+    workloads: dict[Identity, Workload] = {}
     services: dict[Key, Service] = {}
     slices: dict[Key, EndpointSlice] = {}
     service_cidrs: dict[Key, ServiceCidr] = {}
     # For each family that has one, a range that holds every pod: the default `--cluster-cidr`.
     pod_cidrs: tuple[Cidr, ...] = ()
     # The Nodes, Pods, Services, EndpointSlices and ServiceCIDRs above, as JSON, by kind and key.
-    documents: dict[tuple[str, Key], Document] = {}
+    documents: dict[Identity, Document] = {}
     # The file that each of those came from, or that the object it was made from came from.
-    origins: dict[tuple[str, Key], str] = {}
+    origins: dict[Identity, str] = {}
     # What was made up to complete the input, in sentences for the user.
     assumptions: list[str] = []
+    # Each object that was given, of any kind, as it was written: what it leaves out was assumed.
+    sources: dict[Identity, Sourced] = {}
+    # The earlier and the later version of each object that was given twice, differently.
+    replaced: list[tuple[Sourced, Sourced]] = []
+    others: list[Other] = []
+    # What was wrong with the input, if the loader was asked to keep going.
+    refused: list[Refusal] = []
+
+    def of_kind(self, group: str, kind: str) -> list[Other]:
+        return [each for each in self.others if each.kind == kind and each.group == group]

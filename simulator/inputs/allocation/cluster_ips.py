@@ -70,7 +70,9 @@ class ClusterIps:
             owner = self._owners.setdefault(address, service.key)
             if owner != service.key and not service.was_applied:
                 reason = f"{format_address(address)} is already the ClusterIP of Service {owner}"
-                raise self._inventory.error(service, reason, "spec", "clusterIP")
+                self._inventory.refuse_clash(service, reason, "spec", "clusterIP")
+                service.spec.cluster_ip, service.spec.cluster_ips = "", []
+                return
 
     def keep(self, service: schema.Service, old: schema.Service) -> None:
         missing = self._missing(service.spec)

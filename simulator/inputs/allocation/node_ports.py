@@ -9,7 +9,7 @@ from simulator.inputs.ranges import (
     NODE_PORTS,
     Pool,
 )
-from simulator.inputs.yaml_values import FieldPath
+from simulator.model.sourced import FieldPath
 
 
 class NodePorts:
@@ -24,10 +24,19 @@ class NodePorts:
             if service.was_applied:
                 self._owners.setdefault(number, owner)
             elif (first := self._owners.setdefault(number, owner)) != owner:
-                raise self._inventory.error(service, f"{number} is taken by {first}", *field)
+                self._inventory.refuse_clash(service, f"{number} is taken by {first}", *field)
+                self._give_up(service.spec, field)
             elif number not in NODE_PORTS:
                 statement = "Took the API server to allow node ports outside 30000-32767, for"
                 self._inventory.assumptions.add(statement, service.key)
+
+    @staticmethod
+    def _give_up(spec: schema.ServiceSpec, field: FieldPath) -> None:
+        match field:
+            case (_, "ports", int(index), _):
+                spec.ports[index].node_port = 0
+            case _:
+                spec.health_check_node_port = 0
 
     @staticmethod
     def _chosen(service: schema.Service) -> Iterator[tuple[int, str, FieldPath]]:

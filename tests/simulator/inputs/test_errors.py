@@ -139,7 +139,7 @@ def test_an_unfamiliar_field_in_a_manifest_is_reported_and_passes():
 
 def test_other_kinds_and_groups_are_left_alone():
     knative = service("other") | {"apiVersion": "serving.knative.dev/v1"}
-    others = [manifest(kind, "a") for kind in ("ServiceAccount", "PodTemplate", "CronJob", "Role")]
+    others = [manifest(kind, "a") for kind in ("ServiceAccount", "PodTemplate", "Role")]
     assert list(build(knative, service(), *others).services) == ["default/web"]
 
 

@@ -1,0 +1,102 @@
+"""A parsed value that remembers where it was written, for errors and findings to point at."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.safe_yaml import find_line
+
+# The way from a value to one of those inside it.
+FieldPath: TypeAlias = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """The user's input can't be used. The message names the file, object and field."""
+
+    @property
+    def refusal(self) -> "Refusal | None":
+        """The message's parts, if it is about a document."""
+        return next((each for each in self.args if isinstance(each, Refusal)), None)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class Sourced(Struct, frozen=True):
+    value: Any
+    # A file's name, or whatever else tells the user where to look.
+    origin: str
+    # Lines are only looked for on demand, from the text and the place within it.
+    text: str = ""
+    document: int = 0
+    path: FieldPath = ()
+    # What errors call the object, such as "Service default/web", and the way from it to the value.
+    subject: str = ""
+    within: FieldPath = ()
+
+    def __repr__(self) -> str:
+        return f"Sourced({self.value!r}, {self.origin!r})"
+
+    def get(self, *field: str | int) -> Any:
+        """What was written there, or None."""
+        value = self.value
+        try:
+            for step in field:
+                value = value[step] if isinstance(value, dict | list) else None  # type: ignore[index]
+        except (LookupError, TypeError):
+            return None
+        return value
+
+    def child(self, *path: str | int) -> "Sourced":
+        within = self.within + path if self.subject else ()
+        return replace(self, value=self.get(*path), path=self.path + path, within=within)
+
+    def locate(self, *field: str | int) -> Place:
+        """Where the field is written, or as much of the way to it as is."""
+        line = find_line(self.text, self.document, self.path + field) if self.text else None
+        return Place(self.origin, line)
+
+    def line(self, *field: str | int) -> int | None:
+        return self.locate(*field).line
+
+    def error(self, reason: str, *field: str | int) -> InputError:
+        """An error about one field of the value, or with no field, about all of it."""
+        return InputError(Refusal(self, reason, field))
+
+
+class Refusal(Struct, frozen=True):
+    """Why an object, or a whole file, can't be used."""
+
+    source: Sourced
+    reason: str
+    field: FieldPath = ()
+    code: Literal["invalid", "clash", "unreadable"] = "invalid"
+
+    @property
+    def place(self) -> Place:
+        return self.source.locate(*self.field)
+
+    @property
+    def field_name(self) -> str:
+        source = self.source
+        return field_name((source.within if source.subject else source.path) + self.field)
+
+    def __str__(self) -> str:
+        parts = str(self.place), self.source.subject, self.field_name, self.reason
+        return printable(": ".join(filter(None, parts)))
+
+
+def field_name(path: FieldPath) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    return "".join(steps).removeprefix(".")
+
+
+def printable(text: str) -> str:
+    """`text` with nothing in it that a terminal would obey."""
+    return text if text.isprintable() else repr(text)[1:-1]
