@@ -1,4 +1,4 @@
-# The Service in dump.yaml, edited to keep the client's address. What else does that change?
+# The Service in cluster.yaml, edited to keep the client's address. What else does that change?
 apiVersion: v1
 kind: Service
 metadata: {name: api}

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
+PATTERNS = ["*.md", "docs/**/*.md", "examples/*.md", "tests/*.md"]
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 
 
 def prose(page):
@@ -35,5 +36,5 @@ def test_no_link_is_broken(page):
 
 
 def test_the_readme_lists_every_page():
-    pages = {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    pages = {page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")}
     assert pages <= set(links(ROOT / "README.md"))

@@ -129,7 +129,7 @@ def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode,
 
 
 def test_the_manuals_patch_for_one_node_builds(tmp_path):
-    manual = (manifests.ROOT / "docs/deploy.md").read_text()
+    manual = (manifests.ROOT / "docs/guides/run-in-a-cluster.md").read_text()
     example = shutil.copytree(manifests.ROOT / "deploy", tmp_path / "deploy") / "example"
     with (example / "kustomization.yaml").open("a") as file:
         file.write(re.search(r"```yaml\n(patches:.*?)```", manual, re.DOTALL)[1])

@@ -125,7 +125,7 @@ def test_upstream_does_the_same(make_lab, mode, seed, record_property):
     confirm_zones(lab)
     simulation = Simulation(world.cluster, world.settings)
     probes = world.probes(2 * PROBES_EACH_TIME)
-    # These leave out the differences that docs/compatibility.md lists.
+    # These leave out the differences that docs/reference/compatibility.md lists.
     if mode == "ipvs":
         probes = [each for each in probes if not meets_a_local_policy(world.cluster, each)]
     comparisons = compare(lab.network, simulation, probes)

@@ -1,4 +1,4 @@
-"""The examples in the README, the simulator's pages and that on migration are true."""
+"""The examples in the README and the manual are true."""
 
 import re
 import shlex
@@ -22,11 +22,19 @@ def _in_the_checkout(monkeypatch):
     monkeypatch.chdir(ROOT)
 
 
-@pytest.mark.parametrize("page", ["simulator.md", "verify.md", "migration.md", "dumps.md"])
+def pages_with(language):
+    pages = (page.relative_to(ROOT / "docs").as_posix() for page in ROOT.glob("docs/**/*.md"))
+    return sorted(page for page in pages if blocks(page, language))
+
+
+def test_the_guides_show_commands_with_their_output():
+    guides = {"guides/check-manifests.md", "guides/debug-a-node.md", "guides/change-mode.md"}
+    assert guides <= set(pages_with("console"))
+
+
+@pytest.mark.parametrize("page", pages_with("console"))
 def test_commands_print_what_the_page_shows(page, capsys):
-    sessions = blocks(page, "console")
-    assert sessions
-    for session in sessions:
+    for session in blocks(page, "console"):
         command, _, shown = session.replace("\\\n", "").partition("\n")
         main(shlex.split(command)[2:])
         assert capsys.readouterr().out == shown
@@ -46,14 +54,14 @@ def test_the_readmes_commands_work():
 
 
 def test_the_scenario_passes(tmp_path):
-    [text] = blocks("scenarios.md", "yaml")
+    [text] = blocks("reference/scenarios.md", "yaml")
     (tmp_path / "example.yaml").write_text(text)
 
     assert_scenario(tmp_path / "example.yaml")
 
 
 def test_the_python_test_passes():
-    [code] = blocks("scenarios.md", "python")
+    [code] = blocks("reference/python-api.md", "python")
     names = {}
     exec(code, names)
 
