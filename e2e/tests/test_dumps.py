@@ -19,7 +19,7 @@ from proxy.net import Transport, parse_address
 from proxy.settings import Settings
 from simulator.dumps.collect import collect
 from simulator.dumps.reader import parse_dump
-from simulator.dumps.simulation import DumpedSimulation
+from simulator.dumps.simulation import simulate_dumps
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.script import Check, RestartProxies, Update
 from tests.support import foreign_rules
@@ -50,7 +50,7 @@ def compare_with_dumps(network, cluster, probes, can_forget=False):
         forget_clients(network)
     texts = {name: collected(name, host) for name, host in network.nodes.items()}
     dumps = {name: parse_dump({name: text}) for name, text in texts.items()}
-    simulation = DumpedSimulation(cluster, Settings(), dumps)
+    simulation = simulate_dumps(cluster, Settings(), dumps)
     forget = (lambda: forget_clients(network)) if can_forget else None
     comparisons = compare(network, simulation, probes, forget)
     wrong = [str(each) for each in comparisons if not each.agrees]

@@ -11,26 +11,24 @@ from msgspec.structs import replace
 from proxy.config.flags import flag_values
 from proxy.config.rule_flags import load_settings
 from proxy.settings import DetectLocal, Settings
-from simulator.cli.options import has_input, read_cluster, with_cluster_cidr
+from simulator.cli.options import read_cluster, with_cluster_cidr
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
-from simulator.dumps.lone_node import LoneNode
 from simulator.dumps.reader import read_dump
-from simulator.dumps.simulation import DumpedSimulation, place
+from simulator.dumps.simulation import place
+from simulator.dumps.sketch import Sketch
 from simulator.inputs import Sourced
 from simulator.inputs.build import collector_paused
 from simulator.model.cluster import Cluster, InputError
 
 
-def load_simulation(arguments: argparse.Namespace) -> DumpedSimulation:
-    if has_input(arguments):
-        return DumpedSimulation(*load_dumped(arguments))
+def load_sketch(arguments: argparse.Namespace) -> Sketch:
     if len(arguments.dumps) > 1:
         raise InputError(
             "several nodes' dumps need the Nodes too, with -f; one node's files follow one --dump"
         )
     dumps, settings = _read(arguments)
-    return LoneNode(dumps[0], settings)
+    return Sketch(dumps[0], settings)
 
 
 def load_dumped(

@@ -3,14 +3,18 @@
 import argparse
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxy.net import Family, Transport
-from simulator.cli.options import add_dump_option, add_shared_options, load, say
+from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Probe
 from simulator.resolve.names import DESTINATIONS, SOURCES
 from simulator.running.simulation import Simulation
 from simulator.views.story import Story, tell
+
+if TYPE_CHECKING:
+    from simulator.dumps.sketch import Sketch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
-    simulation = _simulation(arguments)
-    stories = [tell(simulation, probe) for probe in _probes(simulation, arguments)]
+    simulation, probes = _load(arguments)
+    stories = [tell(simulation, probe) for probe in probes]
     say(arguments, simulation.cluster.assumptions)
     if arguments.write_pcap:
         from simulator.views.packets import write_capture
@@ -75,15 +79,24 @@ def _check(arguments: argparse.Namespace) -> None:
         raise InputError("trace needs both --from and --to, or else --pcap")
 
 
-def _simulation(arguments: argparse.Namespace) -> Simulation:
+def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     if not arguments.dumps:
-        return Simulation(*load(arguments))
-    from simulator.cli.dumps import load_simulation
+        simulation = Simulation(*load(arguments))
+        return simulation, _probes(simulation, arguments)
+    from simulator.cli.dumps import load_dumped, load_sketch
+    from simulator.dumps.simulation import simulate_dumps
 
-    return load_simulation(arguments)
+    if has_input(arguments):
+        simulation = simulate_dumps(*load_dumped(arguments))
+        return simulation, _probes(simulation, arguments)
+    sketch = load_sketch(arguments)
+    probes = _probes(sketch, arguments)
+    for probe in probes:
+        sketch.meet_endpoints(probe)
+    return sketch.simulation, probes
 
 
-def _probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:
+def _probes(simulation: "Simulation | Sketch", arguments: argparse.Namespace) -> list[Probe]:
     if not arguments.pcap:
         ends = arguments.source, arguments.destination
         return [simulation.probe(*ends, arguments.via, arguments.protocol, arguments.family)]

@@ -71,9 +71,9 @@ def _verifier(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Ve
     if not arguments.dumps:
         return Verifier(*load(arguments, manifests), arguments.only_nodes)
     from simulator.cli.dumps import load_dumped
-    from simulator.dumps.verifier import DumpVerifier
 
-    return DumpVerifier(*load_dumped(arguments, manifests), arguments.only_nodes)
+    cluster, settings, dumps = load_dumped(arguments, manifests)
+    return Verifier(cluster, settings, arguments.only_nodes, dumps)
 
 
 def _scenario_suites(arguments: argparse.Namespace, sources: Sequence[Sourced]) -> Iterator[Suite]:

@@ -3,24 +3,8 @@
 from msgspec import Struct, field
 
 from fakes.kernel import FakeKernel
-from proxy.net import Address, Cidr, Family
-
-
-class HeldAddress(Struct, frozen=True, gc=False):
-    interface: str
-    address: Address
-    prefix_length: int
-
-
-class Route(Struct, frozen=True, gc=False):
-    destination: Cidr
-    # Empty for a route that refuses packets, such as a blackhole.
-    interface: str
-    has_gateway: bool = False
-    source: Address | None = None
-    metric: int = 0
-    # None also for a gateway of the other family.
-    gateway: Address | None = None
+from proxy.net import Family
+from simulator.network.wiring import HeldAddress, Route
 
 
 class Dump(Struct, kw_only=True):

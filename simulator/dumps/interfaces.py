@@ -5,9 +5,10 @@ from ipaddress import ip_address
 from itertools import pairwise
 
 from proxy.net import Address, Cidr, parse_address
-from simulator.dumps.dump import Dump, HeldAddress, Route
+from simulator.dumps.dump import Dump
 from simulator.dumps.lines import Lines
 from simulator.inputs.wording import Assumptions
+from simulator.network.wiring import HeldAddress, Route
 
 _HEADING = re.compile(r"\d+: ([^\s:@]+)(@\S+)?: <")
 _DETAILS = r"link/|altname |valid_lft |link add "

@@ -9,53 +9,36 @@ from proxy.net import Address, format_address
 from proxy.settings import Settings
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
-from simulator.dumps.host import DumpedHost
-from simulator.dumps.routing import Routing
+from simulator.dumps.host import set_up
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster, InputError
 from simulator.network.topology import lay_out, uplink_addresses
+from simulator.network.wiring import Wiring
 from simulator.resolve.names import find
 from simulator.running.simulation import Simulation
 
 
-class DumpedSimulation(Simulation):
+def simulate_dumps(cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump]) -> Simulation:
     """It takes the dumps' kernels over. What it has to assume joins the cluster's assumptions."""
-
-    def __init__(self, cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump]) -> None:
-        super().__init__(cluster, settings)
-        # The model's gateways that dumped nodes lack, as under Calico and Cilium, and whose.
-        self.absent_gateways: dict[Address, str] = {}
-        self.dumped = {name: self._install(name, dump) for name, dump in dumps.items()}
-
-    def _install(self, name: str, dump: Dump) -> DumpedHost:
-        network = self.network
-        host = self._hosts[name] = DumpedHost(name, dump, network)
-        gateways = [address for address, node in network.gateways.items() if node == name]
-        uplink = uplink_addresses(self.cluster.nodes[name])
-        self.cluster.assumptions += [*dump.assumptions, *host.set_up(uplink, gateways)]
-        for address in gateways:
-            if not host.kernel.links.is_local(address):
-                self.absent_gateways[address] = network.gateways.pop(address)
-        # A reply must find the node whichever address it masqueraded as, such as a tunnel's.
-        for each in host.routing.own:
-            if network.node_for(each.address) is None:
-                network.nodes[each.address] = name
-            elif each.address not in network.nodes and network.node_of_pod(each.address) == name:
-                network.gateways[each.address] = name
-        return host
+    real = {name: Wiring(dump.addresses, dump.routes) for name, dump in dumps.items()}
+    simulation = Simulation(cluster, settings, network=lay_out(cluster, settings, real))
+    for name, dump in dumps.items():
+        host = simulation.install(name, dump.kernel)
+        cluster.assumptions += [*dump.assumptions, *set_up(host, dump)]
+    return simulation
 
 
 def place(dumps: Sequence[Dump], cluster: Cluster, settings: Settings) -> dict[str, Dump]:
     """Find each dump's node. One that has none of the dump's addresses is given them."""
     placed: dict[str, Dump] = {}
     for dump in dumps:
-        routing = Routing(dump)
-        addresses = [each.address for each in routing.own] or clues.node_port_addresses(dump)
+        wiring = Wiring(dump.addresses, dump.routes)
+        addresses = [each.address for each in wiring.addresses] or clues.node_port_addresses(dump)
         name = _node_of(dump, addresses, cluster, settings)
         if placed.setdefault(name, dump) is not dump:
             raise InputError(f"two dumps are of node {name}; give one node's files to one --dump")
         node = cluster.nodes[name]
-        primary = routing.primary_addresses() or addresses
+        primary = wiring.primary_addresses() or addresses
         if primary and set(addresses).isdisjoint(uplink_addresses(node)):
             cluster.nodes[name] = with_addresses(node, primary)
             listed = some_of([*map(format_address, primary)])

@@ -1,42 +1,35 @@
-"""Lays a cluster out as a network, and gives each node's kernel its interfaces."""
+"""Lays a cluster out as a network."""
 
-from fakes.kernel import FakeKernel
+from collections.abc import Mapping
+
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
-from proxy.net import Address, Cidr, Transport, parse_address
+from proxy.net import Address, Cidr, Transport
 from proxy.settings import DetectLocal, Settings
 from simulator.model.addresses import addresses_in
 from simulator.model.cluster import Cluster
-from simulator.walk.host import FORWARDING
-from simulator.walk.network import LOOPBACK, UPLINK, Network, Station
+from simulator.network.model import Network, Station
+from simulator.network.wiring import Wiring
 
 
-def lay_out(cluster: Cluster, settings: Settings) -> Network:
+def lay_out(cluster: Cluster, settings: Settings, real: Mapping[str, Wiring] = {}) -> Network:
+    """`real` has the wiring of the nodes that were dumped."""
     network = Network(pod_interface=_pod_interface(settings))
     for name, node in cluster.nodes.items():
         network.nodes |= dict.fromkeys(uplink_addresses(node), name)
         network.pod_ranges |= dict.fromkeys(NodeFacts.of(node).pod_cidrs, name)
-    network.gateways = {gateway_of(cidr): name for cidr, name in network.pod_ranges.items()}
     network.prefix_lengths = sorted({cidr.length for cidr in network.pod_ranges}, reverse=True)
     for key, pod in cluster.pods.items():
         if not pod.host_network:
             network.pods |= dict.fromkeys(pod.addresses, Station(pod.node, key))
+    for name, node in cluster.nodes.items():
+        _connect(network, name, node, real.get(name) or Wiring())
     for endpoint_slice in cluster.slices.values():
         _add_endpoints(network, endpoint_slice)
     for service in cluster.services.values():
         if port := service.spec.health_check_node_port:
             network.listeners |= {(name, Transport.TCP, port) for name in cluster.nodes}
     return network
-
-
-def set_up_interfaces(kernel: FakeKernel, node: Node, pod_interface: str) -> None:
-    """Do what the host's own configuration and its network plugin would."""
-    links = kernel.links
-    links.add_interface(LOOPBACK, map(parse_address, ("127.0.0.1", "::1")))
-    links.add_interface(UPLINK, uplink_addresses(node))
-    links.add_interface(pod_interface, map(gateway_of, NodeFacts.of(node).pod_cidrs))
-    for name in FORWARDING.values():
-        kernel.sysctls.write(name, 1)
 
 
 def gateway_of(pod_range: Cidr) -> Address:
@@ -47,6 +40,19 @@ def gateway_of(pod_range: Cidr) -> Address:
 def uplink_addresses(node: Node) -> list[Address]:
     internal = (entry.address for entry in node.status.addresses if entry.type == "InternalIP")
     return list(dict.fromkeys([*NodeFacts.of(node).ips, *addresses_in(internal)]))
+
+
+def _connect(network: Network, name: str, node: Node, wiring: Wiring) -> None:
+    network.wiring[name] = wiring
+    if not wiring.shows_addresses:
+        wiring.hold(wiring.uplink, uplink_addresses(node))
+        wiring.hold(network.pod_interface, map(gateway_of, NodeFacts.of(node).pod_cidrs))
+    for address in (each.address for each in wiring.addresses):
+        # A reply must find the node whichever address it masqueraded as, such as a tunnel's.
+        if network.node_for(address) is None:
+            network.nodes[address] = name
+        elif address not in network.nodes and network.node_of_pod(address) == name:
+            network.gateways[address] = name
 
 
 def _pod_interface(settings: Settings) -> str:

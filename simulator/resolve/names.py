@@ -16,9 +16,9 @@ from proxy.net import (
 from simulator.inputs.wording import some_of, suggestion
 from simulator.model.cluster import Cluster, InputError, key_of
 from simulator.model.outcome import Probe, Sender
+from simulator.network.model import Network
 from simulator.network.topology import uplink_addresses
 from simulator.resolve.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
-from simulator.walk.network import Network
 
 T = TypeVar("T")
 

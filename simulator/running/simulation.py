@@ -10,12 +10,12 @@ from proxy.net import Address, Family, Transport, family_of, format_address
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Header, Outcome, Probe, Sender, Verdict
-from simulator.network.topology import lay_out, set_up_interfaces, uplink_addresses
+from simulator.network.model import OUTSIDE, Network, Station
+from simulator.network.topology import lay_out, uplink_addresses
 from simulator.resolve.names import find, resolve_probe, resolve_sender
 from simulator.running.node_proxy import NodeProxy, changes_between
-from simulator.walk.host import Host
 from simulator.walk.journey import Journey
-from simulator.walk.network import OUTSIDE, UPLINK, Station
+from simulator.walk.linux import LinuxHost
 
 _EPHEMERAL_PORTS = range(40000, 61000)
 
@@ -23,15 +23,17 @@ _EPHEMERAL_PORTS = range(40000, 61000)
 class Simulation:
     """A node's proxy starts when a packet first reaches the node, or its kernel is asked for."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, seed: int = 0) -> None:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, seed: int = 0, network: Network | None = None
+    ) -> None:
         self.cluster = cluster
         self.settings = settings
-        self.network = lay_out(cluster, settings)
+        self.network = network or lay_out(cluster, settings)
         # The ending that the latest `send` took.
         self.sent: Outcome | None = None
         self._random = Random(seed)
         self._sends = 0
-        self._hosts: dict[str, Host] = {}
+        self._hosts: dict[str, LinuxHost] = {}
         self._proxies: dict[str, NodeProxy] = {}
 
     def probe(
@@ -79,6 +81,7 @@ class Simulation:
         self.network = lay_out(cluster, self.settings)
         changes = changes_between(old, cluster)
         for name, host in list(self._hosts.items()):
+            host.network = self.network
             host.forget()
             if _addressing(old, name) != _addressing(cluster, name):
                 del self._hosts[name]
@@ -99,24 +102,18 @@ class Simulation:
     def kernel(self, node: str) -> FakeKernel:
         """A node's kernel, to read or alter. Ask again for each alteration that follows a trace."""
         find("node", node, self.cluster.nodes)
-        host = self._host(node)
-        host.forget()
-        return host.kernel
+        self.forget(node)
+        return self._host(node).kernel
 
-    def blank_kernel(self, node: str) -> FakeKernel:
-        """Give a node a kernel with no rules and no proxy, to load others' rules into."""
-        kernel = FakeKernel()
-        set_up_interfaces(
-            kernel, find("node", node, self.cluster.nodes), self.network.pod_interface
-        )
+    def forget(self, node: str) -> None:
+        """Have a node read its kernel and the network afresh."""
+        self._host(node).forget()
 
-        def route(address: Address) -> str:
-            is_here = self.network.node_of_pod(address) == node
-            return self.network.pod_interface if is_here else UPLINK
-
-        self._hosts[node] = Host(node, kernel, route)
+    def install(self, node: str, kernel: FakeKernel | None = None) -> LinuxHost:
+        """Give a node a kernel that no proxy writes to: an empty one, or one with others' rules."""
         self._proxies.pop(node, None)
-        return kernel
+        self._hosts[node] = LinuxHost(node, kernel or FakeKernel(), self.network)
+        return self._hosts[node]
 
     def header(self, probe: Probe) -> Header:
         """The addresses and ports of the first packet that a probe sends."""
@@ -129,9 +126,9 @@ class Simulation:
         port = sender.port or _EPHEMERAL_PORTS[self._sends % len(_EPHEMERAL_PORTS)]
         return Header(source, port, probe.address, probe.port)
 
-    def _host(self, node: str) -> Host:
+    def _host(self, node: str) -> LinuxHost:
         if node not in self._hosts:
-            self._start_proxy(node, self.blank_kernel(node))
+            self._start_proxy(node, self.install(node).kernel)
         return self._hosts[node]
 
     def _start_proxy(self, node: str, kernel: FakeKernel) -> None:

@@ -1,16 +1,18 @@
 """Walk every case, and hold it against the oracle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
+from simulator.dumps.dump import Dump
+from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Verdict
-from simulator.running.simulation import Simulation
+from simulator.verify.blame import RealNodes, blame
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.oracle.predict import Ending, Endings, Oracle
@@ -31,11 +33,20 @@ _FIRST_PORT = 1024
 class Verifier:
     """For one run, since checking affinity leaves state in the simulation."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, nodes: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        nodes: Collection[str] = (),
+        dumps: Mapping[str, Dump] = {},
+    ) -> None:
+        """It checks `nodes`, or else the nodes that run on `dumps`, or else all."""
         [cluster] = with_clients(cluster)
-        self.simulation = self._simulate(cluster, settings)
-        self._oracle = self._make_oracle(cluster, settings)
-        cases = Cases(cluster, self._oracle.catalog, nodes)
+        self.simulation = simulate_dumps(cluster, settings, dumps)
+        self._oracle = Oracle(cluster, settings)
+        sites = self._oracle.catalog.sites
+        self._real = RealNodes(dumps, self.simulation, sites) if dumps else None
+        cases = Cases(cluster, self._oracle.catalog, nodes or list(dumps))
         self._cases = list(cases)
         self._connections: Counter[object] = Counter()
         # A program on each node listens on the unused port, so only a rule can reject it.
@@ -61,16 +72,9 @@ class Verifier:
         for seconds, groups in sorted(by_timeout.items()):
             yield from self._check_affinity(seconds, groups)
 
-    def _simulate(self, cluster: Cluster, settings: Settings) -> Simulation:
-        return Simulation(cluster, settings)
-
-    def _make_oracle(self, cluster: Cluster, settings: Settings) -> Oracle:
-        return Oracle(cluster, settings)
-
-    def _trace(self, case: Case, expected: Endings) -> list[Outcome]:
-        return self.simulation.trace(case.probe)
-
     def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
+        if self._real:
+            return blame(case.node, expected, outcomes)
         reasons = (each.reason for each in outcomes if each.verdict is not Verdict.DELIVERED)
         return min(reasons, default="")
 
@@ -127,7 +131,9 @@ class Verifier:
 
     def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
         expected = self._oracle.predict(case.probe, pinned)
-        outcomes = self._trace(case, expected)
+        outcomes = self.simulation.trace(case.probe)
+        if self._real:
+            outcomes = [self._real.excuse(outcome, expected) for outcome in outcomes]
         actual = endings_of(outcomes, like=expected)
         if agree(expected, actual, is_spread=self._oracle.spreads_evenly):
             return None

@@ -1,26 +1,17 @@
 """Connection tracking on one node."""
 
-from __future__ import annotations
-
 import zlib
-from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from fakes.kernel import FakeKernel
 from proxy.kernel.conntrack.api import Direction, Flow
-from proxy.kernel.nftables.rules import CT_STATES, CT_STATUSES
+from proxy.kernel.nftables.rules import CT_STATUSES
 from proxy.net import Address, Transport
 from simulator.model.outcome import Header
+from simulator.walk.branch import Branch
 
-if TYPE_CHECKING:
-    from simulator.walk.packet import Packet
-
-NEW = CT_STATES["new"]
-ESTABLISHED = CT_STATES["established"]
-_INVALID = CT_STATES["invalid"]
 _FIRST_NAT_PORT = 1024
 _NAT_PORTS = 65536 - _FIRST_NAT_PORT
 
@@ -70,73 +61,39 @@ class Flows:
         # own table, which knows less about each, decides which are still alive.
         self._table: dict[tuple[Transport, Header], Connection] = {}
 
-    def track(self, packet: Packet) -> None:
-        """Conntrack's handler. A packet that comes round again keeps what it has."""
-        if packet.ct_state != _INVALID:
-            return
-        header = packet.header
-        connection = self._find(packet, header)
-        if connection is None:
-            if packet.is_opening:
-                packet.connection = Connection(packet.protocol, header, header.reversed())
-                packet.ct_state = NEW
-            return
-        if connection.flow is not None:
-            connection = copy(connection)
-            connection.flow, connection.is_renewed = None, True
-            packet.branch.unanswered += not connection.has_seen_reply
-            self._store(packet, connection)
-        packet.is_returning = header != connection.original
-        if packet.is_returning and not connection.has_seen_reply:
-            connection.has_seen_reply = True
-            packet.branch.unanswered -= 1
-        if connection.has_seen_reply or packet.is_opening:
-            packet.connection = connection
-            packet.ct_state = ESTABLISHED if connection.has_seen_reply else NEW
-
-    def confirm(self, packet: Packet) -> None:
-        """A flow is entered only once its first packet has got past every rule."""
-        connection = packet.connection
-        if connection is not None and not connection.is_confirmed:
-            connection.is_confirmed = True
-            packet.branch.unanswered += 1
-            self._store(packet, connection)
-
     def bind_source(
         self,
-        packet: Packet,
+        branch: Branch,
         connection: Connection,
         address: Address,
         port: int | None = None,
         random_port: bool = False,
-    ) -> None:
-        """Settle source NAT, moving to another port if replies would be mistaken for others'."""
+    ) -> bool:
+        """Settle source NAT, on a port whose replies can't be mistaken, if one is left."""
         before = connection.reply
         port = port or before.destination_port
         if random_port:
             port = _FIRST_NAT_PORT + zlib.crc32(before.destination, port) % _NAT_PORTS
         reply = Header(before.source, before.source_port, address, port)
         for offset in range(_NAT_PORTS):
-            if self._find(packet, reply) is None:
+            if self.find(branch, connection.protocol, reply) is None:
                 break
             reply = reply._replace(destination_port=_FIRST_NAT_PORT + (port + offset) % _NAT_PORTS)
         else:
-            packet.drop("every source port is taken")
+            return False
         connection.reply = reply
         connection.has_snat = reply != before
         connection.is_source_bound = True
+        return True
 
-    def _find(self, packet: Packet, header: Header) -> Connection | None:
-        connection = packet.branch.read(self._table, (packet.protocol, header))
+    def find(self, branch: Branch, protocol: Transport, header: Header) -> Connection | None:
+        connection = branch.read(self._table, (protocol, header))
         if connection is None or connection.flow is None:
             return connection
-        is_live = (
-            self._kernel.conntrack.find(packet.protocol, Direction(*header)) is connection.flow
-        )
+        is_live = self._kernel.conntrack.find(protocol, Direction(*header)) is connection.flow
         return connection if is_live else None
 
-    def _store(self, packet: Packet, connection: Connection) -> None:
-        branch = packet.branch
+    def store(self, branch: Branch, connection: Connection) -> None:
         branch.write(self._table, (connection.protocol, connection.original), connection)
         branch.write(self._table, (connection.protocol, connection.reply), connection)
         branch.on_commit(partial(self._commit, connection))

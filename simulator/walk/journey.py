@@ -1,24 +1,39 @@
 """A connection's request and reply across the network, along every branch."""
 
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from msgspec import Struct
 
 from proxy.net import Transport, format_address, format_host_port, is_loopback
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Verdict
+from simulator.network.model import OUTSIDE, Network, Station
+from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
-from simulator.walk.host import Host
-from simulator.walk.network import LOOPBACK, OUTSIDE, UPLINK, Network, Station
 from simulator.walk.packet import Ended, Packet
 
 _MAX_LINKS = 64
 _MAX_BRANCHES = 100_000
 
 
+class Stack(Protocol):
+    """A node's IP stack, whatever its system.
+
+    Each method returns the interface that the packet leaves by, or None if it is for one of the
+    node's own sockets.
+    """
+
+    def send(self, packet: Packet) -> str: ...
+
+    def receive(self, packet: Packet, interface: str) -> str | None: ...
+
+    def loop_back(self, packet: Packet) -> str | None: ...
+
+
 class Journey(Struct, frozen=True):
     network: Network
-    host: Callable[[str], Host]
+    stack: Callable[[str], Stack]
     client: Station
     protocol: Transport
     header: Header
@@ -65,14 +80,11 @@ class Journey(Struct, frozen=True):
         if start is OUTSIDE:
             end = self._cross_router(packet)
         elif not start.pod:
-            host = self.host(start.node)
-            packet.enter(host, "")
-            end = self._follow(packet, host.send(packet))
+            end = self._follow(packet, self.stack(start.node).send(packet))
         elif is_loopback(destination) or self.network.pods.get(destination) == start:
             end = start
         else:
-            host = self.host(start.node)
-            end = self._follow(packet, host.receive(packet, self.network.pod_interface))
+            end = self._follow(packet, self._enter(packet, start.node, is_from_pod=True))
         _note(packet, Action.RECEIVE, end)
         return end
 
@@ -82,18 +94,22 @@ class Journey(Struct, frozen=True):
         node = self.network.nodes.get(destination) or via or self.network.node_for(destination)
         if node is None:
             return self._outside(packet)
-        return self._follow(packet, self.host(node).receive(packet, UPLINK))
+        return self._follow(packet, self._enter(packet, node))
+
+    def _enter(self, packet: Packet, node: str, is_from_pod: bool = False) -> str | None:
+        interface = self.network.entrance(node, packet.header.source, is_from_pod)
+        return self.stack(node).receive(packet, interface)
 
     def _follow(self, packet: Packet, interface: str | None) -> Station:
         for _ in range(_MAX_LINKS):
             if interface is None:
                 return Station(packet.host.name)
             if interface == LOOPBACK:
-                interface = packet.host.loop_back(packet)
+                interface = self.stack(packet.host.name).loop_back(packet)
             elif (node := self.network.node_for(packet.header.destination)) == packet.host.name:
                 return self._pod(packet)
             elif node:
-                interface = self.host(node).receive(packet, UPLINK)
+                interface = self._enter(packet, node)
             else:
                 return self._outside(packet)
         packet.note(Action.END)

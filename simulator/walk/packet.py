@@ -1,18 +1,14 @@
 """A packet as the rules of one node see it, and all that they can do to it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Transport, family_of, is_loopback
 from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict
-from simulator.walk.network import LOOPBACK
-
-if TYPE_CHECKING:
-    from simulator.walk.branch import Branch
-    from simulator.walk.flows import Connection
-    from simulator.walk.host import Host
+from simulator.network.wiring import LOOPBACK
+from simulator.walk.branch import Branch
+from simulator.walk.flows import Connection
+from simulator.walk.host import Host
 
 INVALID = CT_STATES["invalid"]
 UNTRACKED = CT_STATES["untracked"]
@@ -153,7 +149,10 @@ class Packet:
     def snat(self, address: Address, port: int | None = None, random_port: bool = False) -> None:
         """For a NAT handler, which should then return."""
         assert self.connection is not None
-        self.host.flows.bind_source(self, self.connection, address, port, random_port)
+        if not self.host.flows.bind_source(
+            self.branch, self.connection, address, port, random_port
+        ):
+            self.drop("every source port is taken")
 
     def masquerade(self, random_port: bool = False) -> None:
         """For a NAT handler, which should then return."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from e2e.lab.objects import endpoint, endpoint_slice, service, small_cluster
 from proxy.settings import Settings
 from simulator.dumps.reader import parse_dump
-from simulator.dumps.simulation import DumpedSimulation
+from simulator.dumps.simulation import simulate_dumps
 
 FIXTURES = Path(__file__).parents[1] / "simulator/dumps/fixtures"
 # What upstream was given when it wrote the fixtures.
@@ -52,8 +52,8 @@ def plain_dumps():
 def on_node_1(*texts):
     """A simulation in which node-1 runs on these, and node-2 has no rules."""
     dump = parse_dump({f"file{number}": text for number, text in enumerate(texts, start=1)})
-    simulation = DumpedSimulation(small_cluster(), Settings(), {"node-1": dump})
-    simulation.blank_kernel("node-2")
+    simulation = simulate_dumps(small_cluster(), Settings(), {"node-1": dump})
+    simulation.install("node-2")
     return simulation
 
 

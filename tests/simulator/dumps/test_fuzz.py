@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from proxy.settings import Settings
 from simulator.dumps import clues
-from simulator.dumps.lone_node import LoneNode
 from simulator.dumps.reader import parse_dump
+from simulator.dumps.sketch import Sketch
 from simulator.model.cluster import InputError
 from simulator.views.story import tell
 from tests.support import foreign_rules
@@ -58,10 +58,12 @@ def check(text):
 
 def trace(dump):
     list(clues.gaps(dump, "nftables"))
-    node = LoneNode(dump, Settings(cluster_cidrs=clues.cluster_cidrs(dump)))
+    sketch = Sketch(dump, Settings(cluster_cidrs=clues.cluster_cidrs(dump)))
     for ends in CONNECTIONS:
         try:
-            story = tell(node, node.probe(*ends))
+            probe = sketch.probe(*ends)
+            sketch.meet_endpoints(probe)
+            story = tell(sketch.simulation, probe)
         except InputError:
             continue  # Such as a node that has no address of the family.
         assert sum(each.outcome.probability for each in story.endings) == pytest.approx(1)

@@ -3,7 +3,7 @@
 import pytest
 
 from simulator.dumps.reader import parse_dump
-from simulator.dumps.simulation import DumpedSimulation
+from simulator.dumps.simulation import simulate_dumps
 from simulator.running.simulation import Simulation
 from simulator.walk.engines import engines_of
 from tests.support.dumps import endings
@@ -37,7 +37,7 @@ def test_rules_load_back_to_the_same_state_and_outcomes(mode, seed):
         texts = printed(original.kernel(node))
         dumps[node] = parse_dump(texts)
         assert state(dumps[node].kernel) == state(original.kernel(node))
-    loaded = DumpedSimulation(world.cluster, world.settings, dumps)
+    loaded = simulate_dumps(world.cluster, world.settings, dumps)
     for node in world.cluster.nodes:
         assert printed(loaded.kernel(node)) == printed(original.kernel(node))
     for probe in world.probes(25):

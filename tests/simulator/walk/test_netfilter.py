@@ -13,8 +13,8 @@ from tests.support.netfilter_cases import CASES, Case, base, dnat, probe, to
 
 def prepared(case):
     simulation = Simulation(cases.cluster(), Settings())
-    simulation.blank_kernel("node-2")
-    case.install(simulation.blank_kernel("node-1"))
+    simulation.install("node-2")
+    case.install(simulation.install("node-1").kernel)
     return simulation
 
 

@@ -12,8 +12,8 @@ from proxy.kernel.iptables import rules as r
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Cidr, Transport
 from simulator.model.outcome import Header
+from simulator.network.wiring import LOOPBACK
 from simulator.walk.engines.iptables import foreign
-from simulator.walk.network import LOOPBACK
 from simulator.walk.packet import Packet
 
 Test: TypeAlias = Callable[[Packet], bool | None]

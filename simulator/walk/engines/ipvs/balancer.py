@@ -99,8 +99,11 @@ class Balancer:
         site = self._sites.get(server)
         if site is None:
             if isinstance(server, RealServer):
-                rule, origin = format_real_server(server), packet.host.origin_of(server)
+                rule, origin = format_real_server(server), packet.host.origins.get(server, "")
             else:
-                rule, origin = format_virtual_server(server), packet.host.origin_of(server.listener)
+                rule, origin = (
+                    format_virtual_server(server),
+                    packet.host.origins.get(server.listener, ""),
+                )
             site = self._sites[server] = Site("ipvs", str(server.listener), rule, "", origin)
         return site

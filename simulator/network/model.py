@@ -2,10 +2,8 @@
 
 from msgspec import Struct
 
-from proxy.net import Address, Cidr, Transport
-
-LOOPBACK = "lo"
-UPLINK = "eth0"
+from proxy.net import Address, Cidr, Transport, family_of
+from simulator.network.wiring import LOOPBACK, Wiring
 
 
 class Station(Struct, frozen=True, gc=False):
@@ -19,7 +17,9 @@ OUTSIDE = Station()
 
 
 class Network(Struct, kw_only=True):
+    # Where a node's pods are, unless its routes say otherwise.
     pod_interface: str
+    wiring: dict[str, Wiring] = {}
     # The node that has each address on the shared link.
     nodes: dict[Address, str] = {}
     # The node that has each address on its pods' interface.
@@ -32,6 +32,10 @@ class Network(Struct, kw_only=True):
     outside: set[Address] = set()
     # The ports that processes on each node listen on, at every address.
     listeners: set[tuple[str, Transport, int]] = set()
+
+    def holder_of(self, address: Address) -> str | None:
+        """The node that has an address on one of its interfaces."""
+        return self.nodes.get(address) or self.gateways.get(address)
 
     def node_for(self, address: Address) -> str | None:
         """The node that the link and the router take an address to."""
@@ -46,3 +50,21 @@ class Network(Struct, kw_only=True):
             ):
                 return node
         return None
+
+    def route(self, node: str, address: Address) -> str:
+        """The interface that leads to an address that isn't the node's own, or "" if none does."""
+        wiring, is_own_pod = self.wiring[node], self.node_of_pod(address) == node
+        if route := wiring.lookup(address):
+            # The default route takes it away from the node, and no one brings it back.
+            is_lost = is_own_pod and route.has_gateway and not route.destination.length
+            return "" if is_lost or route.interface == LOOPBACK else route.interface
+        if family_of(address) in wiring.families:
+            return ""
+        return self.pod_interface if is_own_pod else wiring.uplink
+
+    def entrance(self, node: str, source: Address, is_from_pod: bool) -> str:
+        """The interface that a packet comes in by. A real node's is the one that leads back."""
+        wiring = self.wiring[node]
+        is_routed = wiring.routes and self.holder_of(source) != node
+        usual = self.pod_interface if is_from_pod else wiring.uplink
+        return (is_routed and self.route(node, source)) or usual

@@ -17,12 +17,13 @@ from proxy.net import (
 from proxy.settings import Settings
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
-from simulator.dumps.routing import Routing
-from simulator.dumps.simulation import DumpedSimulation, with_addresses
+from simulator.dumps.host import uplink_note
+from simulator.dumps.simulation import simulate_dumps, with_addresses
 from simulator.model.cluster import Cluster, InputError, Pod
 from simulator.model.outcome import Action, Header, Outcome, Probe
+from simulator.network.model import Station
 from simulator.network.topology import gateway_of, uplink_addresses
-from simulator.walk.network import Station
+from simulator.network.wiring import Wiring
 
 ELSEWHERE = "another-node"
 
@@ -34,10 +35,14 @@ _OBJECT = re.compile("(pod|svc|service|lb|external|nodeport)/")
 _LOCAL_POOL = re.compile(r"KUBE-SVL-|KUBE-XLB-|local-|pick-.*-local-")
 
 
-class LoneNode(DumpedSimulation):
+class Sketch:
+    """It adds to the cluster and the network of its `simulation` whatever a connection needs."""
+
     def __init__(self, dump: Dump, settings: Settings) -> None:
         self._name = dump.node or dump.host_name or "this-node"
-        known = Routing(dump).primary_addresses() or clues.node_port_addresses(dump)
+        known = Wiring(
+            dump.addresses, dump.routes
+        ).primary_addresses() or clues.node_port_addresses(dump)
         self._made_up = [
             ip for family, ip in _MADE_UP.items() if family not in map(family_of, known)
         ]
@@ -47,10 +52,13 @@ class LoneNode(DumpedSimulation):
             f"With no objects, whatever the rules translate to answers, and {ELSEWHERE} stands "
             "for the other nodes, without their rules."
         )
-        cluster = Cluster(nodes=nodes, assumptions=[assumption])
-        super().__init__(cluster, settings, {self._name: dump})
-        self._node = self.dumped[self._name]
-        self.blank_kernel(ELSEWHERE)
+        self._cluster = Cluster(nodes=nodes, assumptions=[assumption])
+        self.simulation = simulate_dumps(self._cluster, settings, {self._name: dump})
+        self.simulation.install(ELSEWHERE)
+        self._network = self.simulation.network
+        self._wiring = self._network.wiring[self._name]
+        self._links = dump.kernel.links
+        self._cluster_cidrs = settings.cluster_cidrs
 
     def probe(
         self,
@@ -67,21 +75,22 @@ class LoneNode(DumpedSimulation):
             self._meet_destination(parse_address(host.strip("[]")), int(port))
         with suppress(ValueError):
             self._meet_client(parse_address(source), via)
-        return super().probe(source, destination, via or self._name, protocol, family)
+        return self.simulation.probe(source, destination, via or self._name, protocol, family)
 
     def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
         self._meet_destination(header.destination, header.destination_port)
         self._meet_client(header.source, via)
-        return super().probe_like(protocol, header, via or self._name)
+        return self.simulation.probe_like(protocol, header, via or self._name)
 
-    def trace(self, probe: Probe) -> list[Outcome]:
+    def meet_endpoints(self, probe: Probe) -> None:
         """A first walk shows which endpoints there must be."""
-        for outcome in super().trace(probe):
+        for outcome in self.simulation.trace(probe):
             self._meet_endpoint(probe, outcome)
-        return super().trace(probe)
 
     def _meet_destination(self, address: Address, port: int) -> None:
-        is_unknown = _MADE_UP[family_of(address)] in self._made_up and not self._node.routing.own
+        is_unknown = (
+            _MADE_UP[family_of(address)] in self._made_up and not self._wiring.shows_addresses
+        )
         if (
             is_unknown
             and port in _NODE_PORTS
@@ -102,24 +111,24 @@ class LoneNode(DumpedSimulation):
         elif not self._is_mapped(address) and self._is_pod(address):
             self._add_pod(address, self._name)
             self._assume(f"{client} is a pod on {self._name}; with --via it comes from outside.")
-        elif not self._is_mapped(address) or self._node.routing.pod_interface(address):
+        elif not self._is_mapped(address) or self._wiring.pod_interface(address):
             self._assume(f"{client} is outside the cluster; --cluster-cidr can make it a pod.")
 
     def _meet_endpoint(self, probe: Probe, outcome: Outcome) -> None:
         request = [hop for hop in outcome.hops if not hop.is_reply]
         source, _, address, port = request[-1].header
         is_translated = any(hop.action is Action.DNAT for hop in request)
-        if self._node.is_local(address):
+        if self._links.is_local(address):
             if is_translated:
-                self.network.listeners.add((self._name, probe.protocol, port))
+                self._network.listeners.add((self._name, probe.protocol, port))
         elif not self._is_free(address) or address == probe.sender.address:
             pass
         elif self._is_on_node(address, source, probe, outcome):
             self._add_pod(address, self._name)
-        elif self._is_pod(address) or (is_translated and not self.settings.cluster_cidrs):
+        elif self._is_pod(address) or (is_translated and not self._cluster_cidrs):
             self._add_pod(address, ELSEWHERE)
-        elif is_translated or self._node.routing.pod_interface(address):
-            self.network.outside.add(address)
+        elif is_translated or self._wiring.pod_interface(address):
+            self._network.outside.add(address)
 
     def _is_on_node(
         self, address: Address, source: Address, probe: Probe, outcome: Outcome
@@ -140,55 +149,57 @@ class LoneNode(DumpedSimulation):
 
     def _is_routed_as_pod(self, address: Address) -> bool:
         """Only the cluster CIDR tells a pod from a neighbour on a second NIC."""
-        is_cidr_known = any(c.family is family_of(address) for c in self.settings.cluster_cidrs)
-        is_near = bool(self._node.routing.pod_interface(address))
+        is_cidr_known = any(c.family is family_of(address) for c in self._cluster_cidrs)
+        is_near = bool(self._wiring.pod_interface(address))
         return is_near and (self._is_pod(address) or not is_cidr_known)
 
     def _is_mapped(self, address: Address) -> bool:
         """Whether the dump shows if an address is next to the node."""
-        routing = self._node.routing
-        return family_of(address) in routing.families or bool(routing.pod_interface(address))
+        wiring = self._wiring
+        return family_of(address) in wiring.families or bool(wiring.pod_interface(address))
 
     def _is_pod(self, address: Address) -> bool:
-        return any(address in cidr for cidr in self.settings.cluster_cidrs)
+        return any(address in cidr for cidr in self._cluster_cidrs)
 
     def _is_free(self, address: Address) -> bool:
-        is_taken = self.network.node_for(address) or address in self.network.outside
-        return not (is_taken or is_loopback(address) or self._node.is_local(address))
+        is_taken = self._network.node_for(address) or address in self._network.outside
+        return not (is_taken or is_loopback(address) or self._links.is_local(address))
 
     def _add_pod(self, address: Address, node: str) -> None:
         key = format_address(address)
-        self.cluster.pods[key] = Pod(key, node, (address,))
-        self.network.pods[address] = Station(node, key)
+        self._cluster.pods[key] = Pod(key, node, (address,))
+        self._network.pods[address] = Station(node, key)
         gateway = gateway_of(_range_around(address))
-        if node == self._name and not self._node.routing.own and self._is_free(gateway):
-            self._give_address(
-                self._node.routing.pod_interface(address) or self.network.pod_interface, gateway
-            )
-        self._node.forget()
+        if node == self._name and not self._wiring.shows_addresses and self._is_free(gateway):
+            interface = self._wiring.pod_interface(address) or self._network.pod_interface
+            self._give_addresses(interface, [gateway])
+        self.simulation.forget(node)
 
     def _replace_made_up(self, address: Address) -> None:
         """The node sends and masquerades from its first address, so the made-up one has to go."""
-        node, made_up = self.cluster.nodes[self._name], _MADE_UP[family_of(address)]
+        wiring, notes = self._wiring, self._cluster.assumptions
+        note = notes.index(uplink_note(self._name, wiring))
+        node, made_up = self._cluster.nodes[self._name], _MADE_UP[family_of(address)]
         before = uplink_addresses(node)
         after = [address if each == made_up else each for each in before]
         if made_up not in before:
             after.append(address)
-        self.cluster.nodes[self._name] = with_addresses(node, after)
-        self.network.nodes.pop(made_up, None)
-        self.network.nodes[address] = self._name
-        self._node.readdress_uplink(after)
-        notes = self.cluster.assumptions
-        notes[notes.index(self._node.uplink_note(before))] = self._node.uplink_note(after)
+        self._cluster.nodes[self._name] = with_addresses(node, after)
+        self._network.nodes.pop(made_up, None)
+        wiring.addresses = [each for each in wiring.addresses if each.interface != wiring.uplink]
+        self._links.delete(wiring.uplink)
+        self._give_addresses(wiring.uplink, after)
+        notes[note] = uplink_note(self._name, wiring)
 
-    def _give_address(self, interface: str, address: Address) -> None:
-        self.network.nodes[address] = self._name
-        self._node.kernel.links.add_interface(interface, [address])
-        self._node.forget()
+    def _give_addresses(self, interface: str, addresses: list[Address]) -> None:
+        self._network.nodes |= dict.fromkeys(addresses, self._name)
+        self._wiring.hold(interface, addresses)
+        self._links.add_interface(interface, addresses)
+        self.simulation.forget(self._name)
 
     def _assume(self, sentence: str) -> None:
-        if sentence not in self.cluster.assumptions:
-            self.cluster.assumptions.append(sentence)
+        if sentence not in self._cluster.assumptions:
+            self._cluster.assumptions.append(sentence)
 
 
 def _range_around(address: Address) -> Cidr:
