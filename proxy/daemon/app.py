@@ -26,10 +26,10 @@ from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
 from proxy.daemon.reporter import Reporter
 from proxy.daemon.supervisor import FatalError, Supervisor
-from proxy.daemon.writer_lock import WriterLock
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, format_address
 from proxy.plan.planner import Planner
+from proxy.platform.linux_lock import LinuxLock
 from proxy.settings import DetectLocal
 from proxy.status.status import Status
 
@@ -57,7 +57,7 @@ def run(options: Options, supervisor: Supervisor) -> None:
 
 
 def _clean_up_everything(options: Options) -> None:
-    with closing(WriterLock()) as lock:
+    with closing(LinuxLock(LinuxKernel())) as lock:
         if not lock.acquire(_CLEANUP_PATIENCE_SECONDS):
             raise FatalError("kube-proxy-py is running on this node, and would put its rules back")
         if not clean_up(LinuxKernel(), host.host_families(), options.settings, heir=None):
@@ -103,12 +103,12 @@ class Daemon:
             problems=self._planner.problems,
         )
         pending = self._follow_cluster(status)
-        with closing(WriterLock()) as lock:
+        with closing(LinuxLock(self._kernel)) as lock:
             _wait_for_turn(lock)
             status.bind()
             self._spawn("status", status.serve)
             self._announce()
-            self._sync_for_ever(self._make_loop(pending, status))
+            self._sync_for_ever(self._make_loop(pending, status), lock)
 
     def _follow_cluster(self, status: Status) -> Pending:
         client, pending = self._client, Pending(status)
@@ -158,7 +158,7 @@ class Daemon:
         self._spawn(f"{family} flows", flows.run)
         return flows
 
-    def _sync_for_ever(self, loop: SyncLoop) -> NoReturn:
+    def _sync_for_ever(self, loop: SyncLoop, lock: LinuxLock) -> NoReturn:
         while not loop.has_synced:
             loop.wait()
             loop.step()
@@ -171,8 +171,11 @@ class Daemon:
         # What exists now mostly stays, and a collection that walked it would delay a sync.
         gc.freeze()
         while True:
+            repairs = loop.repairs
             loop.wait()
             loop.step()
+            if not lock.keep(after_repair=loop.repairs > repairs):
+                raise FatalError("another instance has begun to write this node's rules")
             sweep.run_if_due()
 
 
@@ -182,9 +185,9 @@ def _watch_config(options: Options) -> NoReturn:
     raise FatalError(f"the configuration file {options.config_file} was updated")
 
 
-def _wait_for_turn(lock: WriterLock) -> None:
+def _wait_for_turn(lock: LinuxLock) -> None:
     if not lock.try_acquire():
-        log.info("Another instance is running on this node; standing by to take over")
+        log.info("Another process holds this node's lock; standing by to take over")
         lock.acquire()
         # A process that is ending may free the lock a moment before its health ports.
         time.sleep(_HANDOVER_SECONDS)

@@ -64,6 +64,7 @@ class SyncLoop:
         read_aside: Callable[[Reading], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self.repairs = 0
         self._kernel = kernel
         self._node = node
         self._planner = planner
@@ -159,4 +160,5 @@ class SyncLoop:
     def _report(self, sync: Callable[[], SyncResult], planning_seconds: float = 0) -> None:
         started = self._clock()
         result = sync()
+        self.repairs += result.is_repair
         self._observer.synced(result, planning_seconds + self._clock() - started)
