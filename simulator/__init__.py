@@ -1,6 +1,8 @@
 """Follow packets through a cluster's Service rules. Only these names are public."""
 
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -18,3 +20,17 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def _refuse_shadows() -> None:
+    """Our other packages have common names, which a user's own files may take."""
+    for name in ("fakes", "proxy"):
+        spec, ours = find_spec(name), Path(__file__).resolve().parents[1] / name
+        if spec and spec.origin and Path(spec.origin).resolve().parent != ours:
+            raise ImportError(
+                f"{spec.origin} hides kube-proxy-py's own package {name!r}, in {ours}; "
+                "rename it, or take its folder off the import path"
+            )
+
+
+_refuse_shadows()

@@ -17,7 +17,6 @@ from simulator.running.simulation import Simulation
 from simulator.scenarios.checks import expectation_of
 from simulator.scenarios.format import Expect, as_list
 from simulator.scenarios.loader import load_scenario
-from simulator.scenarios.names import Names
 from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier
@@ -43,7 +42,7 @@ class SimulatedCluster:
         cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs, namespace)
         settings = with_default_cidr(settings, cluster, parse_command_line(flags))
         self._simulation = Simulation(cluster, settings)
-        self._names = Names(cluster)
+        self._resolver = self._simulation.resolver
 
     def trace(
         self,
@@ -79,7 +78,7 @@ class SimulatedCluster:
         expect = Expect(endpoints=names or None, masqueraded=masqueraded)
         for probe in self._probes(sender, to, via, protocol, family):
             outcomes = self._outcomes(probe)
-            expectation = expectation_of(expect, family_of(probe.address), self._names)
+            expectation = expectation_of(expect, family_of(probe.address), self._resolver)
             if faults := expectation.faults(outcomes, complete=True):
                 raise AssertionError(_message(sender, to, probe, faults, outcomes))
 
@@ -120,10 +119,10 @@ class SimulatedCluster:
         )
         probes = {
             probe: None
-            for host in self._names.senders(sender)
+            for host in self._resolver.senders(sender)
             for each in families
-            for entry in ([via] if via else self._simulation.cluster.nodes)
-            for probe in self._names.probes(host, to, each, entry, protocol)
+            for node in ([via] if via else self._simulation.cluster.nodes)
+            for probe in self._resolver.probes(host, to, each, node, protocol)
         }
         if not probes:
             raise InputError(f"{sender} and {to} have no {family or 'IP'} addresses in common")

@@ -1,6 +1,7 @@
 """`kube-proxy-sim`. Each command is a module here, with `add_arguments(parser)` and `run`."""
 
 import argparse
+import codecs
 import importlib
 import io
 import os
@@ -51,9 +52,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def tolerate_any_encoding() -> None:
-    """An arrow must not end the program where the output is ASCII or a Windows code page."""
+    """Where the output is ASCII or a Windows code page, an arrow is spelt out."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+        codecs.register_error("spell", _spell)
+        sys.stdout.reconfigure(errors="spell")
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("→", "->")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def _run(argv: list[str]) -> int:

@@ -9,7 +9,8 @@ from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Probe
-from simulator.resolve.names import DESTINATIONS, SOURCES
+from simulator.resolve.names import DESTINATIONS, HOSTS
+from simulator.resolve.resolver import Resolver
 from simulator.running.simulation import Simulation
 from simulator.views.story import Story, tell
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the connection")
-    group.add_argument("--from", dest="source", metavar="SOURCE", help=SOURCES)
+    group.add_argument("--from", dest="source", metavar="SOURCE", help=HOSTS)
     group.add_argument("--to", dest="destination", metavar="DESTINATION", help=DESTINATIONS)
     group.add_argument(
         "--via",
@@ -82,13 +83,13 @@ def _check(arguments: argparse.Namespace) -> None:
 def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     if not arguments.dumps:
         simulation = Simulation(*load(arguments))
-        return simulation, _probes(simulation, arguments)
+        return simulation, _probes(simulation.resolver, arguments)
     from simulator.cli.dumps import load_dumped, load_sketch
     from simulator.dumps.simulation import simulate_dumps
 
     if has_input(arguments):
         simulation = simulate_dumps(*load_dumped(arguments))
-        return simulation, _probes(simulation, arguments)
+        return simulation, _probes(simulation.resolver, arguments)
     sketch = load_sketch(arguments)
     probes = _probes(sketch, arguments)
     for probe in probes:
@@ -96,13 +97,13 @@ def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     return sketch.simulation, probes
 
 
-def _probes(simulation: "Simulation | Sketch", arguments: argparse.Namespace) -> list[Probe]:
+def _probes(resolver: "Resolver | Sketch", arguments: argparse.Namespace) -> list[Probe]:
     if not arguments.pcap:
         ends = arguments.source, arguments.destination
-        return [simulation.probe(*ends, arguments.via, arguments.protocol, arguments.family)]
+        return [resolver.probe(*ends, arguments.via, arguments.protocol, arguments.family)]
     from simulator.views.packets import read_capture
 
-    return [simulation.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]
+    return [resolver.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]
 
 
 def _print(stories: list[Story], simulation: Simulation, arguments: argparse.Namespace) -> None:

@@ -75,12 +75,14 @@ class Sketch:
             self._meet_destination(parse_address(host.strip("[]")), int(port))
         with suppress(ValueError):
             self._meet_client(parse_address(source), via)
-        return self.simulation.probe(source, destination, via or self._name, protocol, family)
+        return self.simulation.resolver.probe(
+            source, destination, via or self._name, protocol, family
+        )
 
     def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
         self._meet_destination(header.destination, header.destination_port)
         self._meet_client(header.source, via)
-        return self.simulation.probe_like(protocol, header, via or self._name)
+        return self.simulation.resolver.probe_like(protocol, header, via or self._name)
 
     def meet_endpoints(self, probe: Probe) -> None:
         """A first walk shows which endpoints there must be."""

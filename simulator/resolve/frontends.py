@@ -7,6 +7,7 @@ from proxy.net import Address, Transport
 from simulator.inputs.wording import some_of
 from simulator.model.addresses import addresses_in
 from simulator.model.cluster import InputError
+from simulator.resolve.names import port_number
 
 FRONTEND_KINDS = ("svc", "service", "lb", "external", "nodeport")
 
@@ -20,16 +21,19 @@ def load_balancer_ips(service: Service) -> list[Address]:
 
 
 def service_port(service: Service, text: str, protocol: Transport | None = None) -> ServicePort:
-    """By name or number, or the only one if `text` is empty. TCP wins a shared number."""
+    """By name or number, or the only one if `text` is empty. TCP wins a shared number.
+
+    The number or the protocol may be one that the Service doesn't use.
+    """
     ports = [port for port in service.spec.ports if port.protocol in Transport.__members__]
     named = [port for port in ports if text in ("", port.name, str(port.port))]
-    if protocol is not None:
-        named = [port for port in named if port.protocol == protocol.name]
+    named = [port for port in named if Transport[port.protocol] is protocol] or named
     if len({port.port for port in named}) == 1:
         return min(named, key=lambda port: Transport[port.protocol])
+    if text.isdigit():
+        return ServicePort(port=port_number(text))
     offered = some_of([f"{port.port}/{port.protocol} {port.name}".strip() for port in ports], 10)
-    wanted = " ".join(filter(None, [protocol.name if protocol else "", "port", text]))
-    trouble = "has several ports, so name one" if named else f"has no {wanted}"
+    trouble = "has several ports, so name one" if named else f"has no port {text}"
     raise InputError(f"Service {service.key} {trouble}; it has {offered or 'none'}")
 
 

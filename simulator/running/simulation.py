@@ -1,18 +1,21 @@
 """A cluster whose nodes run the real planner and backend over fake kernels."""
 
+from functools import cached_property
 from random import Random
 
 from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
-from proxy.net import Address, Family, Transport, family_of, format_address
+from proxy.net import Address, family_of, format_address
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Header, Outcome, Probe, Sender, Verdict
 from simulator.network.model import OUTSIDE, Network, Station
 from simulator.network.topology import lay_out, uplink_addresses
-from simulator.resolve.names import find, resolve_probe, resolve_sender
+from simulator.resolve.names import find
+from simulator.resolve.owners import Owners
+from simulator.resolve.resolver import Resolver
 from simulator.running.node_proxy import NodeProxy, changes_between
 from simulator.walk.journey import Journey
 from simulator.walk.linux import LinuxHost
@@ -36,27 +39,13 @@ class Simulation:
         self._hosts: dict[str, LinuxHost] = {}
         self._proxies: dict[str, NodeProxy] = {}
 
-    def probe(
-        self,
-        source: str,
-        destination: str,
-        via: str | None = None,
-        protocol: str | None = None,
-        family: Family | None = None,
-    ) -> Probe:
-        """Read `trace`'s flags for the connection, or raise InputError."""
-        return resolve_probe(self.cluster, self.network, source, destination, via, protocol, family)
+    @property
+    def resolver(self) -> Resolver:
+        return Resolver(self.cluster, self.network)
 
-    def probe_like(self, protocol: Transport, header: Header, via: str | None = None) -> Probe:
-        """The probe that starts with a given packet."""
-        source = format_address(header.source)
-        sender = resolve_sender(self.cluster, self.network, source, header.destination, via)
-        return Probe(
-            replace(sender, port=header.source_port),
-            header.destination,
-            header.destination_port,
-            protocol,
-        )
+    @cached_property
+    def owners(self) -> Owners:
+        return Owners(self.cluster, self.network)
 
     def trace(self, probe: Probe) -> list[Outcome]:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
@@ -79,6 +68,7 @@ class Simulation:
         """Let every proxy see the difference from another Cluster object, and sync."""
         old, self.cluster = self.cluster, cluster
         self.network = lay_out(cluster, self.settings)
+        vars(self).pop("owners", None)
         changes = changes_between(old, cluster)
         for name, host in list(self._hosts.items()):
             host.network = self.network
@@ -149,7 +139,6 @@ class Simulation:
             return Station(pod.node, "" if pod.host_network else pod.key)
         if sender.node or not sender.address or sender.address in self.network.gateways:
             return Station(sender.node) if sender.node else OUTSIDE
-        # An address in a node's range is taken for a pod's, even if the input has no such pod.
         node = self.network.node_of_pod(sender.address)
         return Station(node, format_address(sender.address)) if node else OUTSIDE
 

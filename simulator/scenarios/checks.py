@@ -10,9 +10,9 @@ from simulator.inputs.wording import suggestion
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Probe, Verdict
 from simulator.resolve.names import port_number, split_port
+from simulator.resolve.resolver import Resolver
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
-from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 from simulator.scenarios.script import Check
 
@@ -28,10 +28,10 @@ class CheckMaker:
         self._flow_ports: dict[str, int] = {}
         self._remembered: set[str] = set()
 
-    def checks(self, title: str, step: Step, send: Send, names: Names) -> list[Check]:
+    def checks(self, title: str, step: Step, send: Send, resolver: Resolver) -> list[Check]:
         families = [family for family in self._families if family in (step.families or Family)]
         checks = [
-            check for family in families for check in self._in(family, title, step, send, names)
+            check for family in families for check in self._in(family, title, step, send, resolver)
         ]
         if not checks:
             raise InputError(
@@ -42,9 +42,9 @@ class CheckMaker:
         return checks
 
     def _in(
-        self, family: Family, title: str, step: Step, send: Send, names: Names
+        self, family: Family, title: str, step: Step, send: Send, resolver: Resolver
     ) -> Iterator[Check]:
-        probes = list(_probes(send, family, names))
+        probes = list(_probes(send, family, resolver))
         if len(probes) > 1 and (send.flow or send.remember):
             raise InputError("send: `flow` and `remember` need one sender and one destination")
         if send.pause and (send.flow or send.remember):
@@ -56,7 +56,7 @@ class CheckMaker:
                 step=title,
                 connection=label,
                 probe=self._on_flow(probe, send.flow) if send.flow else probe,
-                expectations=self._expectations(step, family, names),
+                expectations=self._expectations(step, family, resolver),
                 upstream_differs=reasons,
                 is_flow=bool(send.flow),
                 remember=f"{send.remember}/{family}" if send.remember else None,
@@ -69,7 +69,9 @@ class CheckMaker:
         port = self._flow_ports.setdefault(flow, _FIRST_FLOW_PORT + len(self._flow_ports))
         return replace(probe, sender=replace(probe.sender, port=port))
 
-    def _expectations(self, step: Step, family: Family, names: Names) -> dict[str, Expectation]:
+    def _expectations(
+        self, step: Step, family: Family, resolver: Resolver
+    ) -> dict[str, Expectation]:
         expectations = {}
         for mode in MODES:
             if mode in (step.modes or MODES):
@@ -77,7 +79,7 @@ class CheckMaker:
                     expect = step.expect_in.get(mode, step.expect)
                     if isinstance(expect, Expect):
                         self._require_remembered(expect)
-                    expectations[mode] = expectation_of(expect, family, names)
+                    expectations[mode] = expectation_of(expect, family, resolver)
         return expectations
 
     def _require_remembered(self, expect: Expect) -> None:
@@ -90,41 +92,45 @@ class CheckMaker:
             raise InputError(f"sameAs: no earlier step remembers {expect.same_as!r}{near}")
 
 
-def expectation_of(expect: Verdict | Expect | None, family: Family, names: Names) -> Expectation:
+def expectation_of(
+    expect: Verdict | Expect | None, family: Family, resolver: Resolver
+) -> Expectation:
     if not isinstance(expect, Expect):
-        return Expectation(verdict=expect or Verdict.DELIVERED, names=names.by_text)
+        return Expectation(verdict=expect or Verdict.DELIVERED, names=resolver.hosts.names)
     masqueraded = expect.masqueraded
-    source = names.host(expect.source).address(family) if expect.source else None
+    source = resolver.hosts.first(expect.source).address(family) if expect.source else None
     if expect.source and not source:
         raise InputError(f"source: {expect.source} has no {family} address")
     return Expectation(
-        endpoints=_endpoints(expect.endpoints, family, names) if expect.endpoints else None,
+        endpoints=_endpoints(expect.endpoints, family, resolver) if expect.endpoints else None,
         same_as=f"{expect.same_as}/{family}" if expect.same_as else None,
         masqueraded=(
-            _endpoints(masqueraded, family, names) if isinstance(masqueraded, list) else masqueraded
+            _endpoints(masqueraded, family, resolver)
+            if isinstance(masqueraded, list)
+            else masqueraded
         ),
         source=format_address(source) if source else None,
-        names=names.by_text,
+        names=resolver.hosts.names,
     )
 
 
-def _probes(send: Send, family: Family, names: Names) -> Iterator[tuple[str, Probe]]:
+def _probes(send: Send, family: Family, resolver: Resolver) -> Iterator[tuple[str, Probe]]:
     for source, to in product(as_list(send.from_), as_list(send.to)):
         with at("send.from"):
-            host = names.senders(source)[0]
+            host = resolver.senders(source)[0]
         with at("send.via"):
-            via = names.node(send.via) if send.via else None
+            via = resolver.node(send.via) if send.via else None
         with at("send.to"):
-            probes = names.probes(host, to, family, via, send.protocol)
+            probes = resolver.probes(host, to, family, via, send.protocol)
         for probe in probes:
             address = format_host_port(probe.address, probe.port)
             yield f"{source} -> {to} ({address}){f' via {via}' if via else ''}", probe
 
 
-def _endpoints(entries: Sequence[str], family: Family, names: Names) -> frozenset[str]:
+def _endpoints(entries: Sequence[str], family: Family, resolver: Resolver) -> frozenset[str]:
     return frozenset(
         format_host_port(address, port_number(port)) if port else format_address(address)
         for name, port in map(split_port, entries)
-        for host in names.hosts(name)
+        for host in resolver.hosts.named(name)
         if (address := host.address(family))
     )

@@ -8,7 +8,6 @@ from msgspec import Meta, Struct, field
 
 from proxy.backends import mode_names
 from proxy.net import Family
-from proxy.settings import Settings
 from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.reader import SCENARIO_KEY
 from simulator.inputs.wording import quoted, suggestion
@@ -16,7 +15,9 @@ from simulator.model.cluster import Document, InputError
 from simulator.model.outcome import Verdict
 
 VERSION = 1
-MODES = tuple(sorted(mode_names(), key=lambda name: name != Settings().mode))
+# Where a file names none, it runs in these. A mode that is added later has to be asked for.
+DEFAULT_MODES = ("nftables", "iptables", "ipvs")
+MODES = tuple(dict.fromkeys([*DEFAULT_MODES, *mode_names()]))
 
 if TYPE_CHECKING:
     ModeName: TypeAlias = str

@@ -6,7 +6,15 @@ from pathlib import Path
 from simulator.inputs import Sourced, read_file, read_sources
 from simulator.model.cluster import Cluster, InputError
 from simulator.scenarios.checks import CheckMaker
-from simulator.scenarios.format import MODES, File, Restart, Step, decode_file, decode_step
+from simulator.scenarios.format import (
+    DEFAULT_MODES,
+    MODES,
+    File,
+    Restart,
+    Step,
+    decode_file,
+    decode_step,
+)
 from simulator.scenarios.places import at
 from simulator.scenarios.script import Action, ProxyOptions, RestartProxies, Scenario, Update, Wait
 from simulator.scenarios.world import World
@@ -37,7 +45,7 @@ def scenario_from(source: Sourced) -> Scenario:
         options = _options(file, steps.first_cluster)
     return Scenario(
         name=path.stem,
-        modes=tuple(file.modes or MODES),
+        modes=tuple(file.modes or DEFAULT_MODES),
         cluster=steps.first_cluster,
         options=options,
         actions=steps.actions(),
@@ -50,7 +58,7 @@ class _Steps:
         self._source = source
         self._world = world
         self._checks = CheckMaker(file.families)
-        self.first_cluster, self._names = world.settle()
+        self.first_cluster, self._resolver = world.settle()
 
     def actions(self) -> tuple[Action, ...]:
         actions: list[Action] = []
@@ -66,7 +74,7 @@ class _Steps:
     def _actions(self, index: int, title: str, step: Step) -> Iterator[Action]:
         modes = tuple(step.modes or MODES)
         if step.send:
-            yield from self._checks.checks(title, step, step.send, self._names)
+            yield from self._checks.checks(title, step, step.send, self._resolver)
         elif step.wait:
             yield Wait(step.wait, modes)
         elif isinstance(step.restart, Restart):
@@ -83,7 +91,7 @@ class _Steps:
         if step.apply:
             self._world.apply(self._source.child("steps", index, "apply"))
         self._world.set_endpoints(step.endpoints or {})
-        cluster, self._names = self._world.settle()
+        cluster, self._resolver = self._world.settle()
         return cluster
 
 
@@ -96,5 +104,5 @@ def _options(given: File | Restart, cluster: Cluster) -> ProxyOptions:
     if "--config" in names:
         raise InputError("flags: write the configuration under `config`, in place of --config")
     options = ProxyOptions(tuple(given.flags or ()), given.config, cluster.pod_cidrs)
-    options.settings(MODES[0])
+    options.settings(DEFAULT_MODES[0])
     return options

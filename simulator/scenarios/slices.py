@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, Family, family_of, format_address, parse_address
 from simulator.model.cluster import Document, InputError
+from simulator.resolve.resolver import Resolver
 from simulator.scenarios.format import EndpointShorthand
-from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 
 _CONDITIONS = {
@@ -19,7 +19,7 @@ _CONDITIONS = {
 
 
 def slices_for(
-    service: Document, entries: Iterable[str | EndpointShorthand], names: Names
+    service: Document, entries: Iterable[str | EndpointShorthand], resolver: Resolver
 ) -> Iterator[Document]:
     """One slice for each family and endpoint port, with the endpoints in the order given."""
     spec = service["spec"]
@@ -28,7 +28,7 @@ def slices_for(
     for index, given in enumerate(entries):
         entry = EndpointShorthand(given) if isinstance(given, str) else given
         with at(f"entry {index + 1}"):
-            host = names.host(entry.name)
+            host = resolver.hosts.first(entry.name)
         for family in families:
             if address := host.address(family):
                 groups[family, entry.port].append(_endpoint(entry, address, host.node))

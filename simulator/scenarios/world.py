@@ -6,12 +6,14 @@ import msgspec
 from msgspec.structs import replace
 
 from proxy.cluster.objects import ZONE_LABEL, EndpointSlice, Key, Service
+from proxy.settings import Settings
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.kinds import KINDS, objects_in, read_object
 from simulator.inputs.wording import suggestion
 from simulator.model.cluster import Cluster, Document, InputError, key_of
+from simulator.network.topology import lay_out
+from simulator.resolve.resolver import Resolver
 from simulator.scenarios.format import Endpoints, File, NodeShorthand, as_list
-from simulator.scenarios.names import Names
 from simulator.scenarios.places import at
 from simulator.scenarios.slices import slices_for
 
@@ -56,12 +58,15 @@ class World:
     def set_endpoints(self, endpoints: Endpoints) -> None:
         self._endpoints |= {key_of(name): entries for name, entries in endpoints.items()}
 
-    def settle(self) -> tuple[Cluster, Names]:
+    def settle(self) -> tuple[Cluster, Resolver]:
         objects = self._objects.values()
         self._built = build_cluster(objects, previous=self._built, families=self._families)
         self._services |= self._built.services
         cluster = self._with_slices(self._built)
-        return cluster, Names(replace(cluster, services=dict(self._services)), self._addresses)
+        return cluster, self._resolver(replace(cluster, services=dict(self._services)))
+
+    def _resolver(self, cluster: Cluster) -> Resolver:
+        return Resolver(cluster, lay_out(cluster, Settings()), self._addresses)
 
     def _store(self, documents: Iterable[Sourced]) -> None:
         for document in documents:
@@ -80,7 +85,7 @@ class World:
         self._store(Sourced(_pod(name, node), origin) for name, node in file.pods.items())
 
     def _with_slices(self, cluster: Cluster) -> Cluster:
-        names = Names(cluster, self._addresses)
+        resolver = self._resolver(cluster)
         replaced = {k for k, each in cluster.slices.items() if each.service_key in self._endpoints}
         slices = {key: each for key, each in cluster.slices.items() if key not in replaced}
         documents = {
@@ -91,8 +96,8 @@ class World:
         for key, entries in self._endpoints.items():
             name = key.removeprefix("default/")
             with at(f"endpoints.{name}"):
-                service = documents["Service", names.service(name).key]
-                for document in slices_for(service, entries, names):
+                service = documents["Service", resolver.service(name).key]
+                for document in slices_for(service, entries, resolver):
                     made = msgspec.convert(document, EndpointSlice)
                     slices[made.key] = made
                     documents["EndpointSlice", made.key] = document

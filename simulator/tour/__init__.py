@@ -61,7 +61,7 @@ def _visit(
 ) -> Iterator[Text]:
     connection = opening(packet)
     assert connection is not None
-    story = tell(simulation, simulation.probe_like(*connection, via))
+    story = tell(simulation, simulation.resolver.probe_like(*connection, via))
     yield styled((title, "bold cyan"), "  ", (packet.summary(), "dim"))
     yield styled(f"  {story.client} → {story.frontend}")
     for ending in story.endings:

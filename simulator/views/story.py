@@ -4,10 +4,11 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from proxy.net import format_address, format_host_port
+from proxy.net import Address, format_address, format_host_port
+from proxy.plan.model import FrontendKind
+from simulator.model.addresses import addresses_in
 from simulator.model.outcome import Action, Header, Hop, Outcome, Probe, Verdict
 from simulator.running.simulation import Simulation
-from simulator.views.directory import frontend_of, host_network_pod
 from simulator.views.explain import explain
 
 _DEEDS = {Action.DNAT: "DNAT", Action.SNAT: "masquerade", Action.RESTORE: "un-NAT"}
@@ -79,15 +80,15 @@ class Story(Struct, frozen=True):
 def tell(simulation: Simulation, probe: Probe) -> Story:
     """Trace a probe, and put names to what happens."""
     outcomes = simulation.trace(probe)
-    frontend = frontend_of(simulation, probe)
+    owner = simulation.owners.of(probe)
     sent = outcomes[0].hops[0]
     client = _party(simulation, sent, probe.sender.pod)
     return Story(
         probe,
         client or Party("client", format_address(sent.header.source)),
         sent.header,
-        f"{frontend.kind} of Service {frontend.label}"
-        if frontend
+        f"{FrontendKind[owner.kind.name]} of Service {owner.label}"
+        if owner
         else _named_by_rules(outcomes[0]),
         simulation.settings.mode,
         [_ending(simulation, probe, outcome) for outcome in outcomes],
@@ -143,11 +144,23 @@ def _ending(simulation: Simulation, probe: Probe, outcome: Outcome) -> Ending:
     server = None
     if len(legs) > 1:
         arrival = legs[0][-1]
-        pod = host_network_pod(simulation, *arrival.header[2:]) if arrival.node else None
+        pod = _host_network_pod(simulation, *arrival.header[2:]) if arrival.node else None
         address = format_address(arrival.header.destination)
         server = _party(simulation, arrival, pod) or Party("outside host", address)
     reply = _visits(legs[1]) if server else []
     return Ending(outcome, _visits(legs[0]), server, reply, explain(simulation, probe, outcome))
+
+
+def _host_network_pod(simulation: Simulation, address: Address, port: int) -> str | None:
+    """The pod that the EndpointSlices name for a port on a node's address."""
+    for key, endpoint_slice in simulation.cluster.slices.items():
+        if any(each.port == port for each in endpoint_slice.ports or ()):
+            document = simulation.cluster.documents.get(("EndpointSlice", key), {})
+            for endpoint in document.get("endpoints") or ():
+                name = (endpoint.get("targetRef") or {}).get("name")
+                if name and address in addresses_in(endpoint.get("addresses") or ()):
+                    return f"{endpoint_slice.metadata.namespace}/{name}"
+    return None
 
 
 def _party(simulation: Simulation, hop: Hop, pod: str | None) -> Party | None:

@@ -24,6 +24,17 @@ def test_importing_the_package_loads_nothing_else():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "simulator\n"
 
 
+@pytest.mark.parametrize("name", ["fakes.py", "proxy.py", "proxy/__init__.py"])
+def test_a_file_that_hides_one_of_our_packages_is_named(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    command = [sys.executable, "-c", "from simulator import SimulatedCluster"]
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert f"ImportError: {tmp_path / name} hides kube-proxy-py's own" in done.stderr
+
+
 def test_the_public_names_are_these():
     names = [getattr(simulator, name).__name__ for name in simulator.__all__]
 

@@ -58,7 +58,7 @@ def test_the_caller_may_choose_the_ending():
 
 def test_an_unlisted_address_in_a_nodes_range_is_a_pod():
     simulation = simulate(*web())
-    outcomes = simulation.trace(simulation.probe("10.244.2.77", "svc/web"))
+    outcomes = simulation.trace(simulation.resolver.probe("10.244.2.77", "svc/web"))
     assert {(each.verdict, each.source) for each in outcomes} == {("delivered", "10.244.2.77")}
 
 
@@ -159,11 +159,14 @@ def test_the_work_grows_no_faster_than_the_endpoints(mode, monkeypatch):
         ("node/node-1", "[fd00:10:96::10]:81", "[fd00:10:96::10]:81", "TCP"),
         ("2001:db8::9", "node/node-2:30080", "[fd00:192:168::2]:30080", "TCP"),
         ("203.0.113.9", "pod/default/pod-2-1:22", "10.244.2.11:22", "TCP"),
+        ("default/pod-1-1", "pod-2-*:22", "10.244.2.11:22", "TCP"),
+        ("gateway/node-1", "localhost:22", "127.0.0.1:22", "TCP"),
+        ("pod-1-1", "svc/web:81", "10.96.0.10:81", "TCP"),
     ],
 )
 def test_names_resolve(source, destination, target, protocol):
     simulation = simulate(service("web", "10.96.0.10", "fd00:10:96::10", protocol="UDP"))
-    found = simulation.probe(source, destination)
+    found = simulation.resolver.probe(source, destination)
     assert (format_host_port(found.address, found.port), found.protocol.name) == (target, protocol)
 
 
@@ -184,7 +187,7 @@ def test_every_frontend_has_a_name(destination, family, target):
         service("web", "10.96.0.10", "fd00:10:96::10", node_port=30080, **exposed)
     )
 
-    found = simulation.probe("outside", destination, "node-2", family=family)
+    found = simulation.resolver.probe("outside", destination, "node-2", family=family)
 
     assert format_host_port(found.address, found.port) == target
     assert (len(found.sender.address), found.sender.via) == (len(found.address), "node-2")
@@ -193,15 +196,15 @@ def test_every_frontend_has_a_name(destination, family, target):
 def test_a_cluster_may_use_the_reserved_class_e_range():
     objects = service("web", "240.0.0.10"), endpoint_slice("web", [endpoint("10.244.2.11")])
     simulation = simulate(*objects)
-    outcomes = simulation.trace(simulation.probe(f"pod/{POD}", "240.0.0.10:80"))
+    outcomes = simulation.trace(simulation.resolver.probe(f"pod/{POD}", "240.0.0.10:80"))
     assert destinations(outcomes) == ["10.244.2.11:8080"]
 
 
 def test_an_address_stands_for_its_owner():
     simulation = simulate()
-    assert simulation.probe("10.244.1.11", "1.1.1.1:1").sender.pod == POD
-    assert simulation.probe("192.168.0.2", "1.1.1.1:1").sender.node == "node-2"
-    assert simulation.probe("10.244.2.1", "1.1.1.1:1").sender.node == "node-2"
+    assert simulation.resolver.probe("10.244.1.11", "1.1.1.1:1").sender.pod == POD
+    assert simulation.resolver.probe("192.168.0.2", "1.1.1.1:1").sender.node == "node-2"
+    assert simulation.resolver.probe("10.244.2.1", "1.1.1.1:1").sender.node == "node-2"
 
 
 @pytest.mark.parametrize(
@@ -210,8 +213,7 @@ def test_an_address_stands_for_its_owner():
         (("pod/default/pod-1", "svc/web"), "did you mean 'default/pod-1-1' or 'default/pod-1-2'"),
         (("node/nod-1", "svc/web"), "did you mean 'node-1'"),
         (("node/node-1", "svc/other/web"), "did you mean 'default/web'"),
-        (("node/node-1", "svc/web:81"), "has no port 81; it has 80/TCP"),
-        (("node/node-1", "svc/web:80", None, "udp"), "has no UDP port 80"),
+        (("node/node-1", "svc/web:htp"), "has no port htp; it has 80/TCP"),
         (("node/node-1", "10.96.0.10"), "should be IP:PORT"),
         (("node/node-1", "10.96.0.10:65536"), "not a port from 1 to 65535"),
         (("outside", "nodeport/web"), r"whose NodePort is meant with --via \(node-1"),
@@ -230,4 +232,4 @@ def test_an_address_stands_for_its_owner():
 def test_a_bad_name_is_explained(arguments, message):
     simulation = simulate(*web())
     with pytest.raises(InputError, match=message):
-        simulation.trace(simulation.probe(*arguments))
+        simulation.trace(simulation.resolver.probe(*arguments))

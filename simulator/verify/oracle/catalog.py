@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from proxy.cluster.objects import EndpointSlice, Key, Service
+from proxy.cluster.objects import EndpointSlice, Key, Service, ServicePort
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.model.cluster import Cluster
 from simulator.verify.oracle.endpoints import Endpoint, any_usable, endpoints_of
@@ -29,6 +29,7 @@ class Offer(Struct, frozen=True, kw_only=True, eq=False):
     """One port of a Service, in one family."""
 
     service: Service
+    port: ServicePort
     # "namespace/name:port"
     name: str
     family: Family
@@ -143,6 +144,7 @@ def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Front
                 continue
             offer = Offer(
                 service=service,
+                port=port,
                 name=f"{service.key}:{port.name or port.port}",
                 family=family,
                 protocol=Transport[port.protocol],

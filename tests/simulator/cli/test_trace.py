@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -171,6 +172,13 @@ def test_a_closed_pipe_is_quiet_and_a_plain_trace_does_without_scapy():
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, env=environment)
     os.close(writing)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_an_arrow_is_spelt_out_where_the_output_lacks_it(monkeypatch):
+    output = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr("sys.stdout", output)
+    assert main(["trace", *EXAMPLE, *CART]) == 0
+    assert b"request worker-2 (DNAT) -> worker-1" in output.buffer.getvalue()
 
 
 def test_an_interruption_is_quiet(run, monkeypatch):

@@ -32,7 +32,7 @@ def test_another_version_is_refused_before_its_fields_are_judged(version):
         ({"families": ["ipv6"]}, "families[0]: unknown value 'ipv6'; did you mean 'IPv6'?"),
         ({"steps": []}, "steps: expected a list of length >= 1"),
         ({"pods": {"a": "node1"}}, "pods.a: there is no node 'node1'; did you mean 'node-1'?"),
-        ({"endpoints": {"wbe": []}}, "endpoints.wbe: there is no Service 'wbe'; did you mean"),
+        ({"endpoints": {"wbe": []}}, "endpoints.wbe: there is no Service 'default/wbe'; did"),
         ({"endpoints": {"web": ["web1"]}}, "endpoints.web: entry 1: no pod, node or address is"),
         ({"addresses": {"db": "1.2.3"}}, "addresses.db: '1.2.3' is not an IP address"),
         ({"addresses": {"client": "1.2.3.4"}}, "addresses.client: a pod or node has that name"),

@@ -2,6 +2,7 @@ import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from simulator.views.explain import explain
+from simulator.views.story import tell
 from tests.support.netfilter_cases import DROP, Case, base
 from tests.support.simulations import simulate
 
@@ -85,3 +86,19 @@ def test_a_foreign_rule_is_named_rather_than_the_service():
     assert reason(simulation, INSIDE) == (
         "a rule drops it on node-1, in chain filter-prerouting--150: drop"
     )
+
+
+@pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
+@pytest.mark.parametrize("older", ["a", "b"])
+def test_a_shared_address_is_named_for_the_service_that_gets_it(older, mode):
+    objects = []
+    for number, name in enumerate("ab", start=1):
+        objects.append(service(name, f"10.96.0.{number}", externalIPs=[BALANCER]))
+        year = 2020 if name == older else 2021
+        objects[-1]["metadata"]["creationTimestamp"] = f"{year}-01-01T00:00:00Z"
+        objects.append(endpoint_slice(name, [endpoint(f"10.244.2.1{number}", "node-2")]))
+
+    story = tell(simulate(*objects, mode=mode), OUTSIDE)
+
+    assert story.frontend.endswith(f"Service default/{older}")
+    assert story.endings[0].server.name == f"default/pod-2-{'ab'.index(older) + 1}"

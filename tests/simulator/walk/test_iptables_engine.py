@@ -28,7 +28,7 @@ def trace(simulation, table, hook, *texts, inner=()):
         PrependRule(hook, rule("-j THEIRS")),
     ]
     simulation.kernel(CLIENT.node).iptables.commit(V4, table, operations)
-    return simulation.trace(simulation.probe(f"pod/{CLIENT.key}", "svc/shop/cart:7070"))
+    return simulation.trace(simulation.resolver.probe(f"pod/{CLIENT.key}", "svc/shop/cart:7070"))
 
 
 def shares(outcomes):
