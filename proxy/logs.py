@@ -12,10 +12,15 @@ import threading
 import time
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TextIO
+from typing import Any
+
+from proxy.log_writer import LogWriter
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _JSON_KEYS = ("ts", "caller", "msg", "v")
+
+log = logging.getLogger(__name__)
+_writer = LogWriter(lambda lines: log.error("Lost log lines", extra={"count": lines}))
 
 
 def configure_logging(
@@ -26,6 +31,7 @@ def configure_logging(
     split_streams: bool = False,
     buffer_bytes: int = 0,
     flush_seconds: float = 5,
+    threshold: int = logging.NOTSET,
 ) -> None:
     """Send all logging to stderr; or, with `split_streams`, all but errors to buffered stdout."""
     root = logging.getLogger()
@@ -34,6 +40,7 @@ def configure_logging(
         old.close()
     handler = _Handler(by_file, split_streams, buffer_bytes, flush_seconds)
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
+    handler.setLevel(threshold)
     root.addHandler(handler)
     logging.captureWarnings(True)
     set_verbosity(verbosity)
@@ -44,6 +51,17 @@ def set_verbosity(verbosity: int) -> None:
         handler.verbosity = verbosity
         highest = max([verbosity, *(level for _, level in handler.by_file)])
         logging.getLogger().setLevel(max(logging.INFO - highest, 1))
+
+
+def flush_logs(seconds: float) -> None:
+    """Wait for what has been logged to be written, but no longer than that."""
+    for handler in _our_handlers():
+        handler.flush()
+    _writer.drain(seconds)
+
+
+def lost_log_lines() -> int:
+    return _writer.lost_lines
 
 
 def _our_handlers() -> list["_Handler"]:
@@ -71,16 +89,19 @@ class _Handler(logging.Handler):
             return
         try:
             line = self.format(record) + "\n"
-            if self._split and record.levelno < logging.ERROR:
-                self._buffer.write(line)
-                if self._buffer.tell() > self._capacity:
-                    self.flush()
-            else:
-                # What came before an error is what explains it.
+        except Exception as error:
+            # `handleError` would write to stderr from this thread.
+            line = (
+                f"Failed to format the log line of {record.filename}:{record.lineno}: {error!r}\n"
+            )
+        if self._split and record.levelno < logging.ERROR:
+            self._buffer.write(line)
+            if self._buffer.tell() > self._capacity:
                 self.flush()
-                _write(sys.stderr, line)
-        except Exception:
-            self.handleError(record)
+        else:
+            # What came before an error is what explains it.
+            self.flush()
+            _writer.write(sys.stderr, line)
 
     def _is_wanted(self, record: logging.LogRecord) -> bool:
         needed = logging.INFO - record.levelno
@@ -92,7 +113,7 @@ class _Handler(logging.Handler):
         try:
             if self._buffer.tell():
                 text, self._buffer = self._buffer.getvalue(), io.StringIO()
-                _write(sys.stdout, text)
+                _writer.write(sys.stdout, text)
         finally:
             self.release()
 
@@ -104,11 +125,6 @@ class _Handler(logging.Handler):
     def _flush_every(self, seconds: float) -> None:
         while not self._stopped.wait(seconds):
             self.flush()
-
-
-def _write(stream: TextIO, text: str) -> None:
-    stream.write(text)
-    stream.flush()
 
 
 class _TextFormatter(logging.Formatter):

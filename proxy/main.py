@@ -9,32 +9,37 @@ from typing import NoReturn
 from proxy.config.errors import ConfigError
 from proxy.config.startup import configure
 from proxy.daemon.supervisor import Supervisor
+from proxy.logs import flush_logs
 
 log = logging.getLogger(__name__)
 
 # The cluster's objects are many and hold no cycles. At the default of 700, the collector would
 # spend a start-up walking them again and again.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_LAST_WORDS_SECONDS = 2
 
 
 def main() -> NoReturn:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     supervisor = Supervisor()
-    status = _run(supervisor)
+    # This thread does no I/O, so it is always free to end the process.
+    supervisor.spawn("sync", lambda: _run(supervisor))
+    status = supervisor.wait()
     # The rules stay as they are, so there is nothing to wind down, and no thread to wait for.
-    logging.shutdown()
+    flush_logs(_LAST_WORDS_SECONDS)
     os._exit(status)
 
 
-def _run(supervisor: Supervisor) -> int:
+def _run(supervisor: Supervisor) -> None:
     try:
         options = configure(sys.argv[1:])
     except ConfigError as error:
         for fault in error.faults:
             log.error("Invalid configuration", extra={"err": fault})
-        return 1
-    # Imported late, so that --help and a mistyped flag are answered at once.
-    from proxy.daemon.app import run
+        supervisor.fail()
+        return
+    if options:
+        # Imported late, so that --help and a mistyped flag are answered at once.
+        from proxy.daemon.app import run
 
-    supervisor.spawn("sync", lambda: run(options, supervisor))
-    return supervisor.wait()
+        run(options, supervisor)

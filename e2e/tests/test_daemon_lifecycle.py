@@ -1,5 +1,6 @@
 """Starting, privileges, bad objects, two instances, and the reasons to exit."""
 
+import os
 import socket
 
 import pytest
@@ -159,3 +160,15 @@ def test_it_exits_when_its_config_file_is_edited(lab, tmp_path):
     config_flag(tmp_path, config + "oomScoreAdj: 0\n")
     assert proxy.wait() == 1
     assert "config.conf was updated" in proxy.log
+
+
+def test_with_its_log_blocked_it_goes_on_syncing_and_ends_on_sigterm(lab, tmp_path):
+    os.mkfifo(pipe := tmp_path / "log")
+    with os.fdopen(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as unread:
+        while unread.write(b"x" * 4096):
+            pass
+        proxy = start(lab, flags=["-v=4"], prefix=("sh", "-c", f'exec "$@" 2> {pipe}', "sh"))
+        lab.apply(*web())
+        lab.settle()
+        assert lab.send(WEB).verdict == "delivered"
+        assert proxy.stop() == 0

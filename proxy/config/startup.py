@@ -4,6 +4,7 @@ import logging
 import platform
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from proxy import __version__
@@ -18,21 +19,23 @@ from proxy.logs import configure_logging
 log = logging.getLogger(__name__)
 
 
-def configure(argv: Sequence[str]) -> Options:
-    """Raises ConfigError; or SystemExit(0), after --help, --version or --write-config-to."""
+def configure(argv: Sequence[str]) -> Options | None:
+    """Raises ConfigError. None if the work is done, after --help, --version or --write-config-to."""
     # So that a ConfigError can be logged like anything else.
     configure_logging()
     flags = parse_command_line(argv)
     if text := help_text() if flags.get("help") else _version_text(flags.get("version", "false")):
-        print(text.rstrip())
-        raise SystemExit(0)
+        # Its reader may have seen enough, as `head` has.
+        with suppress(BrokenPipeError):
+            print(text.rstrip(), flush=True)
+        return None
     options = load_options(flags)
     _start_logging(options.config.logging)
     for warning in options.warnings:
         log.warning(warning)
     if path := flags.get("write-config-to"):
         _write_config(options.config, path)
-        raise SystemExit(0)
+        return None
     return options
 
 

@@ -38,8 +38,9 @@ class Supervisor:
 
         threading.Thread(target=run, name=name, daemon=True).start()
 
-    def fail(self, reason: str) -> None:
-        log.error("Exiting", extra={"err": reason})
+    def fail(self, reason: str = "") -> None:
+        if reason:
+            log.error("Exiting", extra={"err": reason})
         os.write(self._end, _FAILED)
 
     def wait(self) -> int:

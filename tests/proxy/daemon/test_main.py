@@ -49,3 +49,20 @@ def test_every_fault_of_the_configuration_is_reported():
     flags = ["--oom-score-adj=5000", "--iptables-masquerade-bit=40"]
     status, lines = outcome("-c", PROGRAM.format(work="return"), *flags)
     assert (status, len(lines)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("os.kill(os.getpid(), signal.SIGTERM)", 0), ("throw(FatalError('no way on'))", 1)],
+)
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_log_that_nobody_reads_stops_neither_the_work_nor_the_exit(ending, status, is_closed):
+    work = f"import logging; [logging.error('x' * 999) for _ in range(200)]; {ending}"
+    command = [sys.executable, "-c", PROGRAM.format(work=work)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        if is_closed:
+            process.stderr.close()
+        try:
+            assert process.wait(60) == status
+        finally:
+            process.kill()
