@@ -26,10 +26,13 @@ RUN packages="ca-certificates iptables kmod python3"; dpkg --status $packages > 
         && rm -rf /var/lib/apt/lists/*; }
 COPY --from=build /usr/local/lib/kube-proxy-py /usr/local/lib/kube-proxy-py
 COPY proxy /usr/local/lib/kube-proxy-py/proxy
-# Python imports from the folder where a script really lies. kubeadm's DaemonSet runs kube-proxy.
+# Python imports from the folder where a script really lies. kubeadm's DaemonSet runs kube-proxy,
+# and kops runs that through /go-runner.
 RUN cd /usr/local/lib/kube-proxy-py \
     && printf '#!/usr/bin/python3\nfrom proxy.main import main\n\nmain()\n' > kube-proxy-py \
-    && chmod 755 kube-proxy-py \
+    && sed s/proxy.main/proxy.go_runner/ kube-proxy-py > go-runner \
+    && chmod 755 kube-proxy-py go-runner \
+    && ln -s usr/local/lib/kube-proxy-py/go-runner /go-runner \
     && ln -s ../lib/kube-proxy-py/kube-proxy-py /usr/local/bin/kube-proxy-py \
     && ln -s kube-proxy-py /usr/local/bin/kube-proxy \
     && python3 -m compileall -q --invalidation-mode=unchecked-hash proxy \

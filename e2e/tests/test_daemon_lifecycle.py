@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -172,3 +173,12 @@ def test_with_its_log_blocked_it_goes_on_syncing_and_ends_on_sigterm(lab, tmp_pa
         lab.settle()
         assert lab.send(WEB).verdict == "delivered"
         assert proxy.stop() == 0
+
+
+def test_it_starts_and_stops_as_kops_runs_it(lab, tmp_path):
+    runner = (sys.executable, "-c", "from proxy.go_runner import main; main()")
+    prefix = (*runner, f"--log-file={tmp_path}/kube-proxy.log", "--also-stdout")
+    proxy = start(lab, flags=["--oom-score-adj=-998", "--v=2"], prefix=prefix)
+    assert proxy.stop() == 0
+    assert "The rules are in place" in proxy.log
+    assert (tmp_path / "kube-proxy.log").read_text() == proxy.log

@@ -38,6 +38,14 @@ def test_it_holds_bytecode_and_ca_roots_and_no_simulator(image):
     assert run("docker", "run", "--rm", *command).split() == ["[]", "[]", "True"]
 
 
+def test_it_has_the_command_that_kops_runs(image):
+    command = ("--log-file=/tmp/log", "--also-stdout", "/usr/local/bin/kube-proxy", "--version")
+    output = run(
+        "docker", "run", "--rm", "--network=none", "--entrypoint=/go-runner", image, *command
+    )
+    assert output.startswith("kube-proxy-py v")
+
+
 @pytest.fixture
 def kubeconfig(cluster, nodes):
     """Its credentials come from a plugin, the one use of the package that the image trims."""
