@@ -32,10 +32,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     pod_interface: str = ""
     masquerade_all: bool = False
     masquerade_bit: int = 14
-    # `--nodeport-addresses` is either ranges or the word "primary". Neither: the mode's default.
+    # `--nodeport-addresses` holds ranges, the word "primary", or both. Neither: the mode's default.
     node_port_cidrs: tuple[Cidr, ...] = ()
     node_ports_on_primary: bool = False
     localhost_node_ports: bool = True
+    # nftables mode with the feature gate KubeProxyNFTablesLocalhostNodePorts.
+    localhost_relay: bool = False
     # The feature gate PreferSameTrafficDistribution.
     node_hints: bool = True
     # False if KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK is set.

@@ -9,7 +9,7 @@ import yaml
 from proxy.config.document import to_yaml
 from proxy.config.errors import ConfigError
 from proxy.config.export import file_layout
-from proxy.config.flags import FLAGS
+from proxy.config.flags import FLAGS, IGNORED_KLOG_FLAGS
 from proxy.config.gates import known_gates
 from tests.support.configs import HEADER, KUBEADM, config_flag, options
 
@@ -91,9 +91,9 @@ REFUSED_FLAGS = """
     --iptables-masquerade-bit=32 --oom-score-adj=1001 --conntrack-min=-1 --conntrack-min=2147483648
     --conntrack-udp-timeout=-1s --kube-api-burst=-1 --bind-address=x --healthz-bind-address=:80
     --metrics-bind-address=1.2.3.4:0 --cluster-cidr=10.0.0.0 --cluster-cidr=1.0.0.0/8,2.0.0.0/8
-    --nodeport-addresses=primary,1.0.0.0/8 --nodeport-addresses=1.2.3.4 --feature-gates=Unknown=true
+    --nodeport-addresses=1.2.3.4
     --feature-gates=NFTablesProxyMode=false --feature-gates=WatchList --logging-format=xml
-    --log-json-split-stream --log-flush-frequency=0 --show-hidden-metrics-for-version=1.32 -v=-1
+    --log-json-split-stream --log-flush-frequency=0 --show-hidden-metrics-for-version=x -v=-1
     --config=/missing
 """
 REFUSED_FILES = [
@@ -115,6 +115,11 @@ REFUSED_FILES = [
 # Each has only one possible meaning. The compatibility page lists them.
 ACCEPTED_ONLY_HERE = [
     ("--cluster-cidr=", None),
+    # Other releases take these.
+    ("--nodeport-addresses=primary,localhost,all,1.0.0.0/8", None),
+    ("--feature-gates=Unknown=true", None),
+    ("--feature-gates=SidecarContainers=false", None),
+    ("--show-hidden-metrics-for-version=1.36", None),
     ("", "clusterCIDR: 10.0.0.0/8, fd00::/8"),
     ("", "hostnameOverride: 123"),
     ("", "oomScoreAdj: '5'"),
@@ -178,11 +183,13 @@ def test_upstream_reads_back_the_file_that_we_write(tmp_path):
 
 def test_the_flags_are_upstreams():
     listed = re.findall(r"^ +(?:-\w, )?--([\w-]+)", run_upstream("--help").stdout, re.MULTILINE)
-    assert {*listed, "healthz-port", "metrics-port"} == set(FLAGS)
+    klog = {*IGNORED_KLOG_FLAGS, "stderrthreshold", "legacy-stderr-threshold-behavior"}
+    assert {*listed, "healthz-port", "metrics-port", *klog} == set(FLAGS)
 
 
 def test_the_locked_gates_are_upstreams(tmp_path):
-    flipped = ",".join(f"{name}={not gate.default}" for name, gate in known_gates().items())
+    gates = {name: gate for name, gate in known_gates().items() if name[:9] != "KubeProxy"}
+    flipped = ",".join(f"{name}={not gate.default}" for name, gate in gates.items())
     errors = run_upstream(f"--feature-gates={flipped}", f"--write-config-to={tmp_path}/out").stderr
     assert "unrecognized" not in errors
     assert set(re.findall(r"cannot set feature gate (\w+)", errors)) == {

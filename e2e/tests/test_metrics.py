@@ -22,6 +22,12 @@ GENERIC = {
     "rest_client_request_duration_seconds",
     "rest_client_requests",
 }
+GATES_OF_1_37 = {
+    "ComponentFlagz",
+    "ComponentStatusz",
+    "KubeProxyIPVS",
+    "KubeProxyNFTablesLocalhostNodePorts",
+}
 
 
 def scrape(lab, node):
@@ -75,8 +81,11 @@ def test_no_series_of_upstreams_is_missing(lab, mode):
         if name.startswith("kubeproxy_") and upstream[name].type == "histogram":
             assert values(ours, f"{name}_").keys() == values(upstream, f"{name}_").keys()
     assert GENERIC.issubset(ours.keys() & upstream.keys())
-    for prefix in ("kubeproxy_sync_proxy_rules_no_local", "kubernetes_feature_enabled"):
-        assert values(ours, prefix) == values(upstream, prefix)
+    prefix = "kubeproxy_sync_proxy_rules_no_local"
+    assert values(ours, prefix) == values(upstream, prefix)
+    our_gates, its_gates = (values(each, "kubernetes_feature_enabled") for each in (ours, upstream))
+    differing = {dict(key[2:])["name"] for key, _ in our_gates.items() ^ its_gates.items()}
+    assert differing == GATES_OF_1_37
     assert sum(values(ours, "kubeproxy_sync_proxy_rules_no_local").values()) == 2
 
 

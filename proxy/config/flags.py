@@ -56,6 +56,13 @@ def _parse_ip(text: str) -> str | None:
     return text or None
 
 
+def _parse_severity(text: str) -> int:
+    names = ["INFO", "WARNING", "ERROR", "FATAL"]
+    if text.upper() not in (*names, "0", "1", "2", "3"):
+        raise ValueError(f"{text!r} is not 0 to 3, or one of: {', '.join(names)}")
+    return int(text) if text.isdigit() else names.index(text.upper())
+
+
 BOOL = Kind("", parse_bool, bare="true")
 TEXT = Kind("string", str)
 INT = Kind("int", parse_int)
@@ -63,8 +70,17 @@ DURATION = Kind("duration", parse_duration)
 LIST = Kind("strings", _parse_list)
 SIZE = Kind("quantity", parse_quantity)
 SERVER = Kind("ip:port", lambda text: text or None)
+SEVERITY = Kind("severity", _parse_severity)
 
 # fmt: off
+# Upstream's reference lists these. They are about log files and headers.
+IGNORED_KLOG_FLAGS = {
+    **dict.fromkeys(("add-dir-header", "alsologtostderr", "logtostderr", "one-output",
+                     "skip-headers", "skip-log-headers"), BOOL),
+    **dict.fromkeys(("log-backtrace-at", "log-dir", "log-file", "log-file-max-size"), TEXT),
+    "alsologtostderrthreshold": SEVERITY,
+}
+
 _RULE_FLAGS = (
     Flag("config", TEXT, "",
          "A KubeProxyConfiguration file. It overrides the flags that have a field in it, except "
@@ -82,10 +98,11 @@ _RULE_FLAGS = (
     Flag("masquerade-all", BOOL, "iptables.masqueradeAll",
          "Masquerade every connection to a ClusterIP."),
     Flag("nodeport-addresses", LIST, "nodePortAddresses",
-         "Ranges holding the addresses that NodePorts answer on, or 'primary' for the Node's own. "
-         "Unset: 'primary' in nftables mode, else every local address."),
+         "Where NodePorts answer: any of ranges, 'primary' for the Node's own addresses, "
+         "'localhost' and 'all'. Unset: 'primary' in nftables mode, else 'all'."),
     Flag("feature-gates", Kind("name=bool,...", _parse_gates), "featureGates",
-         "Any gates of Kubernetes 1.34. PreferSameTrafficDistribution shapes rules."),
+         "Any gates; an unknown one is ignored. PreferSameTrafficDistribution and "
+         "KubeProxyNFTablesLocalhostNodePorts affect where packets go."),
     Flag("iptables-masquerade-bit", INT, "iptables.masqueradeBit",
          "The bit of the packet mark, 0 to 31, that asks for masquerade (iptables and ipvs)."),
     Flag("iptables-localhost-nodeports", BOOL, "iptables.localhostNodePorts",
@@ -129,7 +146,8 @@ _DAEMON_FLAGS = (
     Flag("ipvs-udp-timeout", DURATION, "ipvs.udpTimeout",
          "How long IPVS keeps an idle UDP flow. 0 keeps the kernel's value."),
     Flag("conntrack-max-per-core", INT, "conntrack.maxPerCore",
-         "Raise the conntrack limit to this many flows for each CPU. 0 leaves it alone."),
+         "Raise the conntrack limit to this many flows for each CPU, up to 1,048,576 in all. "
+         "0 leaves it alone."),
     Flag("conntrack-min", INT, "conntrack.min", "The lowest conntrack limit, however few CPUs."),
     Flag("conntrack-tcp-be-liberal", BOOL, "conntrack.tcpBeLiberal",
          "Set nf_conntrack_tcp_be_liberal to 1."),
@@ -156,6 +174,11 @@ _DAEMON_FLAGS = (
     *(Flag(f"log-{form}-info-buffer-size", SIZE, f"logging.options.{form}.infoBufferSize",
            "How many bytes to buffer for stdout, when streams are split. Needs the gate "
            "LoggingAlphaOptions.") for form in ("text", "json")),
+    Flag("stderrthreshold", SEVERITY, "",
+         "The least severity that is logged, with --legacy-stderr-threshold-behavior=false: INFO, "
+         "WARNING or ERROR. Unset: ERROR."),
+    Flag("legacy-stderr-threshold-behavior", BOOL, "", "Ignore --stderrthreshold. Unset: true."),
+    *(Flag(name, kind, "", "No effect.") for name, kind in IGNORED_KLOG_FLAGS.items()),
     Flag("kube-api-qps", Kind("float", parse_float), "clientConnection.qps", "No effect."),
     Flag("kube-api-burst", INT, "clientConnection.burst", "No effect."),
     Flag("kube-api-content-type", TEXT, "clientConnection.contentType", "No effect."),

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,14 +10,15 @@ from msgspec import Struct
 
 from proxy.config import effective
 from proxy.config.errors import ConfigError
-from proxy.config.flags import FLAGS
-from proxy.config.gates import is_enabled
-from proxy.config.schema import DEFAULT_MODE, KubeProxyConfiguration
+from proxy.config.flags import FLAGS, IGNORED_KLOG_FLAGS
+from proxy.config.gates import gate_warnings, is_enabled
+from proxy.config.schema import DEFAULT_MODE, NODE_PORT_KEYWORDS, KubeProxyConfiguration
 from proxy.config.validation import faults_of
 from proxy.net import Cidr
 from proxy.settings import DetectLocal, IpvsSettings, Settings
 
 _PORT_FLAGS = ("healthz-port", "metrics-port")
+_RELAY_GATE = "KubeProxyNFTablesLocalhostNodePorts"
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -27,6 +28,9 @@ class Options(Struct, frozen=True, kw_only=True):
     # Where that path led and what it held, to tell when it has changed.
     config_target: str = ""
     config_content: bytes = b""
+    # The parsed value of each flag that was given.
+    flags: Mapping[str, Any] = {}
+    is_mode_given: bool = True
     master: str = ""
     cleanup: bool = False
     init_only: bool = False
@@ -78,10 +82,12 @@ def load_options(flags: Mapping[str, Any], default_mode: str = DEFAULT_MODE) -> 
         config_file=path,
         config_target=target,
         config_content=content,
+        flags=flags,
+        is_mode_given=bool(given.get("mode")),
         master=flags.get("master", ""),
         cleanup=flags.get("cleanup", False),
         init_only=flags.get("init-only", False),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *_without_effect(config, flags)),
     )
 
 
@@ -112,9 +118,20 @@ def _deprecated(flags: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def _without_effect(config: KubeProxyConfiguration, flags: Mapping[str, Any]) -> Iterator[str]:
+    yield from gate_warnings(config.feature_gates)
+    if names := [f"--{name}" for name in flags if name in IGNORED_KLOG_FLAGS]:
+        yield f"logs go to standard error with their usual headers, despite {', '.join(names)}"
+    if "localhost" in config.node_port_addresses:
+        if config.mode == "ipvs":
+            yield "NodePorts don't answer on localhost in ipvs mode"
+        elif config.mode == "nftables" and not is_enabled(_RELAY_GATE, config.feature_gates):
+            yield f"NodePorts answer on localhost only with the feature gate {_RELAY_GATE}"
+
+
 def _settings(config: KubeProxyConfiguration) -> Settings:
     detection = DetectLocal(config.detect_local_mode)
-    on_primary = "primary" in config.node_port_addresses
+    ranges = (NODE_PORT_KEYWORDS.get(text, [text]) for text in config.node_port_addresses)
     by_cidr = detection is DetectLocal.CLUSTER_CIDR
     interfaces = {
         DetectLocal.BRIDGE_INTERFACE: config.detect_local.bridge_interface,
@@ -127,9 +144,10 @@ def _settings(config: KubeProxyConfiguration) -> Settings:
         pod_interface=interfaces.get(detection, ""),
         masquerade_all=config.masquerade.masquerade_all,
         masquerade_bit=config.masquerade.masquerade_bit,
-        node_port_cidrs=() if on_primary else tuple(map(Cidr.parse, config.node_port_addresses)),
-        node_ports_on_primary=on_primary,
+        node_port_cidrs=tuple(Cidr.parse(text) for texts in ranges for text in texts),
+        node_ports_on_primary="primary" in config.node_port_addresses,
         localhost_node_ports=config.iptables.localhost_node_ports,
+        localhost_relay=config.mode == "nftables" and is_enabled(_RELAY_GATE, config.feature_gates),
         node_hints=is_enabled("PreferSameTrafficDistribution", config.feature_gates),
         check_kernel_version=not os.environ.get("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"),
         ipvs=_ipvs_settings(config),

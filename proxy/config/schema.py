@@ -12,6 +12,12 @@ KIND = "KubeProxyConfiguration"
 DEFAULT_MODE = "iptables"
 HEALTHZ_PORT = 10256
 METRICS_PORT = 10249
+# The ranges that each word of `nodePortAddresses` stands for. The primary ones are the Node's.
+NODE_PORT_KEYWORDS = {
+    "primary": (),
+    "localhost": ("127.0.0.0/8", "::1/128"),
+    "all": ("0.0.0.0/0", "::/0"),
+}
 
 # What a file or the flags set, by dotted path as a file spells it: {"ipvs.strictARP": True}.
 Given: TypeAlias = dict[str, Any]

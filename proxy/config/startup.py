@@ -3,9 +3,10 @@
 import logging
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from proxy import __version__
 from proxy.config.command_line import help_text, parse_command_line
@@ -18,9 +19,12 @@ from proxy.logs import configure_logging
 
 log = logging.getLogger(__name__)
 
+# By klog's severity. Nothing here is logged as fatal, and the reason for an exit must be seen.
+_THRESHOLDS = (logging.NOTSET, logging.WARNING, logging.ERROR, logging.ERROR)
+
 
 def configure(argv: Sequence[str]) -> Options | None:
-    """Raises ConfigError. None if the work is done, after --help, --version or --write-config-to."""
+    """Raises ConfigError. None means done, after --help, --version or --write-config-to."""
     # So that a ConfigError can be logged like anything else.
     configure_logging()
     flags = parse_command_line(argv)
@@ -30,13 +34,25 @@ def configure(argv: Sequence[str]) -> Options | None:
             print(text.rstrip(), flush=True)
         return None
     options = load_options(flags)
-    _start_logging(options.config.logging)
+    _start_logging(options.config.logging, flags)
     for warning in options.warnings:
         log.warning(warning)
     if path := flags.get("write-config-to"):
         _write_config(options.config, path)
         return None
+    if not options.cleanup:
+        _warn_of_mode(options)
     return options
+
+
+def _warn_of_mode(options: Options) -> None:
+    if not options.is_mode_given:
+        log.warning(
+            "No proxy mode is set, so iptables is used. Set one: upstream's default becomes"
+            " nftables in Kubernetes 1.40"
+        )
+    elif options.settings.mode == "ipvs":
+        log.warning("Kubernetes has deprecated IPVS mode since 1.35, in favour of nftables mode")
 
 
 def _version_text(choice: str) -> str:
@@ -54,9 +70,11 @@ def _version_text(choice: str) -> str:
         raise ConfigError(f"--version: {choice!r} is not true, false or raw") from None
 
 
-def _start_logging(chosen: Logging) -> None:
+def _start_logging(chosen: Logging, flags: Mapping[str, Any]) -> None:
     routing = chosen.options.json if chosen.format == "json" else chosen.options.text
+    is_filtered = not flags.get("legacy-stderr-threshold-behavior", True)
     configure_logging(
+        threshold=_THRESHOLDS[flags.get("stderrthreshold", 2) if is_filtered else 0],
         as_json=chosen.format == "json",
         verbosity=chosen.verbosity,
         by_file=[(item.file_pattern, item.verbosity) for item in chosen.vmodule],

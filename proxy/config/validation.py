@@ -1,18 +1,18 @@
 """Finds everything that is wrong with an effective configuration, as (field, message) pairs."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 from proxy.backends import mode_names
 from proxy.config.gates import gate_faults, is_enabled
-from proxy.config.schema import KubeProxyConfiguration, fields_of
+from proxy.config.schema import NODE_PORT_KEYWORDS, KubeProxyConfiguration, fields_of
 from proxy.config.values import format_duration, parse_host_port, quantity_bytes
 from proxy.net import Cidr, parse_address
 from proxy.settings import DetectLocal
 
 Faults: TypeAlias = Iterator[tuple[str, str]]
 
-_PREVIOUS_MINOR = "1.33"
 _LONGEST_INTERFACE_NAME = 15
 
 
@@ -23,8 +23,11 @@ def faults_of(config: KubeProxyConfiguration) -> Faults:
         yield from check(config)
     if config.hostname_override.isspace():
         yield "hostnameOverride", "must not be blank"
-    if version := config.show_hidden_metrics_for_version:
-        yield from _one_of("showHiddenMetricsForVersion", version, [_PREVIOUS_MINOR])
+    # Upstream takes only the release before its own, which differs from cluster to cluster.
+    if not re.fullmatch(r"(1\.[0-9]+)?", version := config.show_hidden_metrics_for_version):
+        yield "showHiddenMetricsForVersion", f"{version!r} is not a release, such as 1.36"
+    if config.mode == "ipvs" and not is_enabled("KubeProxyIPVS", config.feature_gates):
+        yield "mode", "ipvs needs the feature gate KubeProxyIPVS"
 
 
 def _one_of(field: str, value: str, choices: list[str]) -> Faults:
@@ -77,10 +80,9 @@ def _addresses(config: KubeProxyConfiguration) -> Faults:
         ("metricsBindAddress", config.metrics_bind_address),
     ):
         yield from _parsable(field, parse_host_port, [text] if text else [])
-    ranges = [text for text in config.node_port_addresses if text != "primary"]
-    yield from _parsable("nodePortAddresses", Cidr.parse, ranges)
-    if ranges and "primary" in config.node_port_addresses:
-        yield "nodePortAddresses", "takes either 'primary' or CIDRs, not both"
+    ranges = [text for text in config.node_port_addresses if text not in NODE_PORT_KEYWORDS]
+    for field, fault in _parsable("nodePortAddresses", Cidr.parse, ranges):
+        yield field, f"{fault}; the keywords are {', '.join(NODE_PORT_KEYWORDS)}"
     if config.mode == "ipvs":
         yield from _parsable("ipvs.excludeCIDRs", Cidr.parse, config.ipvs.exclude_cidrs)
 

@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 _PREFIX = "net.netfilter.nf_conntrack_"
 _LIMIT = _PREFIX + "max"
 _FLOWS_PER_BUCKET = 4
+# However many CPUs there are. Only `minimum` can ask for more.
+_HIGHEST_AUTOMATIC_LIMIT = 1 << 20
 # The flag that leaves each parameter alone.
 _WAYS_OUT = {
     _LIMIT: "--conntrack-max-per-core=0",
@@ -46,7 +48,8 @@ def apply_conntrack_sysctls(
 ) -> None:
     """Timeouts are in seconds. Zero, or False, leaves the kernel's value alone."""
     if max_per_core:
-        _raise_limit(sysctls, max(max_per_core * (os.cpu_count() or 1), minimum))
+        scaled = min(max_per_core * (os.cpu_count() or 1), _HIGHEST_AUTOMATIC_LIMIT)
+        _raise_limit(sysctls, max(scaled, minimum))
     values = {
         "tcp_timeout_established": tcp_established,
         "tcp_timeout_close_wait": tcp_close_wait,

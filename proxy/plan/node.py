@@ -53,7 +53,7 @@ def _node_port_ranges(
     cidrs = list(settings.node_port_cidrs)
     by_default = not cidrs and capabilities.node_ports_on_primary_by_default
     if settings.node_ports_on_primary or by_default:
-        cidrs = [Cidr.host(ip) for ip in node.ips if not is_loopback(ip)]
+        cidrs += [Cidr.host(ip) for ip in node.ips if not is_loopback(ip)]
     cidrs = [cidr for cidr in cidrs if cidr.family is family]
     return [] if any(cidr.length == 0 for cidr in cidrs) else cidrs
 

@@ -49,7 +49,6 @@ def test_all_faults_are_reported_together_under_their_flags():
         "--iptables-min-sync-period=1m",
         "--cluster-cidr=10.0.0.0/8,11.0.0.0/8",
     ) == [
-        "--feature-gates: 'Nope' is not a feature gate of Kubernetes 1.34",
         "--feature-gates: NFTablesProxyMode is locked to true",
         "--oom-score-adj: 2000 is not between -1000 and 1000",
         "--iptables-min-sync-period: 1m0s is longer than the sync period, 30s",

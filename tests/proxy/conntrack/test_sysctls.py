@@ -41,3 +41,10 @@ def test_a_read_only_proc_matters_only_if_something_must_change(sysctls):
     apply_conntrack_sysctls(sysctls, 1000, 0, tcp_close_wait=60)
     with pytest.raises(SysctlError, match=f"{LIMIT} .*--init-only.*--conntrack-max-per-core=0"):
         apply_conntrack_sysctls(sysctls, 32768, 0)
+
+
+@pytest.mark.parametrize(("minimum", "limit"), [(131072, 1048576), (3000000, 3000000)])
+def test_only_the_minimum_takes_the_limit_past_a_million(sysctls, monkeypatch, minimum, limit):
+    monkeypatch.setattr(os, "cpu_count", lambda: 192)
+    apply_conntrack_sysctls(sysctls, 32768, minimum)
+    assert sysctls.read(LIMIT) == limit

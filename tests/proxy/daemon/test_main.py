@@ -40,7 +40,7 @@ def outcome(*arguments):
     ],
 )
 def test_how_the_process_ends(work, status, words):
-    found, lines = outcome("-c", PROGRAM.format(work=work))
+    found, lines = outcome("-c", PROGRAM.format(work=work), "--proxy-mode=nftables")
     assert (found, len(lines)) == (status, 1 if words else 0)
     assert all(word in lines[0] for word in words)
 

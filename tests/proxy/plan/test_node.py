@@ -42,3 +42,8 @@ def test_primary_leaves_open_a_family_that_the_node_has_no_address_in():
 
 def test_loopback_node_ports_can_be_turned_off():
     assert node_ports(LOOPBACK, localhost_node_ports=False) == ("any", "any", False)
+
+
+def test_primary_adds_to_the_ranges():
+    found = node_ports(LOOPBACK, "127.0.0.0/8", "10.0.0.0/8", node_ports_on_primary=True)
+    assert found == ("10.0.0.5 127.0.0.1 192.0.2.1", "2001:db8::1", True)
