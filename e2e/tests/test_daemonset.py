@@ -14,7 +14,7 @@ from e2e.lab.control_plane import API_ADDRESS, API_PORT
 from e2e.lab.lab import PROGRAMS
 from e2e.lab.waiting import wait_until
 from proxy.cluster import resources
-from tests.support.daemon_lab import NODE, WEB, events, web
+from tests.support.daemon_lab import NODE, WEB, complaints, events, web
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 CAPABILITIES = {"NET_ADMIN": 1 << 12, "NET_RAW": 1 << 13}
@@ -125,7 +125,7 @@ def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode,
     assert int(status["VmRSS"].split()[0]) < requested * 1024
     wait_until(lambda: events(lab, "Starting"), "the Event")
     assert proxy.stop() == 0
-    assert [line for line in proxy.log.splitlines() if not line.startswith("I")] == []
+    assert complaints(proxy) == []
 
 
 def test_the_manuals_patch_for_one_node_builds(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import wait_until
 from e2e.newer_nft import newer_nft
-from tests.support.daemon_lab import NODE, POD, WEB, metric, start, web
+from tests.support.daemon_lab import NODE, POD, WEB, complaints, metric, start, web
 
 IPVS = pytest.param("ipvs", marks=[pytest.mark.full_kernel, pytest.mark.slow])
 in_every_mode = pytest.mark.parametrize("mode", ["nftables", "iptables", IPVS])
@@ -76,7 +76,7 @@ def test_a_table_from_a_newer_nft_is_neither_read_nor_touched(lab, mode):
     lab.settle()
     assert lab.send(WEB).verdict == "delivered"
     assert host.run(nft, "list table ip newer").stdout == before
-    assert [line for line in proxy.log.splitlines() if not line.startswith("I")] == []
+    assert complaints(proxy) == []
 
 
 def peak_kilobytes(process):

@@ -33,3 +33,9 @@ def metric(lab, name):
 
 def events(lab, reason):
     return [event for event in lab.api.list("Event") if event["reason"] == reason]
+
+
+def complaints(proxy):
+    """Its warnings and errors, but for the one that IPVS mode always gets."""
+    lines = proxy.log.splitlines()
+    return [line for line in lines if line[0] != "I" and "has deprecated IPVS mode" not in line]
