@@ -72,7 +72,8 @@ def test_modes_and_programs_replace_each_other_without_a_gap_or_leftovers(lab):
             "KUBE-SVC-",
             "KUBE-SEP-",
         }
-        assert [name for _, name in ours if "-SEP-" in name] == ["KUBE-SEP-HAIRPIN"]
+        # Only the marker's endpoints, whose slices name no node, have chains.
+        assert {name for _, name in ours if "-SEP-" in name} == {"KUBE-SEP-HAIRPIN", "KUBE-SEP-*"}
 
         switch_to(lab, "upstream")
         # Upstream deletes none from filter. Nothing leads to ours there any more.
@@ -154,12 +155,13 @@ def test_node_ports_and_health_checks_pass_a_firewall_that_drops_by_default(lab)
 def test_among_many_endpoints_only_a_pod_that_reaches_itself_is_masqueraded(
     lab, family, pods, service_ips
 ):
-    crowd = [endpoint(f"{pods}{n}", NODE) for n in range(2, 100)]
+    # The tree holds the endpoints that are said to be on other nodes.
+    crowd = [endpoint(f"{pods}{n}", "node-2") for n in range(2, 100)]
     lab.apply(
         service("crowd", f"{service_ips}20"),
         endpoint_slice("crowd", crowd, family=family),
         service("one", f"{service_ips}21"),
-        endpoint_slice("one", [endpoint(f"{pods}11", NODE)], family=family),
+        endpoint_slice("one", [endpoint(f"{pods}11", "node-2")], family=family),
     )
     switch_to(lab)
     assert any(name.startswith("KUBE-SVC-H-") for _, name in chains(lab))

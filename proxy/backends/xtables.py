@@ -92,7 +92,8 @@ def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list
 def _remove_from(iptables: Iptables, family: Family, successor: str | None) -> list[str]:
     layout, warnings = Layout({}), []
     if successor and _needs_forward_chain(iptables, family):
-        mark_rules = iptables.read_chain(family, FILTER, FORWARD) or ()
+        rules = iptables.read_chain(family, FILTER, FORWARD) or ()
+        mark_rules = tuple(rule for rule in rules if rule.next_chain is None)
         layout = Layout({FILTER: {FORWARD: mark_rules}}, (FORWARD_JUMP,))
         warnings.append(
             f"kept the {family} iptables chain {FORWARD}: the policy of FORWARD is DROP, which "

@@ -95,7 +95,7 @@ class Candidates:
         for address, entry in entries:
             conditions = entry.conditions
             candidate = Candidate(
-                Endpoint(address, port, entry.node_name == node_name),
+                Endpoint(address, port, entry.node_name == node_name, not entry.node_name),
                 conditions.ready is not False,
                 conditions.serving is not False,
                 conditions.terminating is True,

@@ -60,6 +60,8 @@ class Endpoint(Struct, frozen=True, order=True, gc=False):
     address: Address
     port: int
     is_local: bool
+    # Its slice names no node, so it may be on this one although it doesn't count as local.
+    is_unplaced: bool = False
 
 
 class Frontend(Struct, frozen=True, gc=False):

@@ -4,7 +4,16 @@ A key is an address in hexadecimal, then a letter for the protocol, then a port 
 It may lack the address, or all but the address.
 """
 
-from proxy.kernel.iptables.rules import Destination, IpProtocol, Match, Port, Source
+from proxy.kernel.iptables.rules import (
+    Destination,
+    IpProtocol,
+    Match,
+    OriginalAddress,
+    OriginalPort,
+    Port,
+    Source,
+    in_listed_order,
+)
 from proxy.net import Address, Cidr, Transport
 
 _PROTOCOLS = {protocol.name[0]: protocol for protocol in Transport}
@@ -28,6 +37,20 @@ def prefix_matches(prefix: str, address_size: int) -> tuple[Match, ...]:
         lowest, highest = (int(port.ljust(_PORT_DIGITS, digit), 16) for digit in "0f")
         matches.append(Port(_PROTOCOLS[letter], lowest, highest))
     return tuple(matches)
+
+
+def original_matches(prefix: str, address_size: int) -> tuple[Match, ...]:
+    """The same for where a connection was first sent, before it was translated."""
+    return in_listed_order(*map(_before_translation, prefix_matches(prefix, address_size)))
+
+
+def _before_translation(match: Match) -> Match:
+    match match:
+        case Destination(cidr):
+            return OriginalAddress(cidr)
+        case Port(_, first, last):
+            return OriginalPort(first, last)
+    return match
 
 
 def hairpin_matches(prefix: str, address_size: int) -> tuple[Match, ...]:

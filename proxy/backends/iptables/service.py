@@ -5,14 +5,15 @@ from functools import cache
 
 from proxy.backends.chain_keeper import MARK_MASQ
 from proxy.backends.iptables import names
-from proxy.backends.iptables.keys import port_key
+from proxy.backends.iptables.keys import original_matches, port_key
 from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Door
 from proxy.backends.sources import Matches, coming_from, not_coming_from
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import Rules
 from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
-from proxy.net import Address, Cidr, format_host_port
+from proxy.net import Address, Cidr, Transport, format_host_port
 from proxy.plan.model import (
+    Endpoint,
     Frontend,
     FrontendKind,
     NodePlan,
@@ -73,21 +74,36 @@ class _PortRenderer:
             self._add_frontend(frontend)
 
     def _pool_rules(self, target: Target) -> Rules:
-        """No chain for each endpoint: their number is what makes iptables-restore slow."""
         pool = self._port.pool(target)
-        self._out.endpoints.update([endpoint.address for endpoint in pool])
         pinned, drawn = [], []
         for index, endpoint in enumerate(pool):
-            dnat = r.Dnat(endpoint.address, endpoint.port)
+            way = self._way_to(endpoint)
             matches = _draw(self._protocol, len(pool) - index)
             if seconds := self._affinity_seconds:
-                place = format_host_port(endpoint.address, endpoint.port)
-                clients = names.ENDPOINT + names.digest(self._identity + place)
+                clients = self._name_of(endpoint)
                 returning = r.Recent(r.RecentAction.UPDATE, clients, seconds, reap=True)
-                pinned.append(Rule((self._protocol, returning), dnat))
+                pinned.append(Rule((self._protocol, returning), way))
                 matches += (r.Recent(r.RecentAction.SET, clients),)
-            drawn.append(Rule(matches, dnat))
+            drawn.append(Rule(matches, way))
         return (*pinned, *drawn)
+
+    def _way_to(self, endpoint: Endpoint) -> r.Target:
+        """Few endpoints get a chain, since their number is what makes iptables-restore slow.
+
+        One that may be on this node does: its hairpin must be marked before FORWARD sees it.
+        """
+        dnat = r.Dnat(endpoint.address, endpoint.port)
+        if not (endpoint.is_local or endpoint.is_unplaced):
+            self._out.endpoints[endpoint.address] += 1
+            return dnat
+        chain = self._name_of(endpoint)
+        hairpin = Rule((r.Source(Cidr.host(endpoint.address)),), MARK_FOR_MASQUERADE)
+        self._out.chains[chain] = (hairpin, Rule((self._protocol,), dnat))
+        return Jump(chain)
+
+    def _name_of(self, endpoint: Endpoint) -> str:
+        place = format_host_port(endpoint.address, endpoint.port)
+        return names.ENDPOINT + names.digest(self._identity + place)
 
     def _add_frontend(self, frontend: Frontend) -> None:
         protocol, address = self._port.protocol, frontend.address
@@ -100,6 +116,14 @@ class _PortRenderer:
         self._out.entries[door][key] = (Rule(named, self._way_in(frontend)),)
         if refusals := self._refusals(frontend, place):
             self._out.entries[_REFUSAL_DOORS[frontend.kind]][key] = refusals
+        # A TCP ClusterIP is left out: most Services are only that, and would all cost a rule more.
+        if protocol is not Transport.TCP or frontend.kind is not FrontendKind.CLUSTER_IP:
+            self._admit_unanswered(key, address)
+
+    def _admit_unanswered(self, key: str, address: Address | None) -> None:
+        door = Door.ADMITTED_ADDRESSES if address else Door.ADMITTED_NODE_PORTS
+        matches = original_matches(key, len(address or b""))
+        self._out.entries[door][key] = (Rule(matches, Verdict.ACCEPT),)
 
     def _way_in(self, frontend: Frontend) -> r.Target:
         if not any(route.target in _POOL_PREFIXES for route in frontend.routes):

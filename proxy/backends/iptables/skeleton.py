@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from proxy.backends import xtables
 from proxy.backends.chain_keeper import Hookup
 from proxy.backends.iptables import names
-from proxy.backends.iptables.keys import hairpin_matches
+from proxy.backends.iptables.keys import hairpin_matches, original_matches
 from proxy.backends.iptables.tree import TreeSpec
 from proxy.backends.xtables import PROXY_FIREWALL, SERVICES, hookup
 from proxy.kernel.iptables.api import FILTER, NAT, Rules
@@ -35,6 +35,8 @@ LOOPBACK = {Family.IPV4: Cidr.parse("127.0.0.0/8"), Family.IPV6: Cidr.parse("::1
 _NODE_PORTS = "KUBE-NODEPORTS"
 _EXTERNAL_SERVICES = "KUBE-EXTERNAL-SERVICES"
 _REFUSED_NODE_PORTS = f"{names.CLUSTER_POOL}REFUSED-NODEPORTS"
+_ADMITTED = f"{names.CLUSTER_POOL}ADMITTED"
+_ADMITTED_NODE_PORTS = f"{_ADMITTED}-NODEPORTS"
 _HAIRPIN = f"{names.ENDPOINT}HAIRPIN"
 # The kubelet keeps the same chain, so it is never removed.
 _LOCALNET_GUARD = "KUBE-FIREWALL"
@@ -57,6 +59,8 @@ class Door(Enum):
     REFUSED_EXTERNAL_IPS = auto()
     REFUSED_NODE_PORTS = auto()
     HEALTH_CHECKS = auto()
+    ADMITTED_ADDRESSES = auto()
+    ADMITTED_NODE_PORTS = auto()
 
 
 _UNLESS_TRANSLATED = (Rule((in_state(State.DNAT),), Verdict.RETURN),)
@@ -71,6 +75,9 @@ def tree_specs(node: NodePlan) -> dict[Door, TreeSpec]:
             table=table, root=root, stem=stem, address_size=size, before=before, after=after
         )
 
+    def admitted(root: str, tag: str, size: int) -> TreeSpec:
+        return replace(spec(FILTER, root, tag, size), branch_matches=original_matches)
+
     size = node.family.address_size
     return {
         Door.ADDRESSES: spec(NAT, SERVICES, "A", size, after=_to_node_ports(node, _NODE_PORTS)),
@@ -82,6 +89,8 @@ def tree_specs(node: NodePlan) -> dict[Door, TreeSpec]:
         ),
         Door.REFUSED_NODE_PORTS: spec(FILTER, _REFUSED_NODE_PORTS, "N", 0),
         Door.HEALTH_CHECKS: spec(FILTER, _NODE_PORTS, "K", 0),
+        Door.ADMITTED_ADDRESSES: admitted(_ADMITTED, "F", size),
+        Door.ADMITTED_NODE_PORTS: admitted(_ADMITTED_NODE_PORTS, "G", 0),
     }
 
 
@@ -89,7 +98,11 @@ def fixed_chains(node: NodePlan, abilities: Abilities) -> dict[str, dict[str, Ru
     hairpin = Rule((in_state(State.DNAT),), Jump(_HAIRPIN))
     filters = {
         _EXTERNAL_SERVICES: _UNLESS_TRANSLATED + _to_node_ports(node, _REFUSED_NODE_PORTS),
-        xtables.FORWARD: _invalid_rules(abilities) + xtables.forward_rules(node.masquerade_mark),
+        xtables.FORWARD: (
+            *_invalid_rules(abilities),
+            *xtables.forward_rules(node.masquerade_mark),
+            *_unanswered_rules(),
+        ),
     }
     if node.loopback_node_ports:
         filters[_LOCALNET_GUARD] = (_localnet_guard(),)
@@ -133,6 +146,15 @@ def _invalid_rules(abilities: Abilities) -> Rules:
     count = (Count(INVALID_COUNTER),) if abilities.has_counters else ()
     drop = Rule((in_state(State.INVALID), *count), Verdict.DROP)
     return (drop,) if abilities.drops_invalid else ()
+
+
+def _unanswered_rules() -> Rules:
+    """Only a flow's first packet gets the mark, and until a reply comes it isn't established.
+
+    SNAT follows forwarding, so a flow that has had it is one whose first packet was let through.
+    """
+    translated = (in_state(State.DNAT), in_state(State.SNAT))
+    return tuple(Rule(translated, Jump(tree)) for tree in (_ADMITTED, _ADMITTED_NODE_PORTS))
 
 
 def _localnet_guard() -> Rule:

@@ -23,6 +23,7 @@ HARMLESS = {
     ),
     "it matters under a firewall that drops by default": (
         r"filter (KUBE-NODE-?PORTS?:|INPUT:.* -j KUBE-NODE-?PORT)|KUBE-FORWARD|KUBE-HEALTH-CHECKS"
+        r"|KUBE-SVC-ADMITTED"
     ),
     "it is for forged packets to 127.0.0.0/8": r"KUBE-FIREWALL",
     "it is for a node that holds the load balancer's address": (
