@@ -1,19 +1,16 @@
-"""As much of HTTP/1.1 as probes and scrapers use, answered as Go's server does. No I/O."""
+"""One connection's requests and responses, with h11 doing the HTTP. No I/O."""
 
-import re
 import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import TypeAlias
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
+import h11
 from msgspec import Struct
 
-# For a request's headers and body together. A scrape that carries a bearer token is about 2 KB.
+# For a request's headers, and again for its body. A scrape with a bearer token is about 2 KB.
 MAX_REQUEST_BYTES = 32 * 1024
-
-_END_OF_HEAD = re.compile(rb"\n\r?\n")
-_REQUEST_LINE = re.compile(r"([A-Za-z]+) (?:https?://[^/ ]*)?(\S*) HTTP/1\.([01])")
 
 
 class Request(Struct, frozen=True):
@@ -21,8 +18,7 @@ class Request(Struct, frozen=True):
     path: str
     query: str = ""
     body: bytes = b""
-    is_http_1_0: bool = False
-    keep_alive: bool = False
+    accept: str = ""
 
 
 class Response(Struct, frozen=True):
@@ -37,63 +33,67 @@ Handler: TypeAlias = Callable[[Request], Response]
 NOT_FOUND = Response(404, b"404 page not found\n")
 
 
-class BadRequestError(Exception):
-    def __init__(self, status: HTTPStatus) -> None:
-        self.response = Response(status, f"{status.value} {status.phrase}".encode())
+class Dialogue:
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+        self._h11 = h11.Connection(h11.SERVER, MAX_REQUEST_BYTES - 1)
+        self._head: h11.Request | None = None
+        self._body = b""
 
+    @property
+    def is_over(self) -> bool:
+        return self._h11.our_state in (h11.MUST_CLOSE, h11.CLOSED, h11.ERROR)
 
-def take_request(received: bytearray) -> Request | None:
-    """Remove the first request from `received`, if all of it has arrived."""
-    end = _END_OF_HEAD.search(received, 0, MAX_REQUEST_BYTES)
-    if end is None:
-        if len(received) >= MAX_REQUEST_BYTES:
-            raise BadRequestError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
-        return None
-    first, *lines = received[: end.start()].decode("latin-1").strip().split("\n")
-    start = _REQUEST_LINE.fullmatch(first.rstrip())
-    if start is None:
-        raise BadRequestError(HTTPStatus.BAD_REQUEST)
-    headers = dict(_header(line) for line in lines)
-    size = end.end() + _body_size(headers)
-    if size > MAX_REQUEST_BYTES:
-        raise BadRequestError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-    if len(received) < size:
-        return None
-    body = bytes(received[end.end() : size])
-    del received[:size]
-    path, _, query = start[2].partition("?")
-    is_old, connection = start[3] == "0", headers.get("connection", "")
-    keep_alive = "keep-alive" in connection if is_old else "close" not in connection
-    return Request(start[1], unquote(path) or "/", query, body, is_old, keep_alive)
+    def receive(self, data: bytes) -> None:
+        self._h11.receive_data(data)
 
+    def answer(self) -> bytes:
+        """The response to the next request, or nothing if that has not all arrived."""
+        try:
+            request = self._next_request()
+        except h11.RemoteProtocolError as error:
+            status = HTTPStatus(error.error_status_hint)
+            body = f"{status.value} {status.phrase}".encode()
+            return self._encode(Response(status, body, headers={"Connection": "close"}))
+        return self._encode(self._handler(request)) if request else b""
 
-def _header(line: str) -> tuple[str, str]:
-    name, _, value = line.lower().partition(":")
-    return name, value.strip()
+    def _next_request(self) -> Request | None:
+        while isinstance(event := self._h11.next_event(), h11.Request | h11.Data):
+            if isinstance(event, h11.Request):
+                self._head = event
+                if event.method == b"CONNECT":  # A 200 would turn the connection into a tunnel.
+                    raise h11.RemoteProtocolError("no proxy", HTTPStatus.METHOD_NOT_ALLOWED)
+            elif len(self._body) + len(event.data) > MAX_REQUEST_BYTES:
+                raise h11.RemoteProtocolError("too large", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            else:
+                self._body += event.data
+        if not (self._head and isinstance(event, h11.EndOfMessage)):
+            return None
+        try:
+            url = urlsplit(self._head.target.decode("latin-1"))
+        except ValueError as error:
+            raise h11.RemoteProtocolError(str(error)) from error
+        accept = b",".join(value for name, value in self._head.headers if name == b"accept")
+        method, path = self._head.method.decode(), unquote(url.path) or "/"
+        return Request(method, path, url.query, self._body, accept.decode("latin-1"))
 
-
-def _body_size(headers: Mapping[str, str]) -> int:
-    if "transfer-encoding" in headers:
-        raise BadRequestError(HTTPStatus.LENGTH_REQUIRED)
-    length = headers.get("content-length", "0")
-    if not re.fullmatch("[0-9]{1,18}", length):
-        raise BadRequestError(HTTPStatus.BAD_REQUEST)
-    return int(length)
-
-
-def encode_response(response: Response, request: Request) -> bytes:
-    status = HTTPStatus(response.code)
-    headers = {
-        "Content-Type": response.content_type,
-        "X-Content-Type-Options": "nosniff",
-        **response.headers,
-        "Date": time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime()),
-        "Content-Length": len(response.body),
-    }
-    # Only what departs from the version's habit is said.
-    if request.keep_alive == request.is_http_1_0:
-        headers["Connection"] = "keep-alive" if request.keep_alive else "close"
-    lines = [f"HTTP/1.{0 if request.is_http_1_0 else 1} {status.value} {status.phrase}"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
-    head = "\r\n".join([*lines, "", ""]).encode("latin-1")
-    return head if request.method == "HEAD" else head + response.body
+    def _encode(self, response: Response) -> bytes:
+        fields = {
+            "Content-Type": response.content_type,
+            "X-Content-Type-Options": "nosniff",
+            **response.headers,
+            "Date": time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime()),
+            "Content-Length": len(response.body),
+        }
+        headers = [(name, str(value)) for name, value in fields.items()]
+        reason = HTTPStatus(response.code).phrase
+        sent = self._h11.send(
+            h11.Response(status_code=response.code, reason=reason, headers=headers)
+        )
+        if not (self._head and self._head.method == b"HEAD"):
+            sent += self._h11.send(h11.Data(response.body))
+        sent += self._h11.send(h11.EndOfMessage())
+        self._head, self._body = None, b""
+        if not self.is_over:
+            self._h11.start_next_cycle()
+        return sent

@@ -1,7 +1,7 @@
 """Serves any number of HTTP ports from one thread, which never waits on a client.
 
-It stands on `selectors` because asyncio and http.server each add 30 ms to start-up, and because
-the sync loop must open and close ports in its own order, without a round trip to this thread.
+It stands on `selectors`, and not asyncio, because the sync loop must open and close ports in its
+own order, without a round trip to this thread.
 """
 
 import errno
@@ -14,6 +14,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from proxy.net import Address, family_of, format_address
 from proxy.status import http
@@ -38,9 +39,8 @@ class _Connection:
     def __init__(self, sock: socket.socket, listener: Listener) -> None:
         self.socket = sock
         self.listener = listener
-        self.received = bytearray()
+        self.dialogue = http.Dialogue(partial(_handle, listener.handler))
         self.unsent = b""
-        self.is_ending = False
 
 
 class HttpServer:
@@ -52,6 +52,10 @@ class HttpServer:
         self._clock = clock
         self._max_connections = max_connections
         self._selector = selectors.DefaultSelector()
+        # Outside Linux, a selector that is waiting doesn't see a new socket until it is woken.
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
         self._lock = threading.Lock()
         self._last_active: OrderedDict[_Connection, float] = OrderedDict()
 
@@ -69,6 +73,8 @@ class HttpServer:
         listener = Listener(sock, handler)
         with self._lock:
             self._selector.register(sock, selectors.EVENT_READ, listener)
+        with suppress(BlockingIOError):
+            self._bell.send(b"!")
         return listener
 
     def close(self, listener: Listener) -> None:
@@ -83,16 +89,18 @@ class HttpServer:
         for key in list(self._selector.get_map().values()):
             if isinstance(key.data, Listener):
                 self.close(key.data)
-        self._selector.close()
+        for each in (self._selector, self._alarm, self._bell):
+            each.close()
 
     def poll(self, seconds: float) -> None:
         """Wait at most that long for clients, and take one step with each that is ready."""
         for key, _ in self._selector.select(seconds):
             with self._lock:
-                # It may have been closed since the selector named it.
-                if key.data.socket.fileno() < 0:
-                    continue
-                if isinstance(key.data, Listener):
+                if key.data is None:
+                    self._alarm.recv(4096)
+                elif key.data.socket.fileno() < 0:
+                    pass  # It has been closed since the selector named it.
+                elif isinstance(key.data, Listener):
                     self._accept(key.data)
                 else:
                     self._step(key.data)
@@ -124,44 +132,30 @@ class HttpServer:
     def _step(self, connection: _Connection) -> None:
         """At most one answer a turn, so that a client with many requests can't hold up the rest."""
         try:
-            if not connection.unsent and not self._answer(connection):
-                self._receive(connection)
-            was_answering = bool(connection.unsent)
-            if was_answering:
+            is_answering = bool(connection.unsent) or self._answer(connection)
+            if not is_answering:
+                connection.dialogue.receive(connection.socket.recv(http.MAX_REQUEST_BYTES))
+                is_answering = self._answer(connection)
+            if is_answering:
                 connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
         except BlockingIOError:
-            was_answering = bool(connection.unsent)
+            pass
         except OSError:
             self._drop(connection)
             return
-        if connection.is_ending and not connection.unsent:
+        if connection.dialogue.is_over and not connection.unsent:
             self._drop(connection)
             return
-        # A request that has been read already causes no read event, so it waits on a write event.
-        has_work = was_answering and (connection.unsent or connection.received)
-        events = selectors.EVENT_WRITE if has_work else selectors.EVENT_READ
+        # The next request may have been read already, and would then cause no read event.
+        events = selectors.EVENT_WRITE if is_answering else selectors.EVENT_READ
         self._selector.modify(connection.socket, events, connection)
 
-    def _receive(self, connection: _Connection) -> None:
-        if data := connection.socket.recv(http.MAX_REQUEST_BYTES):
-            connection.received += data
-            self._answer(connection)
-        else:
-            connection.is_ending = True
-
     def _answer(self, connection: _Connection) -> bool:
-        try:
-            request = http.take_request(connection.received)
-            if request is None:
-                return False
-            response = _handle(connection.listener.handler, request)
-        except http.BadRequestError as error:
-            request, response = http.Request("GET", ""), error.response
-        connection.unsent = http.encode_response(response, request)
-        connection.is_ending = not request.keep_alive
-        self._last_active[connection] = self._clock()
-        self._last_active.move_to_end(connection)
-        return True
+        connection.unsent = connection.dialogue.answer()
+        if connection.unsent:
+            self._last_active[connection] = self._clock()
+            self._last_active.move_to_end(connection)
+        return bool(connection.unsent)
 
     def _drop_idle(self) -> None:
         limit = self._clock() - IDLE_SECONDS

@@ -63,7 +63,7 @@ def test_a_proxy_that_has_fallen_behind_fails_the_check(node, port):
 def test_a_port_and_its_connections_close_with_the_service(node, port):
     node.sync(balanced("web", port))
     with socket.create_connection(("127.0.0.1", port), timeout=30) as kept:
-        kept.sendall(b"HEAD / HTTP/1.1\r\n\r\n")
+        kept.sendall(b"HEAD / HTTP/1.1\r\nHost: node\r\n\r\n")
         assert kept.recv(4096).startswith(b"HTTP/1.1 503")
         node.sync(deleted=[balanced("web", port)])
         assert kept.recv(1) == b""

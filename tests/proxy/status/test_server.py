@@ -21,6 +21,7 @@ class Site:
         self.clock = FakeClock()
         self.server = HttpServer(self.clock, max_connections=LIMIT)
         self.listener = self.server.listen(parse_address("127.0.0.1"), 0, self._handle)
+        self.server.poll(0)
         self.handled = []
         self._sockets = sockets
 
@@ -67,10 +68,11 @@ def site():
 
 
 def request(path, *headers):
-    return "\r\n".join([f"GET {path} HTTP/1.1", *headers, "", ""]).encode()
+    return "\r\n".join([f"GET {path} HTTP/1.1", "Host: node", *headers, "", ""]).encode()
 
 
 PROBE = request("/probe", "Connection: close")
+CHUNKED = request("/a", "Transfer-Encoding: chunked", "Connection: close")
 
 
 def test_idle_slow_and_deaf_clients_hold_up_nobody(site):
@@ -140,16 +142,18 @@ def test_a_connection_that_its_client_closed_is_forgotten(site):
 @pytest.mark.parametrize(
     ("sent", "start", "end"),
     [
-        (b"GET /a%20b?c HTTP/1.0\n\n", b"HTTP/1.0 200", b"/a b"),
-        (b"OPTIONS * HTTP/1.0\r\n\r\n", b"HTTP/1.0 200", b"*"),
-        (b"GET http://node:1/a HTTP/1.0\r\n\r\n", b"HTTP/1.0 200", b"/a"),
-        (b"HEAD /a HTTP/1.0\r\n\r\n", b"HTTP/1.0 200", b"Content-Length: 2\r\n\r\n"),
-        (b"PUT /a HTTP/1.0\r\ncontent-length: 1\r\n\r\nb", b"HTTP/1.0 200", b"/ab"),
-        (b"GET /broken HTTP/1.0\r\n\r\n", b"HTTP/1.0 500", b"internal error\n"),
+        (b"GET /a%20b?c HTTP/1.0\n\n", b"HTTP/1.1 200", b"/a b"),
+        (b"OPTIONS * HTTP/1.0\r\n\r\n", b"HTTP/1.1 200", b"*"),
+        (b"GET http://node:1/a HTTP/1.0\r\n\r\n", b"HTTP/1.1 200", b"/a"),
+        (b"HEAD /a HTTP/1.0\r\n\r\n", b"HTTP/1.1 200", b"Length: 2\r\nConnection: close\r\n\r\n"),
+        (b"PUT /a HTTP/1.0\r\ncontent-length: 1\r\n\r\nb", b"HTTP/1.1 200", b"/ab"),
+        (b"GET /broken HTTP/1.0\r\n\r\n", b"HTTP/1.1 500", b"internal error\n"),
         (b"\x16\x03\x01\xff\r\n\r\n", b"HTTP/1.1 400", b"Bad Request"),
         (request("/", "Content-Length: -1"), b"HTTP/1.1 400", b"Bad Request"),
-        (request("/", "Transfer-Encoding: chunked"), b"HTTP/1.1 411", b"Length Required"),
-        (request("/", f"Content-Length: {MAX_REQUEST_BYTES}"), b"HTTP/1.1 413", b"Too Large"),
+        (CHUNKED + b"1\r\nb\r\n0\r\n\r\n", b"HTTP/1.1 200", b"/ab"),
+        (b"GET //[ HTTP/1.0\r\n\r\n", b"HTTP/1.1 400", b"Bad Request"),
+        (b"CONNECT node:1 HTTP/1.0\r\n\r\n", b"HTTP/1.1 405", b"Not Allowed"),
+        (CHUNKED + b"ffff\r\n" + bytes(MAX_REQUEST_BYTES + 1), b"HTTP/1.1 413", b"Too Large"),
         (b"GET /".ljust(MAX_REQUEST_BYTES, b"a"), b"HTTP/1.1 431", b"Too Large"),
     ],
     ids=lambda value: repr(value[:20]),
