@@ -1,25 +1,32 @@
 """A small client for the API server. Every failure is an OSError."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
-from urllib.parse import SplitResult, urlencode
+from urllib.parse import urlencode
 
 import msgspec
+import urllib3
 from msgspec import Struct
+from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
 from proxy import __version__
-from proxy.cluster.connection import open_connection, server_url
+from proxy.cluster.connection import host_of, make_pool, server_url
 from proxy.cluster.credential_source import CredentialSource
 from proxy.cluster.credentials import Credentials, CredentialsError
 
+# The API server gives up on a list after 60 s, and may send nothing until then.
+_SILENCE_SECONDS = 75
+_CONNECT_SECONDS = 10
 _PIECE_BYTES = 1 << 18
 _ERROR_BYTES = 1 << 14
 
 
-class Status(Struct):
+class Failure(Struct):
+    """The body of a refusal, which the API calls a Status."""
+
     code: int = 0
     message: str = ""
 
@@ -34,116 +41,125 @@ class ApiError(OSError):
         self.retry_after = retry_after
 
 
-class SilenceError(TimeoutError):
-    """The server began its reply, and then said nothing for too long."""
+class CutError(ConnectionError):
+    """The server began its reply, and then the connection was closed."""
+
+
+class _Kept(threading.local):
+    """A thread's connection, kept for its next request to spare the server a TLS handshake."""
+
+    credentials: Credentials | None = None
+    pool: urllib3.PoolManager
 
 
 class ApiClient:
-    """Safe to share between threads: each request has a connection of its own."""
+    """Safe to share between threads."""
 
-    def __init__(self, source: CredentialSource, patience: float = 75) -> None:
-        """`patience` is the longest silence, in seconds. Bookmarks come once a minute."""
+    def __init__(self, source: CredentialSource) -> None:
         self._source = source
-        self._patience = patience
+        self._kept = _Kept()
         # Hears each request's method, host, status (None if no reply came) and seconds.
         self.on_request: Callable[[str, str, int | None, float], None] = lambda *_: None
 
     @classmethod
-    def connect(
-        cls, kubeconfig: str = "", master: str = "", context: str = "", patience: float = 75
-    ) -> "ApiClient":
+    def connect(cls, kubeconfig: str = "", master: str = "", context: str = "") -> "ApiClient":
         """Check the credentials' files, without calling the server. Raises CredentialsError."""
         source = CredentialSource(kubeconfig, master, context)
-        credentials = source.from_files()
-        if server_url(credentials).scheme == "https":
-            credentials.tls_context()
-        return cls(source, patience)
+        make_pool(source.from_files())
+        return cls(source)
 
-    def stream(self, path: str, query: Mapping[str, str]) -> Iterator[bytes]:
-        """GET a reply in pieces, each as soon as it arrives."""
-        return self._request("GET", f"{path}?{urlencode(query)}", None)
+    def stream(
+        self, path: str, query: Mapping[str, str], silence: float = _SILENCE_SECONDS
+    ) -> Iterator[bytes]:
+        """GET a reply in pieces, as they arrive. The first is empty, and comes with the headers.
+
+        Raises TimeoutError once nothing has come for `silence` seconds.
+        """
+        return self._request("GET", f"{path}?{urlencode(query)}", None, silence)
 
     def post(self, path: str, body: object) -> bytes:
-        return b"".join(self._request("POST", path, msgspec.json.encode(body)))
+        return b"".join(self._request("POST", path, msgspec.json.encode(body), _SILENCE_SECONDS))
 
-    def _request(self, method: str, target: str, body: bytes | None) -> Iterator[bytes]:
-        credentials = self._source.current()
-        url = server_url(credentials)
-        headers = _headers(url, credentials, body)
-        started, reply = time.monotonic(), None
+    def _request(
+        self, method: str, target: str, body: bytes | None, silence: float
+    ) -> Iterator[bytes]:
+        reply = None
         try:
-            with ExitStack() as stack:
-                try:
-                    connection = open_connection(credentials, self._patience)
-                    stack.callback(connection.close)
-                    _send(connection, method, url.path.rstrip("/") + target, headers, body)
-                    reply = stack.enter_context(connection.getresponse())
-                finally:
-                    code = reply.status if reply else None
-                    self.on_request(method, _host(url), code, time.monotonic() - started)
+            if method == "GET":
+                with suppress(ProtocolError):  # The kept connection may just have been closed.
+                    reply = self._send(method, target, body, silence)
+            with (reply := reply or self._send(method, target, body, silence)):
                 self._check(reply)
-                yield from self._read(reply)
-        except (HTTPException, UnicodeError) as error:
-            raise ConnectionError(f"a broken exchange with the API server: {error!r}") from error
+                yield b""
+                while piece := reply.read1(_PIECE_BYTES):
+                    yield piece
+        except ReadTimeoutError as error:
+            raise TimeoutError("the API server has gone silent") from error
+        except (HTTPError, UnicodeError) as error:
+            if reply is not None:
+                raise CutError("the connection to the API server was lost") from error
+            raise _root_cause(error) from None
 
-    def _read(self, reply: HTTPResponse) -> Iterator[bytes]:
+    def _send(
+        self, method: str, target: str, body: bytes | None, silence: float
+    ) -> urllib3.BaseHTTPResponse:
+        credentials, kept = self._source.current(), self._kept
+        if credentials != kept.credentials:
+            kept.pool, kept.credentials = make_pool(credentials), credentials
+        url = server_url(credentials)
+        headers = _headers(credentials, is_tls=url.scheme == "https")
+        if body is not None:
+            # Posts are rare, and a connection that waits for the next may die unnoticed.
+            headers.update({"Content-Type": "application/json", "Connection": "close"})
+        started, code = time.monotonic(), None
         try:
-            while piece := reply.read1(_PIECE_BYTES):
-                yield piece
-        except IncompleteRead as error:
-            raise ConnectionError("the connection to the API server was lost") from error
-        except TimeoutError as error:
-            if error.errno:  # The kernel gave up on the connection.
-                raise
-            raise SilenceError(f"the API server was silent for {self._patience} s") from error
+            reply = kept.pool.urlopen(
+                method,
+                f"{url.scheme}://{host_of(url)}{url.path.rstrip('/')}{target}",
+                body=body,
+                headers=headers,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence),
+                redirect=False,
+                preload_content=False,
+            )
+            code = reply.status
+            return reply
+        finally:
+            self.on_request(method, host_of(url), code, time.monotonic() - started)
 
-    def _check(self, reply: HTTPResponse) -> None:
+    def _check(self, reply: urllib3.BaseHTTPResponse) -> None:
         if reply.status < HTTPStatus.MULTIPLE_CHOICES:
             return
         if reply.status == HTTPStatus.UNAUTHORIZED:
             self._source.forget()
-        message = reply.reason
-        with suppress(ValueError):
-            message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Status).message or message
-        pause = reply.getheader("Retry-After", "")
+        # With a new connection, a balancer may choose a server that does better.
+        self._kept.credentials = None
+        message = reply.reason or ""
+        with suppress(ValueError, HTTPError):
+            message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Failure).message or message
+        pause = reply.headers.get("Retry-After", "")
         raise ApiError(reply.status, message, float(pause) if pause.isdecimal() else 0)
 
 
-def _host(url: SplitResult) -> str:
-    return url.netloc.rpartition("@")[2]
-
-
-def _headers(
-    url: SplitResult, credentials: Credentials, body: bytes | None
-) -> list[tuple[str, str]]:
-    """A list, since a name may repeat."""
-    headers = [
-        ("Host", _host(url)),
-        ("Accept", "application/json"),
-        ("User-Agent", f"kube-proxy-py/{__version__}"),
-    ]
-    if body is not None:
-        headers += [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
+def _headers(credentials: Credentials, is_tls: bool) -> urllib3.HTTPHeaderDict:
+    headers = urllib3.HTTPHeaderDict(
+        {"Accept": "application/json", "User-Agent": f"kube-proxy-py/{__version__}"}
+    )
     # As in client-go, a token never travels in the clear.
-    if (authorization := credentials.authorization) and url.scheme == "https":
+    if (authorization := credentials.authorization) and is_tls:
         if not (authorization.isascii() and authorization.isprintable()):
             raise CredentialsError("the token holds characters that no header can carry")
-        headers.append(("Authorization", authorization))
+        headers["Authorization"] = authorization
     for name, value in credentials.impersonation:
         if not value.isprintable():
             raise CredentialsError(f"{name}: no header can carry {value!r}")
-        headers.append((name, value))
+        headers.add(name, value.encode().decode("latin-1"))  # It is sent as Latin-1.
     return headers
 
 
-def _send(
-    connection: HTTPConnection,
-    method: str,
-    target: str,
-    headers: list[tuple[str, str]],
-    body: bytes | None,
-) -> None:
-    connection.putrequest(method, target, skip_host=True)
-    for name, value in headers:
-        connection.putheader(name, value.encode())
-    connection.endheaders(body)
+def _root_cause(error: BaseException) -> OSError:
+    """The system's own error, which says more in fewer words than urllib3's wrappers."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or ConnectionError(f"a broken exchange with the API server: {error}")

@@ -1,18 +1,27 @@
-"""Opens one HTTP connection to the API server, directly or through a proxy."""
+"""Sets urllib3 up to reach the API server, directly or through a proxy."""
 
-import base64
 import os
 import socket
 from contextlib import suppress
-from http.client import HTTPConnection
+from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
+
+import urllib3
 
 from proxy.cluster.credentials import Credentials, CredentialsError
 from proxy.net import Cidr, is_loopback, parse_address
 
-_CONNECT_SECONDS = 10
-# A peer that has vanished is noticed within half a minute, however quiet the watch.
+# A peer that has vanished is noticed within half a minute, even during a slow list.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *(
+        (socket.IPPROTO_TCP, getattr(socket, name), value)
+        for name, value in _KEEPALIVE.items()
+        if hasattr(socket, name)
+    ),
+]
 
 
 def server_url(credentials: Credentials) -> SplitResult:
@@ -20,57 +29,38 @@ def server_url(credentials: Credentials) -> SplitResult:
     if "://" not in server:
         uses_tls = credentials.authority or credentials.certificate or credentials.is_insecure
         server = f"https://{server}" if uses_tls else f"http://{server}"
-    return _parse_url(server, f"server {server!r}", ("http", "https"))
+    return _parse_url(server, f"server {server!r}")
 
 
-def open_connection(credentials: Credentials, patience: float) -> HTTPConnection:
-    """A read that brings nothing for `patience` seconds raises TimeoutError."""
+def make_pool(credentials: Credentials) -> urllib3.PoolManager:
+    """It connects at its first request. Raises CredentialsError."""
     url = server_url(credentials)
+    options: dict[str, Any] = {"retries": False, "socket_options": _SOCKET_OPTIONS}
+    if url.scheme == "https":
+        options["ssl_context"] = credentials.tls_context()
+        options["server_hostname"] = credentials.server_name or None
+    if credentials.is_insecure:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
-    tls = credentials.tls_context() if url.scheme == "https" else None
-    timeout = min(patience, _CONNECT_SECONDS)
-    if proxy := credentials.proxy_url or proxy_from_environment(url.scheme, host, port):
-        connection = _tunnel(proxy, host, port, timeout)
-    else:
-        connection = HTTPConnection(host, port, timeout)
-    try:
-        connection.connect()
-        _keep_alive(connection.sock)
-        if tls:
-            name = credentials.server_name or host
-            connection.sock = tls.wrap_socket(connection.sock, server_hostname=name)
-        connection.sock.settimeout(patience)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+    if not (proxy := credentials.proxy_url or proxy_from_environment(url.scheme, host, port)):
+        return urllib3.PoolManager(**options)
+    via = _parse_url(proxy if "://" in proxy else f"http://{proxy}", "the proxy")
+    login = unquote(f"{via.username}:{via.password or ''}", "latin-1") if via.username else None
+    headers = urllib3.make_headers(proxy_basic_auth=login)
+    return urllib3.ProxyManager(f"{via.scheme}://{host_of(via)}", proxy_headers=headers, **options)
 
 
-def _parse_url(text: str, subject: str, schemes: tuple[str, ...]) -> SplitResult:
+def host_of(url: SplitResult) -> str:
+    """The host and port, without any name and password."""
+    return url.netloc.rpartition("@")[2]
+
+
+def _parse_url(text: str, subject: str) -> SplitResult:
     with suppress(ValueError):
         url = urlsplit(text)
-        if url.scheme in schemes and url.hostname and url.port != 0:
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return url
-    raise CredentialsError(f"{subject} is not an {' or '.join(schemes)} URL")
-
-
-def _keep_alive(sock: socket.socket) -> None:
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _KEEPALIVE.items():
-        if hasattr(socket, name):
-            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-
-
-def _tunnel(proxy: str, host: str, port: int, timeout: float) -> HTTPConnection:
-    url = _parse_url(proxy if "://" in proxy else f"http://{proxy}", "the proxy", ("http",))
-    headers = {}
-    if url.username:
-        login = unquote(f"{url.username}:{url.password or ''}").encode()
-        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-    connection = HTTPConnection(url.hostname or "", url.port or 80, timeout)
-    # Python 3.11 would leave out the brackets.
-    connection.set_tunnel(f"[{host}]" if ":" in host else host, port, headers)
-    return connection
+    raise CredentialsError(f"{subject} is not an http or https URL")
 
 
 def proxy_from_environment(scheme: str, host: str, port: int) -> str:

@@ -2,10 +2,10 @@
 
 import os
 import ssl
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -40,8 +40,8 @@ class Credentials(Struct, frozen=True, kw_only=True):
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         elif self.authority:
-            with _as_file(self.authority) as path, _naming("certificate-authority"):
-                context.load_verify_locations(path)
+            with _naming("certificate-authority"):
+                context.load_verify_locations(cadata=self.authority.decode("ascii", "ignore"))
         else:
             context.load_default_certs()
         if self.certificate:
@@ -54,19 +54,19 @@ class Credentials(Struct, frozen=True, kw_only=True):
 @contextmanager
 def _as_file(content: bytes) -> Iterator[str]:
     """OpenSSL takes keys only by path, and a pod's root file system may be read-only."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("pem"), "wb", buffering=0) as memory:
             memory.write(content)
             yield f"/proc/self/fd/{memory.fileno()}"
     else:
-        with tempfile.NamedTemporaryFile(buffering=0) as file:
-            file.write(content)
-            yield file.name
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "pem")).write_bytes(content)
+            yield str(path)
 
 
 @contextmanager
 def _naming(fields: str) -> Iterator[None]:
     try:
         yield
-    except ssl.SSLError as error:
+    except (ssl.SSLError, ValueError) as error:
         raise CredentialsError(f"{fields}: not usable PEM: {error}") from error

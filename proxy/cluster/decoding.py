@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from proxy.cluster.client import ApiError, Status
+from proxy.cluster.client import ApiError, Failure
 from proxy.cluster.lenient_json import decode
 from proxy.cluster.objects import ApiObject, Key, Metadata
 from proxy.cluster.resources import Resource, T
@@ -42,16 +42,16 @@ class _List(_Identified, kw_only=True):
     items: list[Raw] | None
 
 
-class _Event(Struct):
+class _RawEvent(Struct):
     type: str
     object: Raw
 
 
-_IDENTIFIED, _LIST, _EVENT = Decoder(_Identified), Decoder(_List), Decoder(_Event)
-_RAW_ITEMS, _STATUS = Decoder(list[Raw]), Decoder(Status)
+_IDENTIFIED, _LIST, _EVENT = Decoder(_Identified), Decoder(_List), Decoder(_RawEvent)
+_RAW_ITEMS, _FAILURE = Decoder(list[Raw]), Decoder(Failure)
 
 
-class Event(NamedTuple, Generic[T]):
+class WatchEvent(NamedTuple, Generic[T]):
     version: str
     # Empty for a bookmark.
     key: Key
@@ -83,7 +83,7 @@ class ReplyDecoder(Generic[T]):
             raise ConnectionError(f"an unreadable list of {self._kind}s: {error}") from error
         return objects + self._decode_each(rest.items or ()), rest.metadata.resource_version
 
-    def read_watch(self, pieces: Iterable[bytes]) -> Iterator[list[Event[T]]]:
+    def read_watch(self, pieces: Iterable[bytes]) -> Iterator[list[WatchEvent[T]]]:
         """The events, in the groups in which they arrive."""
         unread = bytearray()
         for piece in pieces:
@@ -123,7 +123,7 @@ class ReplyDecoder(Generic[T]):
             log.warning("Skipping a malformed object", extra=fields)
             return None
 
-    def _decode_events(self, lines: list[bytearray]) -> Iterator[list[Event[T]]]:
+    def _decode_events(self, lines: list[bytearray]) -> Iterator[list[WatchEvent[T]]]:
         events = []
         try:
             for line in filter(bytearray.strip, lines):
@@ -134,18 +134,18 @@ class ReplyDecoder(Generic[T]):
             raise
         yield events
 
-    def _decode_event(self, line: bytearray) -> Event[T]:
+    def _decode_event(self, line: bytearray) -> WatchEvent[T]:
         try:
             event = decode(_EVENT, line)
             if event.type == "ERROR":
-                status = decode(_STATUS, event.object)
-                raise WatchError(status.code, status.message)
+                failure = decode(_FAILURE, event.object)
+                raise WatchError(failure.code, failure.message)
         except ValueError as error:
             raise ConnectionError(f"an unreadable watch event: {error}") from error
         current = self._decode(event.object) if event.type in ("ADDED", "MODIFIED") else None
         subject = current or _identify(event.object)
         key = "" if event.type == "BOOKMARK" else subject.key
-        return Event(subject.metadata.resource_version, key, current)
+        return WatchEvent(subject.metadata.resource_version, key, current)
 
 
 def _identify(raw: Raw) -> ApiObject:

@@ -14,7 +14,10 @@ def _run(seconds: float, command: list[str]) -> int | str:
     try:
         sys.stdout.buffer.write(process.communicate(timeout=seconds)[0])
     except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
         return f"{command[0]} gave no answer in {seconds:g} s"
     return process.returncode
 

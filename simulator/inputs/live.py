@@ -18,7 +18,6 @@ from simulator.model.cluster import Document, InputError
 from simulator.model.sourced import Sourced
 
 PAGE_SIZE = 500
-_PATIENCE_SECONDS = 30
 
 
 class _Collection(NamedTuple):
@@ -51,7 +50,7 @@ def read_live(kubeconfig: str = "", context: str = "") -> list[Sourced]:
     kubeconfig = kubeconfig or os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
     origin = f"the cluster of {kubeconfig}" + (f", context {context}" if context else "")
     try:
-        client = ApiClient.connect(kubeconfig, context=context, patience=_PATIENCE_SECONDS)
+        client = ApiClient.connect(kubeconfig, context=context)
     except OSError as error:
         raise InputError(printable(str(error))) from None
     return [
