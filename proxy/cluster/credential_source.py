@@ -16,7 +16,7 @@ _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class CredentialSource:
-    """Reads its files anew for each request. Requests are few, as a watch lasts minutes."""
+    """Reads its files anew for each request. Requests are few: a watch lasts half a minute."""
 
     def __init__(self, kubeconfig: str = "", master: str = "", context: str = "") -> None:
         """`master` replaces the kubeconfig's server. Raises CredentialsError."""
@@ -93,7 +93,12 @@ def _find_plugin(access: Access) -> "Plugin | None":
 
 
 def _authorization(user: User, origin: str) -> str:
-    from_file = _read(origin, "tokenFile", user.token_file).decode("latin-1")
+    try:
+        from_file = _read(origin, "tokenFile", user.token_file).decode("latin-1")
+    except CredentialsError:
+        if not user.token:
+            raise
+        from_file = ""  # As in client-go, the token stands in until the file can be read.
     if token := from_file.strip() or user.token.strip():
         return f"Bearer {token}"
     login = f"{user.username}:{user.password}".encode()

@@ -52,12 +52,6 @@ class ApiObject(_Slim, frozen=True):
         metadata = self.metadata
         return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
 
-    @property
-    def is_excluded(self) -> bool:
-        """Whether a label, whatever its value, tells service proxies to leave the object alone."""
-        labels = self.metadata.labels
-        return labels.headless is not None or labels.proxy_name is not None
-
 
 class ServicePort(_Slim, frozen=True):
     name: str = ""
@@ -105,6 +99,11 @@ class Service(ApiObject, frozen=True):
     spec: ServiceSpec = ServiceSpec()
     status: ServiceStatus = ServiceStatus()
 
+    @property
+    def is_excluded(self) -> bool:
+        """Whether it is labelled for another proxy, whichever that is."""
+        return self.metadata.labels.proxy_name is not None
+
 
 class Conditions(_Slim, frozen=True):
     ready: bool | None = None
@@ -139,6 +138,11 @@ class EndpointSlice(ApiObject, frozen=True):
     # The API server writes an empty list of either as null.
     endpoints: tuple[SliceEndpoint, ...] | None = None
     ports: tuple[SlicePort, ...] | None = None
+
+    @property
+    def is_excluded(self) -> bool:
+        """Whether it is labelled as a headless Service's, whatever the label's value."""
+        return self.metadata.labels.headless is not None
 
     @property
     def service_key(self) -> Key | None:

@@ -6,6 +6,7 @@ temporary files, which a pod's root file system may refuse and which would outli
 
 import base64
 import math
+import os
 import ssl
 import sys
 import threading
@@ -76,7 +77,9 @@ class ExecPlugin(Plugin):
 
     def _ask(self, credentials: Credentials) -> _Grant:
         command, *arguments = self._command()
-        plugin = self._access.user.exec | {"command": command, "args": arguments}
+        given = self._access.user.exec
+        env = [{"value": ""} | variable for variable in given.get("env", ())]
+        plugin = given | {"command": command, "args": arguments, "env": env}
         cluster = ConfigNode("cluster", self._cluster_info(credentials))
         status = ExecProvider(ConfigNode("exec", plugin), None, cluster).run()
         token, expiry = status.get("token"), status.get("expirationTimestamp")
@@ -91,7 +94,7 @@ class ExecPlugin(Plugin):
         plugin = self._access.user.exec
         if not (program := plugin.get("command")):
             raise ValueError("no command is given")
-        if "/" in program:
+        if "/" in program or os.sep in program:
             program = str(Path(self._access.user_origin).absolute().parent / program)
         command = [program, *plugin.get("args", ())]
         # On a terminal, a plugin may be waiting for a person to log in.

@@ -3,25 +3,29 @@
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Generic, NoReturn
 
 from proxy.cluster.backoff import Backoff
-from proxy.cluster.client import ApiClient, ApiError, SilenceError
-from proxy.cluster.decoding import Event, ReplyDecoder, WatchError
+from proxy.cluster.client import ApiClient, ApiError, CutError
+from proxy.cluster.decoding import ReplyDecoder, WatchError, WatchEvent
 from proxy.cluster.objects import Key
 from proxy.cluster.resources import Resource, T
 
 log = logging.getLogger(__name__)
 
-_WATCH_SECONDS = (300, 600)
+# HTTP/1.1 has no ping, so the server's ending of a watch is the sign of life. It comes before a
+# balancer cuts an idle connection, which kubeadm's HAProxy does after 35 s.
+_WATCH_SECONDS = (25, 30)
+# So a watch that is silent for this long has lost its connection.
+SILENCE_SECONDS = 40
 # A watch that lasts this long shows that the server is well again.
 _STEADY_SECONDS = 10
 _ABSENT_RETRY_SECONDS = 300
 _LONGEST_RETRY_AFTER = 60
-# The server has forgotten our version, or (after a restore) has not reached it.
-_VERSION_UNUSABLE = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+# A list would only add to the load.
+_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.GATEWAY_TIMEOUT)
 _NOT_SERVED = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
 # A cut connection fails one watch. A server that is away fails the next one too.
 _FAILURES_OF_AN_OUTAGE = 2
@@ -36,11 +40,15 @@ class Reflector(Generic[T]):
         resource: Resource[T],
         deliver: Callable[[dict[Key, T | None]], None],
         clock: Callable[[], float] = time.monotonic,
+        on_contact: Callable[[str, str], None] = lambda *_: None,
     ) -> None:
+        """`on_contact` hears the kind, and "" at each sign of life or else what has failed."""
         self._client = client
         self._resource = resource
         self._deliver = deliver
         self._clock = clock
+        self._on_contact = on_contact
+        self._selectors = {**resource.selectors, **resource.optional_selectors}
         self._decoder = ReplyDecoder(resource)
         self._backoff = Backoff(first=0.5, longest=30)
         self._versions: dict[Key, str] = {}
@@ -56,27 +64,30 @@ class Reflector(Generic[T]):
 
     def step(self) -> float:
         """Make one request, and return the seconds to wait before the next."""
-        started, is_watch, retry_after = self._clock(), not self._must_list, 0.0
+        started, is_watch, error = self._clock(), not self._must_list, None
         try:
             if not is_watch:
                 self._list()
                 return 0
             self._watch()
-            self._failures = 0
-        except OSError as error:
-            if self._is_not_served(error):
-                return self._do_without(error)
-            self._note_failure(error)
-            retry_after = _retry_after(error)
-        if is_watch and self._clock() - started >= _STEADY_SECONDS:
+        except OSError as failure:
+            error = failure
+        is_steady = is_watch and self._clock() - started >= _STEADY_SECONDS
+        if is_steady:
             self._backoff.reset()
-            if not self._must_list:
-                return retry_after
-        return max(self._backoff.next_jittered_delay(), retry_after)
+        if is_steady and isinstance(error, CutError):
+            # Balancers do this. If the server has gone, the next request will tell.
+            log.log(logging.INFO - 2, "Renewing a watch that was cut", extra=self._fields(error))
+        elif error and self._is_not_served(error):
+            return self._do_without(error)
+        elif error:
+            self._note_failure(error)
+        pause = 0 if is_steady and not self._must_list else self._backoff.next_jittered_delay()
+        return max(pause, _retry_after(error))
 
     def _list(self) -> None:
         # Naming the version last seen keeps a lagging server from taking us back in time.
-        query = {**self._resource.selectors, "resourceVersion": self._version}
+        query = {**self._selectors, "resourceVersion": self._version}
         objects, version = self._decoder.read_list(self._client.stream(self._resource.path, query))
         known, self._versions = self._versions, {}
         changed: dict[Key, T | None] = {}
@@ -88,20 +99,29 @@ class Reflector(Generic[T]):
         changed.update(dict.fromkeys(known))
         self._version, self._must_list, self._failures = version, False, 0
         self._pass_on(changed)
+        self._on_contact(self._resource.kind, "")
 
     def _watch(self) -> None:
         query = {
-            **self._resource.selectors,
+            **self._selectors,
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
             "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
         }
-        for events in self._decoder.read_watch(self._client.stream(self._resource.path, query)):
+        for events in self._decoder.read_watch(self._pieces_of_watch(query)):
             self._failures = 0
             self._pass_on(self._absorb(events))
+        # No event ever since a failure may mean that the server was restored meanwhile.
+        self._must_list = self._failures > 0
 
-    def _absorb(self, events: list[Event[T]]) -> dict[Key, T | None]:
+    def _pieces_of_watch(self, query: dict[str, str]) -> Iterator[bytes]:
+        for piece in self._client.stream(self._resource.path, query, SILENCE_SECONDS):
+            yield piece
+            self._on_contact(self._resource.kind, "")
+        self._on_contact(self._resource.kind, "")
+
+    def _absorb(self, events: list[WatchEvent[T]]) -> dict[Key, T | None]:
         changed: dict[Key, T | None] = {}
         for version, key, current in events:
             self._version = version or self._version
@@ -118,47 +138,66 @@ class Reflector(Generic[T]):
             self._deliver(changed)
 
     def _is_not_served(self, error: OSError) -> bool:
-        is_refusal = isinstance(error, ApiError) and error.code in _NOT_SERVED
-        return is_refusal and self._resource.is_optional and not self._versions
+        return _code(error) in _NOT_SERVED and self._resource.is_optional and not self._versions
 
     def _do_without(self, error: OSError) -> float:
         if not self._has_delivered:
-            fields = {"kind": self._resource.kind, "err": str(error)}
+            fields = self._fields(error)
             log.info("Carrying on without a kind that the cluster doesn't offer", extra=fields)
         self._must_list = True
         self._pass_on({})
         return _ABSENT_RETRY_SECONDS
 
     def _note_failure(self, error: OSError) -> None:
-        fields = {"kind": self._resource.kind, "err": str(error)}
-        if isinstance(error, ApiError) and error.code in _VERSION_UNUSABLE:
+        self._on_contact(self._resource.kind, str(error))
+        fields = self._fields(error)
+        if _code(error) == HTTPStatus.BAD_REQUEST and self._selectors != self._resource.selectors:
+            log.info("Doing without a selector that the API server refuses", extra=fields)
+            self._selectors = dict(self._resource.selectors)
+        elif _is_version_unusable(error):
             log.info("The resource version is no longer usable; listing again", extra=fields)
             if self._must_list:
                 self._version = ""
                 # A restored server hands out the lost versions again, to other contents.
                 self._versions = dict.fromkeys(self._versions, "unknown")
             self._must_list = True
-        elif isinstance(error, SilenceError) and not self._must_list:
-            # A cluster where nothing changes sends no bookmarks. The next request will tell.
-            log.log(logging.INFO - 2, "Renewing a silent watch", extra=fields)
-            # But silence ever since a failure may mean that the server was restored meanwhile.
-            self._must_list = self._failures > 0
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
-            # Resuming would only meet the same event again.
-            self._must_list |= isinstance(error, WatchError)
+            self._must_list |= _rules_out_resuming(error)
             # It may come back restored from a backup. A watch from a version that it has not
             # reached is accepted, and hears nothing until it has. Only a list finds that out.
-            self._failures += _suggests_an_outage(error)
+            self._failures += _suggests_an_outage(error) or not self._has_delivered
             if self._failures >= _FAILURES_OF_AN_OUTAGE:
                 self._must_list = True
                 if self._resource.is_optional:
                     self._pass_on({})  # The first sync waits for every kind's first delivery.
 
+    def _fields(self, error: OSError) -> dict[str, str]:
+        return {"kind": self._resource.kind, "err": str(error)}
 
-def _retry_after(error: OSError) -> float:
+
+def _code(error: OSError) -> int | None:
+    return error.code if isinstance(error, ApiError) else None
+
+
+def _retry_after(error: OSError | None) -> float:
     return min(error.retry_after, _LONGEST_RETRY_AFTER) if isinstance(error, ApiError) else 0
 
 
+def _is_version_unusable(error: OSError) -> bool:
+    """The server has forgotten our version, or (after a restore) has not reached it."""
+    if _code(error) == HTTPStatus.GATEWAY_TIMEOUT:
+        return "Too large resource version" in str(error)
+    return _code(error) == HTTPStatus.GONE
+
+
+def _rules_out_resuming(error: OSError) -> bool:
+    """A new watch would meet the same bad event. A role that may not watch may still list."""
+    if isinstance(error, WatchError):
+        return error.code not in _BUSY
+    return _code(error) == HTTPStatus.FORBIDDEN
+
+
 def _suggests_an_outage(error: OSError) -> bool:
-    return not isinstance(error, ApiError) or error.code >= HTTPStatus.INTERNAL_SERVER_ERROR
+    code = _code(error)
+    return code is None or (code >= HTTPStatus.INTERNAL_SERVER_ERROR and code not in _BUSY)

@@ -23,27 +23,28 @@ class Resource(Struct, Generic[T], frozen=True):
     path: str
     type: type[T]
     selectors: Mapping[str, str] = {}
+    # They only save traffic, and are dropped if the server refuses them.
+    optional_selectors: Mapping[str, str] = {}
     # Older clusters don't serve it, or don't let a proxy read it.
     is_optional: bool = False
 
-
-_NOT_EXCLUDED = {"labelSelector": f"!{HEADLESS_LABEL},!{PROXY_NAME_LABEL}"}
 
 SERVICES = Resource(
     "Service",
     "/api/v1/services",
     Service,
-    {**_NOT_EXCLUDED, "fieldSelector": "spec.clusterIP!=None"},
+    {"labelSelector": f"!{PROXY_NAME_LABEL}"},
+    # Kubernetes 1.30 doesn't know this field.
+    optional_selectors={"fieldSelector": "spec.clusterIP!=None"},
 )
 SLICES = Resource(
-    "EndpointSlice", "/apis/discovery.k8s.io/v1/endpointslices", EndpointSlice, _NOT_EXCLUDED
+    "EndpointSlice",
+    "/apis/discovery.k8s.io/v1/endpointslices",
+    EndpointSlice,
+    {"labelSelector": f"!{HEADLESS_LABEL}"},
 )
 SERVICE_CIDRS = Resource(
-    "ServiceCIDR",
-    "/apis/networking.k8s.io/v1/servicecidrs",
-    ServiceCidr,
-    _NOT_EXCLUDED,
-    is_optional=True,
+    "ServiceCIDR", "/apis/networking.k8s.io/v1/servicecidrs", ServiceCidr, is_optional=True
 )
 
 

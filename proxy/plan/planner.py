@@ -69,7 +69,7 @@ class Planner:
 
     def _set_service_cidr(self, key: Key, new: ServiceCidr | None, problems: list[Problem]) -> None:
         self._service_cidrs.pop(key, None)
-        if new is None or new.is_excluded:
+        if new is None:
             return
         for text in new.spec.cidrs:
             try:

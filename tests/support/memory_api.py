@@ -35,7 +35,7 @@ class MemoryApi:
         self._version = self._compacted = self._version + 1
         self._events = []
 
-    def stream(self, path, query):
+    def stream(self, path, query, silence=None):
         if "watch" in query:
             for event in self._since(path, int(query["resourceVersion"])):
                 yield (msgspec.json.encode(event) + b"\n") * (2 if self.stutters else 1)

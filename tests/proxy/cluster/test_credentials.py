@@ -43,6 +43,11 @@ def test_a_token_file_beside_the_kubeconfig_is_read_again_after_rotation(server,
     assert token_sent(client, server) == "Bearer second"
 
 
+def test_a_token_stands_in_for_a_token_file_that_is_missing(server):
+    client = ApiClient.connect(server.kubeconfig({"tokenFile": "gone", "token": "t"}))
+    assert token_sent(client, server) == "Bearer t"
+
+
 def test_a_pod_uses_its_service_account(server, tmp_path, monkeypatch):
     (tmp_path / "ca.crt").write_bytes(PEM.read_bytes())
     (tmp_path / "token").write_text("pod")
@@ -76,6 +81,7 @@ def test_a_client_certificate_is_presented(server, client, user):
         {"certificate-authority": None, "certificate-authority-data": PEM_DATA},
         {"certificate-authority": None, "insecure-skip-tls-verify": True},
         {"tls-server-name": "api.test"},
+        {"tls-server-name": "api.test."},
     ],
 )
 def test_ways_to_trust_the_server(server, cluster):
@@ -195,7 +201,7 @@ def test_a_proxy_is_asked_for_a_tunnel(server, host):
     with pytest.raises(OSError, match="Not today"):
         ask(ApiClient.connect(server.kubeconfig(**cluster)), server)
     assert heard[0].decode().startswith(f"CONNECT {host}:{server.server_port} ")
-    assert b"Proxy-Authorization: Basic bWU6cHc=\r\n" in heard
+    assert b"proxy-authorization: Basic bWU6cHc=\r\n" in heard
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import itertools
 
 import pytest
 
-from proxy.cluster.client import ApiClient
 from proxy.cluster.reflector import Reflector
 from proxy.cluster.resources import SERVICE_CIDRS, SERVICES, SLICES, node_named
 from tests.support.api_server import CUT, SILENCE
@@ -50,15 +49,12 @@ def follower(server, client):
     return follower
 
 
-LABELS = "!service.kubernetes.io/headless,!service.kubernetes.io/service-proxy-name"
-
-
 @pytest.mark.parametrize(
     ("resource", "labels", "fields"),
     [
-        (SERVICES, LABELS, "spec.clusterIP!=None"),
-        (SLICES, LABELS, None),
-        (SERVICE_CIDRS, LABELS, None),
+        (SERVICES, "!service.kubernetes.io/service-proxy-name", "spec.clusterIP!=None"),
+        (SLICES, "!service.kubernetes.io/headless", None),
+        (SERVICE_CIDRS, None, None),
         (node_named("n"), None, "metadata.name=n"),
     ],
 )
@@ -105,13 +101,56 @@ def test_a_server_restored_from_a_backup_is_listed_afresh(follower):
     assert follower.asked == ("list", "")
 
 
-def test_a_watch_that_is_silent_after_a_failure_may_be_ahead_of_the_server(server):
-    follower = Follower(server, ApiClient.connect(server.kubeconfig(), patience=1))
-    follower.hears(listing(5))
+def test_a_watch_that_hears_nothing_after_a_failure_may_be_ahead_of_the_server(follower):
     follower.hears(CUT)
-    follower.hears(SILENCE)
+    follower.hears()
     follower.hears(listing(5))
     assert follower.asked == ("list", "5")
+
+
+def test_watches_that_a_balancer_cuts_are_renewed_quietly(server, client, caplog):
+    follower = Follower(server, client, clock=itertools.count(step=20).__next__)
+    follower.hears(listing(5))
+    for ending in ([CUT], [CUT], [], [CUT]):
+        follower.hears(*ending)
+        assert (follower.asked, follower.delay) == (("watch", "5"), 0)
+    assert not caplog.messages
+
+
+TIMEOUT = {"code": 504, "message": "Timeout: request did not complete within the allotted timeout"}
+
+
+def test_a_server_that_times_out_is_asked_for_nothing_costlier(server, client, follower):
+    for reply, status in [(TIMEOUT, 504), (b"<html>", 504), ({**GONE, "object": TIMEOUT}, 200)] * 2:
+        follower.hears(reply, status=status)
+        assert follower.asked == ("watch", "5")
+    starting = Follower(server, client)
+    for _ in range(3):
+        starting.hears(TIMEOUT, status=504)
+        assert starting.asked == ("list", "0")
+
+
+def test_a_selector_that_only_saves_traffic_is_dropped_if_refused(server, client):
+    for resource, left in ((SERVICES, "labelSelector"), (node_named("n"), "fieldSelector")):
+        follower = Follower(server, client, resource)
+        follower.hears({"message": "field label not supported"}, status=400)
+        follower.hears(listing(5))
+        assert set(server.requests[-1].query) == {left, "resourceVersion"}
+
+
+def test_a_role_that_may_only_list_keeps_listing(follower):
+    follower.hears({}, status=403)
+    assert follower.hears(listing(6, item("a", 1))) == {"b": None}
+
+
+def test_each_sign_of_life_and_each_failure_is_reported(server, client):
+    heard = []
+    follower = Follower(server, client, on_contact=lambda *news: heard.append(news))
+    follower.hears(listing(5))
+    follower.hears()
+    follower.hears({"message": "Unauthorized"}, status=401)
+    refusal = "Service", "the API server answered 401: Unauthorized"
+    assert heard == [("Service", "")] * 3 + [refusal]
 
 
 @pytest.mark.parametrize(("asked", "least", "most"), [("8", 8, 8), ("9999", 60, 60), ("x", 0, 1)])
@@ -168,14 +207,12 @@ def test_a_truncated_list_delivers_nothing(server, client):
     assert follower.hears(listing(5, item("a", 1))) == {"a": 1}
 
 
-def test_a_silent_list_is_an_error_and_a_silent_watch_is_renewed(server, caplog):
-    follower = Follower(server, ApiClient.connect(server.kubeconfig(), patience=1))
-    assert follower.hears(b'{"items":[', SILENCE) is None
-    follower.hears(listing(5))
+def test_a_silent_watch_is_given_up_and_resumed(follower, caplog, monkeypatch):
+    monkeypatch.setattr("proxy.cluster.reflector.SILENCE_SECONDS", 1)
     assert follower.hears(event("ADDED", "a", 6), SILENCE) == {"a": 6}
     follower.hears()
     assert follower.asked == ("watch", "6")
-    assert caplog.messages == ["Failed to list"]
+    assert [record.err for record in caplog.records] == ["the API server has gone silent"]
 
 
 def test_an_object_that_turns_malformed_is_dropped_and_the_stream_goes_on(follower, caplog):

@@ -30,12 +30,16 @@ def frontends(plan, name, family=Family.IPV4):
         service("web"),
         service("web", "10.96.0.1", type="ExternalName"),
         service("web", "10.96.0.1", labels={PROXY_NAME_LABEL: ""}),
-        service("web", "10.96.0.1", labels={HEADLESS_LABEL: ""}),
     ],
 )
 def test_services_that_are_not_ours_are_left_out_quietly(ignored):
     update = planner().update(changes(ignored))
     assert (update.changed[Family.IPV4], update.new_problems) == ([], [])
+
+
+def test_the_headless_label_means_nothing_on_a_service():
+    plan = planner(service("web", "10.96.0.1", labels={HEADLESS_LABEL: ""}))
+    assert frontends(plan, "web") == [("10.96.0.1", 80)]
 
 
 def test_only_balancer_addresses_in_vip_mode_are_intercepted():
