@@ -35,6 +35,8 @@ RUN cd /usr/local/lib/kube-proxy-py \
     && ln -s usr/local/lib/kube-proxy-py/go-runner /go-runner \
     && ln -s ../lib/kube-proxy-py/kube-proxy-py /usr/local/bin/kube-proxy-py \
     && ln -s kube-proxy-py /usr/local/bin/kube-proxy \
+    && chmod 755 proxy/status/probe.py \
+    && ln -s ../lib/kube-proxy-py/proxy/status/probe.py /usr/local/bin/kube-proxy-probe \
     && python3 -m compileall -q --invalidation-mode=unchecked-hash proxy \
     && python3 -c "import proxy.cluster.plugins, proxy.daemon.app"
 ENTRYPOINT ["/usr/local/bin/kube-proxy"]

@@ -6,7 +6,7 @@ spec:
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 1
-  # /livez answers before the first sync, so a pod must also stay up before the next is replaced.
+  # A pod must also stay ready for a while before the next is replaced.
   minReadySeconds: 10
   template:
     spec:
@@ -32,6 +32,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: KUBE_PROXY_PY_HEALTH_SOCKET
+              value: /run/kube-proxy-py/health.sock
             # The kubelet would name the ClusterIP, which can't work before this pod does.
             - name: KUBERNETES_SERVICE_HOST
               valueFrom:
@@ -55,6 +57,8 @@ spec:
             - name: config
               mountPath: /var/lib/kube-proxy
               readOnly: true
+            - name: run
+              mountPath: /run/kube-proxy-py
       containers:
         - name: kube-proxy
           image: kube-proxy-py
@@ -82,14 +86,19 @@ spec:
             timeoutSeconds: 5
             # It may wait five and a half minutes for its node's addresses and podCIDRs.
             failureThreshold: 180
+          # Not httpGet: in a surge rollout the old pod has the port, and would answer for this one.
           readinessProbe:
-            httpGet: *livez
+            exec:
+              command: [/usr/local/bin/kube-proxy-probe, /readyz]
             timeoutSeconds: 5
           livenessProbe:
             httpGet: *livez
             timeoutSeconds: 5
             failureThreshold: 12
       volumes:
+        - name: run
+          emptyDir:
+            medium: Memory
         - name: config
           configMap:
             name: kube-proxy-py

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,16 @@ from e2e.lab.control_plane import API_ADDRESS, API_PORT
 from e2e.lab.lab import PROGRAMS
 from e2e.lab.waiting import wait_until
 from proxy.cluster import resources
-from tests.support.daemon_lab import NODE, WEB, complaints, events, web
+from proxy.status import probe
+from tests.support.daemon_lab import NODE, WEB, complaints, events, start, web
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 CAPABILITIES = {"NET_ADMIN": 1 << 12, "NET_RAW": 1 << 13}
+STANDING_BY = "standing by, and able to take over\n"
+IN_THE_IMAGE = {
+    "/usr/local/bin/kube-proxy": PROGRAMS["ours"],
+    "/usr/local/bin/kube-proxy-probe": (sys.executable, "-IS", probe.__file__),
+}
 
 
 class Pod:
@@ -33,20 +40,28 @@ class Pod:
         authority = lab.control_plane.certificate.read_text()
         self.credentials = self._write("credentials", {"token": token, "ca.crt": authority})
 
-    def start(self, container):
-        env = {each["name"]: self._value(each["valueFrom"]) for each in container["env"]}
+    def start(self, container, command=None):
+        """Its own command, or else one that is run in it."""
+        env = {each["name"]: self._value(each) for each in container["env"]}
         program, *arguments = (
             re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], word)
-            for word in container["command"]
+            for word in command or container["command"]
         )
-        assert program == "/usr/local/bin/kube-proxy"
         script = f'{" && ".join(map(shlex.join, self._mounts(container)))} && exec "$@"'
         prefix = ["unshare", "--mount", "sh", "-c", script, "sh", *confinement(container)]
         return self.lab.start(
-            NODE, [*prefix, *PROGRAMS["ours"], *arguments], container["name"], env
+            NODE, [*prefix, *IN_THE_IMAGE[program], *arguments], container["name"], env
         )
 
-    def _value(self, source):
+    def readiness(self):
+        """Whether the readiness probe passes, and what it says."""
+        [container] = self.spec["containers"]
+        process = self.start(container, container["readinessProbe"]["exec"]["command"])
+        return process.wait() == 0, process.log
+
+    def _value(self, variable):
+        if not (source := variable.get("valueFrom")):
+            return variable["value"]
         if reference := source.get("configMapKeyRef"):
             return self.maps[reference["name"]][reference["key"]]
         return {"spec.nodeName": NODE}[source["fieldRef"]["fieldPath"]]
@@ -71,10 +86,12 @@ class Pod:
     def _volume(self, volume):
         if "configMap" in volume:
             return self._write(volume["name"], self.maps[volume["configMap"]["name"]])
+        if "emptyDir" in volume:
+            return self._write(volume["name"], {})
         return self._write(volume["name"], {"file": ""}) / "file"
 
     def _write(self, name, files):
-        (self.folder / name).mkdir(exist_ok=True)
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
             (self.folder / name / file).write_text(text)
         return self.folder / name
@@ -114,8 +131,9 @@ def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode,
 
     assert lab.send(WEB).destination == "10.244.2.11:8080"
     assert lab.http_get(NODE, 10249, "/proxyMode")[2] == mode
-    for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-        request = container[probe]["httpGet"]
+    wait_until(lambda: pod.readiness() == (True, "the rules are in place\n"), "readiness")
+    for kind in ("startupProbe", "livenessProbe"):
+        request = container[kind]["httpGet"]
         assert lab.http_get(NODE, request["port"], request["path"], "192.168.0.1")[0] == 200
     status = dict(
         x.split(":\t") for x in Path(f"/proc/{proxy.pid}/status").read_text().splitlines()
@@ -126,6 +144,31 @@ def test_the_pod_serves_with_its_own_account_and_privileges(lab, tmp_path, mode,
     wait_until(lambda: events(lab, "Starting"), "the Event")
     assert proxy.stop() == 0
     assert complaints(proxy) == []
+
+
+@pytest.mark.parametrize("old_program", ["released", "ours"])
+def test_a_surge_rollout_goes_on_only_if_the_new_pod_can_work(lab, tmp_path, old_program):
+    documents = render("nftables")
+    role = manifests.only("ClusterRole", documents)
+    no_slices = [rule for rule in role["rules"] if "endpointslices" not in rule["resources"]]
+    lab.apply(*web(), *documents, role | {"rules": no_slices})
+    old = start(lab, old_program)
+    pod = Pod(lab, documents, tmp_path)
+    assert not pod.readiness()[0]
+    new = pod.start(pod.spec["containers"][0])
+    new.wait_for_log("standing by")
+    new.wait_until(lambda: "cannot list resource" in pod.readiness()[1], "the reason")
+    assert not pod.readiness()[0]
+
+    lab.apply(role)
+    new.wait_until(lambda: pod.readiness() == (True, STANDING_BY), "readiness")
+    with lab.stream(WEB) as stream:
+        old.stop()
+        new.wait_until(lambda: pod.readiness() == (True, "the rules are in place\n"), "the rules")
+    assert not stream.failures
+    assert lab.http_get(NODE, 10256, "/readyz")[0] == 200
+    new.restart()  # The last run's socket is still there.
+    new.wait_until(lambda: pod.readiness()[0], "readiness after a restart")
 
 
 def test_the_manuals_patch_for_one_node_builds(tmp_path):

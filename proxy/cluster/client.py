@@ -162,4 +162,6 @@ def _root_cause(error: BaseException) -> OSError:
     cause: BaseException | None = error
     while cause and not isinstance(cause, OSError):
         cause = cause.__cause__ or cause.__context__
-    return cause or ConnectionError(f"a broken exchange with the API server: {error}")
+    if isinstance(cause, OSError):
+        return cause
+    return ConnectionError(f"a broken exchange with the API server: {error}")

@@ -21,21 +21,29 @@ class NodeFacts(Struct, frozen=True):
     @classmethod
     def of(cls, node: Node, host_addresses: Iterable[Address] = ()) -> "NodeFacts":
         zone = node.metadata.labels.zone or ""
-        return cls(node.key, _node_ips(node), zone, _pod_cidrs(node), tuple(host_addresses))
+        ips = first_of_each_family(listed_ips(node))
+        return cls(node.key, ips, zone, _pod_cidrs(node), tuple(host_addresses))
 
     def ip(self, family: Family) -> Address | None:
         return next((ip for ip in self.ips if family_of(ip) is family), None)
 
 
-def _node_ips(node: Node) -> tuple[Address, ...]:
-    first_of_family: dict[Family, Address] = {}
+def listed_ips(node: Node) -> list[Address]:
+    """All of them, the internal ones first."""
+    ips = []
     for kind in ("InternalIP", "ExternalIP"):
         for entry in node.status.addresses:
             if entry.type == kind:
                 with suppress(ValueError):
-                    ip = parse_address(entry.address)
-                    first_of_family.setdefault(family_of(ip), ip)
-    return tuple(first_of_family.values())
+                    ips.append(parse_address(entry.address))
+    return ips
+
+
+def first_of_each_family(ips: Iterable[Address]) -> tuple[Address, ...]:
+    first: dict[Family, Address] = {}
+    for ip in ips:
+        first.setdefault(family_of(ip), ip)
+    return tuple(first.values())
 
 
 def _pod_cidrs(node: Node) -> tuple[Cidr, ...]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from proxy.cluster.node_facts import NodeFacts
+from proxy.cluster.node_facts import NodeFacts, first_of_each_family, listed_ips
 from proxy.cluster.objects import Key, Node
-from proxy.net import format_address
+from proxy.net import Address, format_address
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +19,18 @@ class NodeManager:
     """Once `settle` has returned, `on_outdated` hears of a change that calls for a restart."""
 
     def __init__(
-        self, name: str, needs_pod_cidrs: bool, on_outdated: Callable[[str], None]
+        self,
+        name: str,
+        needs_pod_cidrs: bool,
+        on_outdated: Callable[[str], None],
+        bind_address: Address = b"",
     ) -> None:
+        """A specific `bind_address` stands in for the node's primary IP."""
+        self._bound = [bind_address] if any(bind_address) else []
         self._name = name
         self._needs_pod_cidrs = needs_pod_cidrs
         self._on_outdated = on_outdated
-        self._on_zone: Callable[[str], None] | None = None
+        self._on_facts: Callable[[NodeFacts], None] | None = None
         self._on_eligibility: Callable[[bool], None] = lambda _: None
         self._news = threading.Condition()
         self._is_listed = False
@@ -41,11 +47,11 @@ class NodeManager:
             self._review()
 
     def subscribe(
-        self, on_zone: Callable[[str], None], on_eligibility: Callable[[bool], None]
+        self, on_facts: Callable[[NodeFacts], None], on_eligibility: Callable[[bool], None]
     ) -> None:
-        """Hear of any zone but the settled one, and whether balancers should use the node."""
+        """Hear of a new zone or a new family's IP, and whether balancers should use the node."""
         with self._news:
-            self._on_zone, self._on_eligibility = on_zone, on_eligibility
+            self._on_facts, self._on_eligibility = on_facts, on_eligibility
             self._review()
 
     def settle(self, ip_seconds: float = 30, pod_cidr_seconds: float = 300) -> NodeFacts:
@@ -60,7 +66,8 @@ class NodeManager:
                 raise TimeoutError(
                     f"Node {self._name} has no spec.podCIDRs, which detectLocalMode NodeCIDR needs"
                 )
-            self._settled = self._facts()
+            facts = self._facts()
+            self._settled = replace(facts, ips=first_of_each_family([*self._bound, *facts.ips]))
             return self._settled
 
     def _facts(self) -> NodeFacts:
@@ -74,19 +81,22 @@ class NodeManager:
     def _review(self) -> None:
         self._on_eligibility(self._node is not None and _is_eligible(self._node))
         if self._settled and self._node:
-            self._compare(self._settled, NodeFacts.of(self._node))
+            self._compare(self._settled, self._node)
 
-    def _compare(self, settled: NodeFacts, now: NodeFacts) -> None:
+    def _compare(self, settled: NodeFacts, node: Node) -> None:
+        now, listed = NodeFacts.of(node), listed_ips(node)
+        # The IPs in use stay, in whatever order the Node lists them.
+        ips = first_of_each_family([*settled.ips, *listed])
         # A status may lose its addresses for a while, and a restart would have none to go by.
-        if now.ips and now.ips != settled.ips:
+        if listed and not {*listed, *self._bound}.issuperset(settled.ips):
             old, new = (", ".join(map(format_address, facts.ips)) for facts in (settled, now))
             self._on_outdated(f"the node's IPs changed from [{old}] to [{new}]")
         elif self._needs_pod_cidrs and now.pod_cidrs != settled.pod_cidrs:
             old, new = (", ".join(map(str, facts.pod_cidrs)) for facts in (settled, now))
             self._on_outdated(f"the node's podCIDRs changed from [{old}] to [{new}]")
-        elif self._on_zone and now.zone != settled.zone:
-            self._settled = replace(settled, zone=now.zone)
-            self._on_zone(now.zone)
+        elif self._on_facts and (now.zone, ips) != (settled.zone, settled.ips):
+            self._settled = replace(settled, zone=now.zone, ips=ips)
+            self._on_facts(self._settled)
 
 
 def _is_eligible(node: Node) -> bool:

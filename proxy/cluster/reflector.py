@@ -11,15 +11,10 @@ from proxy.cluster.backoff import Backoff
 from proxy.cluster.client import ApiClient, ApiError, CutError
 from proxy.cluster.decoding import ReplyDecoder, WatchError, WatchEvent
 from proxy.cluster.objects import Key
-from proxy.cluster.resources import Resource, T
+from proxy.cluster.resources import SILENCE_SECONDS, WATCH_SECONDS, Resource, T
 
 log = logging.getLogger(__name__)
 
-# HTTP/1.1 has no ping, so the server's ending of a watch is the sign of life. It comes before a
-# balancer cuts an idle connection, which kubeadm's HAProxy does after 35 s.
-_WATCH_SECONDS = (25, 30)
-# So a watch that is silent for this long has lost its connection.
-SILENCE_SECONDS = 40
 # A watch that lasts this long shows that the server is well again.
 _STEADY_SECONDS = 10
 _ABSENT_RETRY_SECONDS = 300
@@ -107,7 +102,7 @@ class Reflector(Generic[T]):
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version,
-            "timeoutSeconds": str(random.randint(*_WATCH_SECONDS)),
+            "timeoutSeconds": str(random.randint(*WATCH_SECONDS)),
         }
         for events in self._decoder.read_watch(self._pieces_of_watch(query)):
             self._failures = 0

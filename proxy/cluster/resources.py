@@ -1,4 +1,4 @@
-"""The collections that a service proxy reads, with kube-proxy's selectors."""
+"""The collections that a service proxy reads, with kube-proxy's selectors, and how it watches."""
 
 from collections.abc import Mapping
 from typing import Generic, TypeVar
@@ -16,6 +16,12 @@ from proxy.cluster.objects import (
 )
 
 T = TypeVar("T", bound=ApiObject)
+
+# HTTP/1.1 has no ping, so the server's ending of a watch is the sign of life. It comes before a
+# balancer cuts an idle connection, which kubeadm's HAProxy does after 35 s.
+WATCH_SECONDS = (25, 30)
+# So a watch that is silent for this long has lost its connection.
+SILENCE_SECONDS = 40
 
 
 class Resource(Struct, Generic[T], frozen=True):

@@ -21,13 +21,13 @@ from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon import host
 from proxy.daemon.audit import Reader
 from proxy.daemon.cleanup import Sweep, clean_up
-from proxy.daemon.families import check_families, primary_family, with_bind_address
+from proxy.daemon.families import check_families, primary_family
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
 from proxy.daemon.reporter import Reporter
 from proxy.daemon.supervisor import FatalError, Supervisor
 from proxy.kernel.linux import LinuxKernel
-from proxy.net import Family, format_address
+from proxy.net import Family, format_address, parse_address
 from proxy.plan.planner import Planner
 from proxy.platform.linux_lock import LinuxLock
 from proxy.settings import DetectLocal
@@ -75,13 +75,14 @@ class Daemon:
         self._client = ApiClient.connect(config.client_connection.kubeconfig, options.master)
         self._events = EventRecorder(self._client, options.node_name)
         needs_pod_cidrs = settings.detect_local is DetectLocal.NODE_CIDR
-        self._nodes = NodeManager(options.node_name, needs_pod_cidrs, supervisor.fail)
+        self._nodes = NodeManager(
+            options.node_name, needs_pod_cidrs, supervisor.fail, parse_address(config.bind_address)
+        )
         node_resource = resources.node_named(options.node_name)
         self._spawn("node", Reflector(self._client, node_resource, self._nodes.deliver).run)
         self._kernel = LinuxKernel()
         self._mode = load_mode(settings.mode)
-        node = with_bind_address(self._nodes.settle(), config.bind_address)
-        self._node = host.with_host_addresses(node, self._kernel)
+        self._node = host.with_host_addresses(self._nodes.settle(), self._kernel)
         self._families = host.supported_families(
             self._kernel, self._mode, settings, primary_family(self._node), host.host_families()
         )
@@ -103,20 +104,23 @@ class Daemon:
             problems=self._planner.problems,
         )
         pending = self._follow_cluster(status)
+        self._spawn("status", status.serve)
         with closing(LinuxLock(self._kernel)) as lock:
-            _wait_for_turn(lock)
+            _wait_for_turn(lock, status)
             status.bind()
-            self._spawn("status", status.serve)
             self._announce()
             self._sync_for_ever(self._make_loop(pending, status), lock)
 
     def _follow_cluster(self, status: Status) -> Pending:
         client, pending = self._client, Pending(status)
         client.on_request = status.api_request
-        self._nodes.subscribe(on_zone=pending.set_zone, on_eligibility=status.set_node_eligible)
-        self._spawn("slices", Reflector(client, resources.SLICES, pending.add_slices).run)
-        self._spawn("services", Reflector(client, resources.SERVICES, pending.add_services).run)
+        self._nodes.subscribe(on_facts=pending.set_node, on_eligibility=status.set_node_eligible)
+        contact = status.api_contact
+        slices = Reflector(client, resources.SLICES, pending.add_slices, on_contact=contact)
+        services = Reflector(client, resources.SERVICES, pending.add_services, on_contact=contact)
         cidrs = Reflector(client, resources.SERVICE_CIDRS, pending.add_service_cidrs)
+        self._spawn("slices", slices.run)
+        self._spawn("services", services.run)
         self._spawn("service CIDRs", cidrs.run)
         return pending
 
@@ -185,8 +189,9 @@ def _watch_config(options: Options) -> NoReturn:
     raise FatalError(f"the configuration file {options.config_file} was updated")
 
 
-def _wait_for_turn(lock: LinuxLock) -> None:
+def _wait_for_turn(lock: LinuxLock, status: Status) -> None:
     if not lock.try_acquire():
+        status.stand_by()
         log.info("Another process holds this node's lock; standing by to take over")
         lock.acquire()
         # A process that is ending may free the lock a moment before its health ports.

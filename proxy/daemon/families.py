@@ -3,23 +3,12 @@
 import logging
 from collections.abc import Collection
 
-from msgspec.structs import replace
-
 from proxy.cluster.node_facts import NodeFacts
 from proxy.daemon.supervisor import FatalError
-from proxy.net import Cidr, Family, family_of, parse_address
+from proxy.net import Cidr, Family, family_of
 from proxy.settings import DetectLocal, Settings
 
 log = logging.getLogger(__name__)
-
-
-def with_bind_address(node: NodeFacts, bind_address: str) -> NodeFacts:
-    """A specific bind address stands in for the node's primary IP."""
-    address = parse_address(bind_address)
-    if not any(address):
-        return node
-    others = (ip for ip in node.ips if family_of(ip) is not family_of(address))
-    return replace(node, ips=(address, *others))
 
 
 def primary_family(node: NodeFacts) -> Family:

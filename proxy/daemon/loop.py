@@ -97,8 +97,8 @@ class SyncLoop:
         node = self._do_chores() if started >= self._chores_at else self._node
         has_news = self._pending.is_ready and started >= self._rest_until
         news = self._pending.take() if has_news else News(Changes())
-        if news.zone is not None:
-            node = replace(node, zone=news.zone)
+        if news.node:
+            node = replace(node, zone=news.node.zone, ips=news.node.ips)
         changed, altered = self._replan(news.changes, node)
         planning_seconds = self._clock() - started
         for name, family in self._families.items():

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, ServiceCidr
 
 
@@ -20,7 +21,7 @@ class QueueObserver(Protocol):
 
 class News(Struct):
     changes: Changes
-    zone: str | None = None
+    node: NodeFacts | None = None
 
 
 class Pending:
@@ -50,9 +51,9 @@ class Pending:
             self._news.changes.service_cidrs.update(changed)
             self._announce("service_cidrs")
 
-    def set_zone(self, zone: str) -> None:
+    def set_node(self, node: NodeFacts) -> None:
         with self._arrival:
-            self._news.zone = zone
+            self._news.node = node
             self._announce("node")
 
     @property

@@ -1,4 +1,4 @@
-"""Every metric that the daemon keeps: upstream's names, types, labels and buckets, and one more."""
+"""Every metric that the daemon keeps: upstream's names, types, labels and buckets, and our own."""
 
 from typing import Literal
 
@@ -46,6 +46,9 @@ REPAIRS = Metric(_RULES + "repairs_total", "counter",
                  "Times that another program's change to the rules was undone.")
 HEALTHZ = Metric("kubeproxy_proxy_healthz_total", "counter", "Replies to /healthz.", ("code",))
 LIVEZ = Metric("kubeproxy_proxy_livez_total", "counter", "Replies to /livez.", ("code",))
+READYZ = Metric("kubeproxy_proxy_readyz_total", "counter", "Replies to /readyz.", ("code",))
+API_CONTACT_AGE = Metric("kubeproxy_api_contact_age_seconds", "gauge",
+                         "Time since a watch last heard from the API server.", ("kind",))
 CONNTRACK_PASS = Metric("kubeproxy_conntrack_reconciler_sync_duration_seconds", "histogram",
                         "How long each search for stale UDP flows took.")
 CONNTRACK_DELETED = Metric("kubeproxy_conntrack_reconciler_deleted_entries_total", "counter",

@@ -1,4 +1,4 @@
-"""Whether the rules are keeping up with the cluster: `/healthz` and `/livez`."""
+"""Whether the rules are keeping up with the cluster: `/healthz`, `/livez` and `/readyz`."""
 
 import math
 import threading
@@ -19,9 +19,16 @@ class Health:
     """A family is unhealthy once its oldest unapplied change has waited `patience` seconds."""
 
     def __init__(
-        self, families: Iterable[Family], patience: float, clock: Callable[[], float]
+        self,
+        families: Iterable[Family],
+        patience: float,
+        clock: Callable[[], float],
+        doubts: Callable[[], list[str]] = list,
     ) -> None:
+        """`doubts` says why what we know of the cluster may not be current."""
         self.is_node_eligible = False
+        self.is_standing_by = False
+        self._doubts = doubts
         self._patience = patience
         self._clock = clock
         self._lock = threading.Lock()
@@ -30,10 +37,11 @@ class Health:
         self._owed_since = dict.fromkeys(sorted(families), math.inf)
         self._synced_at_ns: dict[Family, int] = {}
 
-    def restart_timer(self) -> None:
-        """For an instance that stood by: what waited meanwhile was another's to sync."""
+    def begin(self) -> None:
+        """The first sync is owed from now. What waited before was another instance's to sync."""
         with self._lock:
-            self._queued_since = max(self._queued_since, self._clock())
+            self._queued_since = self._clock()
+            self.is_standing_by = False
 
     def change_queued(self) -> None:
         with self._lock:
@@ -64,11 +72,32 @@ class Health:
     def healthz(self) -> Response:
         return self._reply({"nodeEligible": self.is_node_eligible})
 
-    def _verdicts(self) -> dict[Family, bool]:
+    def readyz(self) -> Response:
+        if self.is_standing_by:
+            # A surge rollout stops the old instance only once this one is ready.
+            faults, success = self._doubts(), "standing by, and able to take over"
+        else:
+            faults, success = self._missing_rules(), "the rules are in place"
+        return Response(503 if faults else 200, ("\n".join(faults or [success]) + "\n").encode())
+
+    def backlog_seconds(self, family: Family) -> float:
+        """How long the family's oldest unapplied change has waited."""
         with self._lock:
-            limit = self._clock() - self._patience
-            owed = self._owed_since.items()
-            return {family: min(since, self._queued_since) > limit for family, since in owed}
+            return max(self._clock() - min(self._owed_since[family], self._queued_since), 0)
+
+    def _missing_rules(self) -> list[str]:
+        faults = [
+            f"the {family} rules are {'behind' if family in self._synced_at_ns else 'not written'}"
+            for family, is_healthy in self._verdicts().items()
+            if not (is_healthy and family in self._synced_at_ns)
+        ]
+        return faults and faults + self._doubts()
+
+    def _verdicts(self) -> dict[Family, bool]:
+        return {
+            family: self.is_standing_by or self.backlog_seconds(family) < self._patience
+            for family in self._owed_since
+        }
 
     def _reply(self, eligibility: dict[str, bool]) -> Response:
         now, verdicts, synced = time.time_ns(), self._verdicts(), dict(self._synced_at_ns)

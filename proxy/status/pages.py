@@ -26,6 +26,7 @@ class HealthPages:
         self._pages = {
             "/healthz": (health.healthz, catalog.HEALTHZ),
             "/livez": (health.livez, catalog.LIVEZ),
+            "/readyz": (health.readyz, catalog.READYZ),
         }
 
     def __call__(self, request: Request) -> Response:

@@ -69,6 +69,10 @@ class HttpServer:
             backlog=socket.SOMAXCONN,
             dualstack_ipv6=dual_stack,
         )
+        return self.adopt(sock, handler)
+
+    def adopt(self, sock: socket.socket, handler: http.Handler) -> Listener:
+        """Serve a socket that is listening already."""
         sock.setblocking(False)
         listener = Listener(sock, handler)
         with self._lock:

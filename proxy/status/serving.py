@@ -1,11 +1,13 @@
 """Binds the health and metrics addresses, and runs the one thread that answers every port."""
 
 import logging
+import math
 import resource
 import socket
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from proxy.config.values import parse_host_port
@@ -40,7 +42,7 @@ class Serving:
         self._unbound = [site for site in sites if site.address]
         self._retries = list(retries)
         self._clock = clock
-        self._retry_at = clock() + RETRY_SECONDS
+        self._retry_at = math.inf
 
     def bind(self, *, hard_fail: bool = False) -> None:
         for site in list(self._unbound):
@@ -53,11 +55,23 @@ class Serving:
                 log.error("Failed to start a server; will retry", extra={"err": reason})
             else:
                 self._unbound.remove(site)
+        self._retry_at = self._clock() + RETRY_SECONDS
+
+    def bind_unix(self, path: Path, handler: Handler) -> None:
+        """Raises OSError."""
+        try:
+            if path.is_socket():  # An earlier run of this container left it.
+                path.unlink()
+            sock = socket.socket(socket.AF_UNIX)
+            sock.bind(str(path))
+            sock.listen()
+        except OSError as error:
+            raise OSError(f"the health server can't bind {path}: {bind_failure(error)}") from None
+        self._server.adopt(sock, handler)
 
     def poll(self, seconds: float) -> None:
         self._server.poll(seconds)
         if self._clock() >= self._retry_at:
-            self._retry_at = self._clock() + RETRY_SECONDS
             self.bind()
             for retry in self._retries:
                 retry()

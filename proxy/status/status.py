@@ -1,8 +1,10 @@
-"""The daemon's one door to health, metrics and the status pages."""
+"""Takes the daemon's reports, and serves them as health, metrics and status pages."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 from proxy.cluster.objects import Key
@@ -10,10 +12,12 @@ from proxy.config.options import Options
 from proxy.net import Address, Family
 from proxy.plan.model import NodePlan, Plan, Problem
 from proxy.status import catalog
+from proxy.status.contact import Contact
 from proxy.status.explain import explain
 from proxy.status.health import Health
 from proxy.status.health_ports import HealthPorts, PostEvent
 from proxy.status.pages import HealthPages, MetricsPages
+from proxy.status.probe import SOCKET_VARIABLE
 from proxy.status.programmed import Programmed
 from proxy.status.server import HttpServer
 from proxy.status.serving import Serving, Site, prepare_process
@@ -22,6 +26,8 @@ from proxy.status.tally import Tally
 # `Backend.statistics`. It is called at each scrape, since packet counters move between syncs.
 Statistics: TypeAlias = Callable[[], Mapping[tuple[str, str], int]]
 
+# A change that has waited this much longer than minSyncPeriod is held up by something.
+_USUAL_SYNC_SECONDS = 2
 _NOTHING_PROGRAMMED = (
     "the Service doesn't exist, is headless or ExternalName, is labelled for another proxy, has "
     "no usable address in this node's IP families, or has not been synced yet"
@@ -45,7 +51,8 @@ class Status:
         self._problems = problems
         self._started_at = time.time()
         self._tally = Tally(config.mode, families)
-        self._health = Health(families, 2 * options.sync_period, clock)
+        self._contact = Contact(clock)
+        self._health = Health(families, 2 * options.sync_period, clock, self._contact.doubts)
         self._server = HttpServer(clock)
         self._programmed = {family: Programmed() for family in families}
         self._statistics: dict[Family, Statistics] = {}
@@ -53,17 +60,24 @@ class Status:
             family: HealthPorts(self._server, self._health, post_event) for family in families
         }
         metrics_pages = MetricsPages(config, self._tally, self._read_statistics, self._describe)
+        health_pages = HealthPages(self._health, self._tally)
         sites = [
-            Site("health", config.healthz_bind_address, HealthPages(self._health, self._tally)),
+            Site("health", config.healthz_bind_address, health_pages),
             Site("metrics", config.metrics_bind_address, metrics_pages),
         ]
         retries = [ports.retry for ports in self._ports.values()]
         self._serving = Serving(self._server, sites, retries, clock)
+        if path := os.environ.get(SOCKET_VARIABLE):
+            self._serving.bind_unix(Path(path), health_pages)
+
+    def stand_by(self) -> None:
+        """Another instance has the node's rules and ports, until `bind` is called."""
+        self._health.is_standing_by = True
 
     def bind(self) -> None:
         """Call once, before any sync. Raises OSError only under `bindAddressHardFail`."""
         prepare_process()
-        self._health.restart_timer()
+        self._health.begin()
         self._serving.bind(hard_fail=self._options.config.bind_address_hard_fail)
 
     def serve(self) -> NoReturn:
@@ -86,7 +100,7 @@ class Status:
             self._tally.add(metric, slices)
 
     def change_queued(self) -> None:
-        """A sync is owed, and the health timer runs. Not for use before the first lists are in."""
+        """A sync is owed, and the health timer runs."""
         self._health.change_queued()
         for family in self._programmed:
             self._tally.set(catalog.LAST_QUEUED, time.time(), family)
@@ -143,11 +157,17 @@ class Status:
         self._tally.add(catalog.API_REQUESTS, 1, str(code or "<error>"), host, method)
         self._tally.observe(catalog.API_LATENCY, seconds, host, method)
 
+    def api_contact(self, kind: str, failure: str) -> None:
+        """A watch has had a sign of life, or else has met that failure."""
+        self._contact.note(kind, failure)
+
     def _time_sync(self, family: Family, seconds: float, is_full: bool) -> None:
         for metric in (catalog.SYNC, catalog.FULL_SYNC if is_full else catalog.PARTIAL_SYNC):
             self._tally.observe(metric, seconds, family)
 
     def _read_statistics(self) -> None:
+        for kind, age in self._contact.ages().items():
+            self._tally.set(catalog.API_CONTACT_AGE, age, kind)
         for family, statistics in list(self._statistics.items()):
             for (name, table), value in statistics().items():
                 # A figure without labels is the whole node's, and both families give the same.
@@ -163,18 +183,28 @@ class Status:
         return node.node_port_addresses
 
     def _describe(self, key: Key) -> dict[str, Any]:
+        doubts = {family: self._doubts(family) for family in self._programmed}
         families = {
-            family: facts
+            family: facts | {"upToDate": facts["upToDate"] and not doubts[family]}
             for family, programmed in self._programmed.items()
             if (facts := explain(key, programmed, self._ports[family].is_listening(key)))
         }
         description = {
             "service": key,
             "mode": self._options.config.mode,
+            "secondsSinceApiContact": round(max(self._contact.ages().values()), 1),
+            "doubts": sorted(set().union(*doubts.values())),
             "families": families,
             "leftOut": list(map(str, self._problems(key))),
         }
         return description if families else description | {"why": _NOTHING_PROGRAMMED}
+
+    def _doubts(self, family: Family) -> list[str]:
+        """The reasons why any Service's plan may be behind the cluster."""
+        waited = self._health.backlog_seconds(family)
+        is_held_up = waited > self._options.min_sync_period + _USUAL_SYNC_SECONDS
+        backlog = [f"{family} changes have waited {waited:.0f} s"] if is_held_up else []
+        return self._contact.doubts() + backlog
 
 
 def _timestamp(text: str) -> float:

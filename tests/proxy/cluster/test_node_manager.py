@@ -5,7 +5,7 @@ import pytest
 
 from proxy.cluster.node_manager import NodeManager
 from proxy.cluster.objects import ZONE_LABEL, Node
-from proxy.net import parse_address
+from proxy.net import format_address, parse_address
 
 
 def node(ips=("192.0.2.1",), cidrs=("10.244.1.0/24",), zone="a", taint="other", **metadata):
@@ -17,10 +17,14 @@ def node(ips=("192.0.2.1",), cidrs=("10.244.1.0/24",), zone="a", taint="other", 
     return {"n": msgspec.convert(document, Node)}
 
 
-def manager_of(first_list, needs_pod_cidrs=False):
+def words(facts):
+    return " ".join([facts.zone, *map(format_address, facts.ips)])
+
+
+def manager_of(first_list, needs_pod_cidrs=False, bind_address="::"):
     heard = []
-    manager = NodeManager("n", needs_pod_cidrs, heard.append)
-    manager.subscribe(heard.append, on_eligibility=lambda _: None)
+    manager = NodeManager("n", needs_pod_cidrs, heard.append, parse_address(bind_address))
+    manager.subscribe(lambda facts: heard.append(words(facts)), on_eligibility=lambda _: None)
     manager.deliver(first_list)
     return manager, heard
 
@@ -29,7 +33,7 @@ def manager_of(first_list, needs_pod_cidrs=False):
     ("change", "needs_pod_cidrs", "expected"),
     [
         (node(resourceVersion="9", taint="new"), True, []),
-        (node(zone="b"), False, ["b"]),
+        (node(zone="b"), False, ["b 192.0.2.1"]),
         (node(cidrs=["10.244.2.0/24"]), False, []),
         (
             node(cidrs=["10.244.2.0/24"]),
@@ -38,7 +42,9 @@ def manager_of(first_list, needs_pod_cidrs=False):
         ),
         (node(["192.0.2.2"]), False, ["the node's IPs changed from [192.0.2.1] to [192.0.2.2]"]),
         (node(["192.0.2.1", "192.0.2.2"]), False, []),
-        (node(ips=[], zone="b"), False, ["b"]),
+        (node(["192.0.2.2", "192.0.2.1"]), False, []),
+        (node(["2001:db8::1", "192.0.2.1"]), False, ["a 192.0.2.1 2001:db8::1"]),
+        (node(ips=[], zone="b"), False, ["b 192.0.2.1"]),
         ({"n": None}, False, ["the Node was deleted"]),
     ],
 )
@@ -49,12 +55,29 @@ def test_what_a_change_leads_to(change, needs_pod_cidrs, expected):
     assert heard == expected
 
 
+@pytest.mark.parametrize(
+    ("bind_address", "ips", "exits"),
+    [
+        ("::", "192.0.2.1 2001:db8::1", True),
+        ("192.0.2.9", "192.0.2.9 2001:db8::1", False),
+        ("2001:db8::9", "2001:db8::9 192.0.2.1", True),
+    ],
+)
+def test_a_specific_bind_address_stands_in_for_its_familys_ip(bind_address, ips, exits):
+    manager, heard = manager_of(node(["192.0.2.1", "2001:db8::1"]), bind_address=bind_address)
+    assert words(manager.settle()) == f"a {ips}"
+    manager.deliver(node(["2001:db8::1", "192.0.2.1"]))
+    assert not heard
+    manager.deliver(node(["192.0.2.2", "2001:db8::1"]))
+    assert ["IPs changed" in each for each in heard] == [True] * exits
+
+
 def test_a_zone_is_passed_on_once_for_each_change():
     manager, heard = manager_of(node())
     manager.settle()
     for zone in "bba":
         manager.deliver(node(zone=zone))
-    assert heard == ["b", "a"]
+    assert heard == ["b 192.0.2.1", "a 192.0.2.1"]
 
 
 def test_start_up_waits_for_ips_and_pod_cidrs():
@@ -73,7 +96,7 @@ def test_without_a_node_it_carries_on_until_one_appears():
     manager, heard = manager_of({})
     assert manager.settle(ip_seconds=0).ips == ()
     manager.deliver(node())
-    assert heard == ["the node's IPs changed from [] to [192.0.2.1]"]
+    assert heard == ["a 192.0.2.1"]
 
 
 def test_pod_cidrs_that_never_come_are_fatal_when_needed():

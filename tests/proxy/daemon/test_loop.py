@@ -10,7 +10,7 @@ from proxy.backends import load_mode
 from proxy.kernel.nftables.api import AddTable, DeleteTable, TableId
 from proxy.net import Family, parse_address
 from tests.support.loop_rig import LoopRig
-from tests.support.planning import endpoint, endpoints, service, service_cidr
+from tests.support.planning import HERE, endpoint, endpoints, service, service_cidr
 
 TABLE = TableId(Family.IPV4, "kube-proxy")
 WEB = service("web", "10.96.0.10", "fd00:10:96::10")
@@ -98,7 +98,7 @@ def test_nothing_is_written_until_every_first_list_is_in(last):
     rig = LoopRig()
     for kind in {"add_services", "add_slices", "add_service_cidrs"} - {last}:
         getattr(rig.pending, kind)({})
-    rig.pending.set_zone("b")
+    rig.pending.set_node(replace(HERE, zone="b"))
     rig.run_for(4000)
     rig.loop.step()
     assert (rig.kernel.nftables.generation, rig.loop.has_synced) == (0, False)
@@ -198,7 +198,7 @@ def test_a_new_zone_or_service_cidr_is_programmed(rig):
     hinted = (endpoint(f"10.244.2.{n}", zones=[f"zone-{zone}"]) for n, zone in enumerate("ab", 1))
     rig.deliver(endpoints("web", *hinted))
     generation = rig.kernel.nftables.generation
-    rig.pending.set_zone("zone-b")
+    rig.pending.set_node(replace(HERE, zone="zone-b"))
     rig.run_for(5)
     [chosen] = rig.planner.plans[Family.IPV4].services["ns/web"].ports[0].cluster_pool
     assert chosen.address == parse_address("10.244.2.2")

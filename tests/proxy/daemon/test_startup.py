@@ -9,9 +9,9 @@ from proxy.backends import load_mode, mode_names
 from proxy.backends.api import UnsupportedError
 from proxy.cluster.node_facts import NodeFacts
 from proxy.daemon import cleanup, host
-from proxy.daemon.families import check_families, primary_family, with_bind_address
+from proxy.daemon.families import check_families, primary_family
 from proxy.daemon.supervisor import FatalError
-from proxy.net import Cidr, Family, format_address
+from proxy.net import Cidr, Family
 from proxy.settings import DetectLocal, Settings
 from tests.support.configs import options
 from tests.support.planning import HERE
@@ -41,19 +41,6 @@ def test_every_family_that_can_be_served_is(missing, primary, offered, expected)
 def test_an_unsupported_primary_family_is_fatal(missing, offered):
     with pytest.raises(FatalError, match="nftables mode can't serve IPv6"):
         host.supported_families(FakeKernel(), mode_without(missing), Settings(), V6, offered)
-
-
-@pytest.mark.parametrize(
-    ("bind_address", "ips", "primary"),
-    [
-        ("::", ["192.0.2.1", "2001:db8::1"], V4),
-        ("192.0.2.9", ["192.0.2.9", "2001:db8::1"], V4),
-        ("2001:db8::9", ["2001:db8::9", "192.0.2.1"], V6),
-    ],
-)
-def test_a_specific_bind_address_is_the_primary_ip(bind_address, ips, primary):
-    node = with_bind_address(HERE, bind_address)
-    assert (list(map(format_address, node.ips)), primary_family(node)) == (ips, primary)
 
 
 def test_a_node_without_ips_is_taken_for_ipv4():

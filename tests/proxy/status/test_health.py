@@ -27,10 +27,28 @@ def sync(health, *families):
         health.sync_succeeded(family)
 
 
-def test_a_proxy_that_is_idle_or_awaits_its_lists_stays_healthy(health, clock):
-    clock.advance(10_000)
-    assert health.livez().code == 200
+def test_the_first_sync_is_owed_from_the_start_and_idleness_is_healthy(health, clock):
+    health.begin()
     assert list(json.loads(health.livez().body)) == ["lastUpdated", "currentTime", "healthy"]
+    clock.advance(60)
+    assert health.livez().code == 503
+    sync(health, *Family)
+    clock.advance(10_000)
+    assert health.livez().code == health.readyz().code == 200
+
+
+def test_ready_means_that_every_family_is_written_and_keeps_up(health, clock):
+    health.begin()
+    sync(health, Family.IPV4)
+    assert (health.readyz().code, health.readyz().body) == (
+        503,
+        b"the IPv6 rules are not written\n",
+    )
+    sync(health, *Family)
+    assert health.readyz().code == 200
+    health.sync_failed(Family.IPV4)
+    clock.advance(60)
+    assert (health.readyz().code, health.readyz().body) == (503, b"the IPv4 rules are behind\n")
 
 
 def test_the_oldest_waiting_change_decides(health, clock):
@@ -88,6 +106,7 @@ def test_only_healthz_minds_whether_the_node_is_eligible(node):
 
 def test_time_spent_standing_by_does_not_count(make_node):
     node = make_node(start=False)
+    node.status.stand_by()
     node.status.change_queued()
     node.clock.advance(3600)
     node.start()

@@ -68,6 +68,35 @@ def test_after_a_failed_sync_the_page_shows_what_was_last_programmed(node):
     assert web["ports"][0]["frontends"][0]["from"]["pod"]["to"] == "reject"
 
 
+def test_up_to_date_needs_live_watches_and_no_backlog(node):
+    def verdict():
+        body = describe(node, "web")[1]
+        assert body["families"]["IPv4"]["upToDate"] == (not body["doubts"])
+        return body["secondsSinceApiContact"], *body["doubts"]
+
+    def hear(*kinds):
+        for kind in kinds:
+            node.status.api_contact(kind, "")
+
+    node.sync(service("web", "10.96.0.1"))
+    hear("Service", "EndpointSlice")
+    node.clock.advance(39)
+    assert verdict() == (39,)
+    hear("Service")
+    node.clock.advance(2)
+    assert verdict() == (41, "EndpointSlices are not being followed: the API server is silent")
+    ages = [node.metrics()["api_contact_age_seconds", x] for x in ("Service", "EndpointSlice")]
+    assert ages == [2, 41]
+    hear("EndpointSlice")
+    node.status.api_contact("Service", "401")
+    assert verdict() == (2, "Services are not being followed: 401")
+    hear("Service")
+    node.status.change_queued()
+    assert verdict() == (0,)
+    node.clock.advance(5)
+    assert verdict() == (5, "IPv4 changes have waited 5 s")
+
+
 def test_what_was_left_out_is_named(node):
     node.sync(service("web", "10.96.0.1", externalIPs=["nonsense"]))
     (problem,) = describe(node, "web")[1]["leftOut"]
