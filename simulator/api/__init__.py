@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxy.config.command_line import parse_command_line
 from proxy.config.errors import ConfigError
@@ -21,6 +22,9 @@ from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier
 from simulator.views.explain import explained
+
+if TYPE_CHECKING:
+    from simulator.views.exchange import Exchange
 
 
 class SimulatedCluster:
@@ -55,6 +59,16 @@ class SimulatedCluster:
     ) -> list[Outcome]:
         """Every way in which a connection to the first address of `to` can end."""
         return self._outcomes(self._probes(sender, to, via, protocol, family)[0])
+
+    def send(self, packet: object, *, via: str | None = None) -> list["Exchange"]:
+        """For each way in which a scapy packet's connection can end, what its two ends see."""
+        from simulator.views.exchange import connection_of, exchange
+
+        protocol, header = connection_of(packet)
+        network = self._simulation.network
+        via = via or network.node_for(header.destination) or next(iter(network.wiring))
+        probe = self._resolver.probe_like(protocol, header, via)
+        return [exchange(self._simulation, packet, each) for each in self._outcomes(probe)]
 
     def assert_reaches(
         self,

@@ -93,11 +93,11 @@ class Simulation:
         """A node's kernel, to read or alter. Ask again for each alteration that follows a trace."""
         find("node", node, self.cluster.nodes)
         self.forget(node)
-        return self._host(node).kernel
+        return self.host(node).kernel
 
     def forget(self, node: str) -> None:
         """Have a node read its kernel and the network afresh."""
-        self._host(node).forget()
+        self.host(node).forget()
 
     def install(self, node: str, kernel: FakeKernel | None = None) -> LinuxHost:
         """Give a node a kernel that no proxy writes to: an empty one, or one with others' rules."""
@@ -116,7 +116,7 @@ class Simulation:
         port = sender.port or _EPHEMERAL_PORTS[self._sends % len(_EPHEMERAL_PORTS)]
         return Header(source, port, probe.address, probe.port)
 
-    def _host(self, node: str) -> LinuxHost:
+    def host(self, node: str) -> LinuxHost:
         if node not in self._hosts:
             self._start_proxy(node, self.install(node).kernel)
         return self._hosts[node]
@@ -131,7 +131,7 @@ class Simulation:
 
     def _journey(self, probe: Probe) -> Journey:
         client, header = self._station(probe.sender), self.header(probe)
-        return Journey(self.network, self._host, client, probe.protocol, header, probe.sender.via)
+        return Journey(self.network, self.host, client, probe.protocol, header, probe.sender.via)
 
     def _station(self, sender: Sender) -> Station:
         if sender.pod:
@@ -146,7 +146,7 @@ class Simulation:
         if client.pod:
             addresses = self.cluster.pods[client.pod].addresses
             return next((own for own in addresses if len(own) == len(destination)), None)
-        return self._host(client.node).source_for(destination) if client.node else None
+        return self.host(client.node).source_for(destination) if client.node else None
 
 
 def _addressing(cluster: Cluster, name: str) -> object:

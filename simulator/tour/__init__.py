@@ -14,7 +14,8 @@ from simulator.model.outcome import Verdict
 from simulator.network.topology import uplink_addresses
 from simulator.resolve.frontends import cluster_ips
 from simulator.running.simulation import Simulation
-from simulator.views.packets import ScapyPacket, opening
+from simulator.views.exchange import connection_of
+from simulator.views.packets import ScapyPacket
 from simulator.views.story import Ending, tell
 from simulator.views.text import VERDICT_STYLES, emit, styled
 
@@ -59,9 +60,7 @@ def _stops(simulation: Simulation) -> Iterator[tuple[str, ScapyPacket, str | Non
 def _visit(
     simulation: Simulation, title: str, packet: ScapyPacket, via: str | None
 ) -> Iterator[Text]:
-    connection = opening(packet)
-    assert connection is not None
-    story = tell(simulation, simulation.resolver.probe_like(*connection, via))
+    story = tell(simulation, simulation.resolver.probe_like(*connection_of(packet), via))
     yield styled((title, "bold cyan"), "  ", (packet.summary(), "dim"))
     yield styled(f"  {story.client} → {story.frontend}")
     for ending in story.endings:

@@ -21,7 +21,7 @@ from simulator.views.story import Story, describe, place_of
 ScapyPacket: TypeAlias = Any
 
 MAX_CONNECTIONS = 1000
-_LAYERS = {Transport.TCP: TCP, Transport.UDP: UDP, Transport.SCTP: SCTP}
+LAYERS = {Transport.TCP: TCP, Transport.UDP: UDP, Transport.SCTP: SCTP}
 _CAPTURED = (Action.SEND, Action.ENTER, Action.LEAVE, Action.RECEIVE)
 # Stated, or scapy would ask the real network for them.
 _MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
@@ -34,7 +34,7 @@ def build(protocol: Transport, header: Header, is_reply: bool = False) -> ScapyP
     """The packet that opens a connection, or the answer to it."""
     source, destination = format_address(header.source), format_address(header.destination)
     network = (IP if len(header.source) == 4 else IPv6)(src=source, dst=destination)
-    transport = _LAYERS[protocol](sport=header.source_port, dport=header.destination_port)
+    transport = LAYERS[protocol](sport=header.source_port, dport=header.destination_port)
     if protocol is Transport.TCP:
         transport.flags, transport.ack = ("SA", 1) if is_reply else ("S", 0)
     elif protocol is Transport.SCTP:
@@ -44,11 +44,15 @@ def build(protocol: Transport, header: Header, is_reply: bool = False) -> ScapyP
     return network / transport
 
 
+def network_layer(packet: ScapyPacket) -> ScapyPacket | None:
+    return next((layer for layer in packet.iterpayloads() if type(layer) in (IP, IPv6)), None)
+
+
 def opening(packet: ScapyPacket) -> tuple[Transport, Header] | None:
     """The connection that a packet opens, if it can open one. Of a tunnel, the outer one."""
-    network = next((layer for layer in packet.iterpayloads() if type(layer) in (IP, IPv6)), None)
+    network = network_layer(packet)
     for layer in network.iterpayloads() if network else ():
-        protocol = next((each for each, kind in _LAYERS.items() if type(layer) is kind), None)
+        protocol = next((each for each, kind in LAYERS.items() if type(layer) is kind), None)
         if network and protocol and _opens(layer):
             source, destination = parse_address(network.src), parse_address(network.dst)
             return protocol, Header(source, layer.sport, destination, layer.dport)
