@@ -122,7 +122,7 @@ class ControlPlane:
         self.host.run(
             *("openssl", "req", "-x509", "-nodes", "-subj", "/CN=lab"),
             *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"),
-            *("-addext", f"subjectAltName=IP:{API_ADDRESS},IP:127.0.0.1"),
+            *("-addext", f"subjectAltName=IP:{API_ADDRESS},IP:127.0.0.1,DNS:api.lab"),
             *("-keyout", self.folder / "tls.key", "-out", self.certificate),
         )
 

@@ -24,21 +24,30 @@ _PIECE_BYTES = 1 << 18
 _ERROR_BYTES = 1 << 14
 
 
+class ListMetadata(Struct, frozen=True):
+    next_page: str = msgspec.field(default="", name="continue")
+
+
 class Failure(Struct):
     """The body of a refusal, which the API calls a Status."""
 
     code: int = 0
     message: str = ""
+    metadata: ListMetadata = ListMetadata()
 
 
 class ApiError(OSError):
     """The server answered, and refused."""
 
-    def __init__(self, code: int, message: str, retry_after: float = 0) -> None:
+    def __init__(
+        self, code: int, message: str, retry_after: float = 0, next_page: str = ""
+    ) -> None:
         super().__init__(f"the API server answered {code}: {message}")
         self.code = code
         # The seconds that it asked to be left alone for.
         self.retry_after = retry_after
+        # With a 410 for a continue token that has expired: one that goes on from the same place.
+        self.next_page = next_page
 
 
 class CutError(ConnectionError):
@@ -134,11 +143,13 @@ class ApiClient:
             self._source.forget()
         # With a new connection, a balancer may choose a server that does better.
         self._kept.credentials = None
-        message = reply.reason or ""
+        failure = Failure()
         with suppress(ValueError, HTTPError):
-            message = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Failure).message or message
+            failure = msgspec.json.decode(reply.read(_ERROR_BYTES), type=Failure)
         pause = reply.headers.get("Retry-After", "")
-        raise ApiError(reply.status, message, float(pause) if pause.isdecimal() else 0)
+        seconds = float(pause) if pause.isdecimal() else 0
+        message = failure.message or reply.reason or ""
+        raise ApiError(reply.status, message, seconds, failure.metadata.next_page)
 
 
 def _headers(credentials: Credentials, is_tls: bool) -> urllib3.HTTPHeaderDict:

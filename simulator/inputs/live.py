@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from proxy.cluster import lenient_json, resources
-from proxy.cluster.client import ApiClient, ApiError
+from proxy.cluster.client import ApiClient, ApiError, ListMetadata
 from simulator.inputs import schema
 from simulator.inputs.kinds import read_object
 from simulator.inputs.wording import printable
@@ -18,6 +19,8 @@ from simulator.model.cluster import Document, InputError
 from simulator.model.sourced import Sourced
 
 PAGE_SIZE = 500
+_ATTEMPTS = 5
+_LONGEST_PAUSE_SECONDS = 10
 
 
 class _Collection(NamedTuple):
@@ -36,12 +39,8 @@ _COLLECTIONS = (
 )
 
 
-class _PageMetadata(msgspec.Struct):
-    next_page: str = msgspec.field(default="", name="continue")
-
-
 class _Page(msgspec.Struct):
-    metadata: _PageMetadata
+    metadata: ListMetadata
     items: list[dict[str, Any]] | None
 
 
@@ -76,13 +75,27 @@ def _read_collection(client: ApiClient, collection: _Collection, origin: str) ->
 def _items(client: ApiClient, path: str) -> Iterator[dict[str, Any]]:
     query = {"limit": str(PAGE_SIZE)}
     while True:
-        page = lenient_json.decode(
-            msgspec.json.Decoder(_Page), b"".join(client.stream(path, query))
-        )
+        page = _read_page(client, path, query)
         yield from page.items or ()
         if page.metadata.next_page in ("", query.get("continue")):
             return
         query["continue"] = page.metadata.next_page
+
+
+def _read_page(client: ApiClient, path: str, query: dict[str, str]) -> _Page:
+    """A large cluster takes minutes to read, so one page's mishap must not lose the rest."""
+    attempts_left = _ATTEMPTS
+    while True:
+        attempts_left -= 1
+        try:
+            reply = b"".join(client.stream(path, query))
+            return lenient_json.decode(msgspec.json.Decoder(_Page), reply)
+        except ApiError as error:
+            if not attempts_left or not (error.next_page or error.retry_after):
+                raise
+            if error.next_page:
+                query = query | {"continue": error.next_page}
+            time.sleep(min(error.retry_after, _LONGEST_PAUSE_SECONDS))
 
 
 def _slim(kind: str, source: Sourced) -> Document:

@@ -62,6 +62,21 @@ def test_a_failed_snapshot_leaves_the_earlier_one(server, tmp_path, capsys):
     assert path.read_text() == "earlier"
 
 
+@pytest.mark.parametrize(("refusals", "status"), [(4, 0), (5, 2)])
+def test_a_page_is_asked_for_again_a_few_times(server, tmp_path, monkeypatch, refusals, status):
+    errors = [ApiError(429, "busy", 0.01), *[ApiError(410, "old", next_page="01")] * (refusals - 1)]
+    stream = server.stream
+
+    def unwilling(path, query):
+        if "continue" in query and errors:
+            raise errors.pop(0)
+        return stream(path, query)
+
+    monkeypatch.setattr(server, "stream", unwilling)
+    assert main(["snapshot", str(tmp_path / "cluster.json")]) == status
+    assert status or list(load_cluster([tmp_path]).services) == ["default/db", "default/web"]
+
+
 def test_a_missing_kubeconfig_is_bad_input(tmp_path, capsys):
     assert main(["snapshot", "--kubeconfig", str(tmp_path / "absent")]) == 2
     assert "absent" in capsys.readouterr().err
