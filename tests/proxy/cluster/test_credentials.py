@@ -1,11 +1,13 @@
 import base64
 import json
+import select
 import socket
 import ssl
 import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -202,6 +204,26 @@ def test_a_proxy_is_asked_for_a_tunnel(server, host):
         ask(ApiClient.connect(server.kubeconfig(**cluster)), server)
     assert heard[0].decode().startswith(f"CONNECT {host}:{server.server_port} ")
     assert b"proxy-authorization: Basic bWU6cHc=\r\n" in heard
+
+
+def test_a_request_goes_through_the_proxys_tunnel(server):
+    heard = []
+
+    def tunnel(listener):
+        with listener, listener.accept()[0] as near, socket.socket() as far, suppress(OSError):
+            heard.append(near.recv(4096))
+            far.connect(server.server_address)
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while piece := (source := select.select([near, far], [], [])[0][0]).recv(4096):
+                (far if source is near else near).sendall(piece)
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    cluster = {"proxy-url": url, "tls-server-name": "api.test"}
+    threading.Thread(target=tunnel, args=[listener], daemon=True).start()
+    client = ApiClient.connect(server.kubeconfig({"token": "t"}, **cluster))
+    assert token_sent(client, server) == "Bearer t"
+    assert heard[0].startswith(b"CONNECT ")
 
 
 @pytest.mark.parametrize(
