@@ -13,7 +13,7 @@ from msgspec import Struct
 from urllib3.exceptions import HTTPError, ProtocolError, ReadTimeoutError
 
 from proxy import __version__
-from proxy.cluster.connection import host_of, make_pool, server_url
+from proxy.cluster.connection import host_of, make_transport, server_url
 from proxy.cluster.credential_source import CredentialSource
 from proxy.cluster.credentials import Credentials, CredentialsError
 
@@ -58,7 +58,7 @@ class _Kept(threading.local):
     """A thread's connection, kept for its next request to spare the server a TLS handshake."""
 
     credentials: Credentials | None = None
-    pool: urllib3.PoolManager
+    transport: urllib3.PoolManager
 
 
 class ApiClient:
@@ -74,7 +74,7 @@ class ApiClient:
     def connect(cls, kubeconfig: str = "", master: str = "", context: str = "") -> "ApiClient":
         """Check the credentials' files, without calling the server. Raises CredentialsError."""
         source = CredentialSource(kubeconfig, master, context)
-        make_pool(source.from_files())
+        make_transport(source.from_files())
         return cls(source)
 
     def stream(
@@ -114,7 +114,7 @@ class ApiClient:
     ) -> urllib3.BaseHTTPResponse:
         credentials, kept = self._source.current(), self._kept
         if credentials != kept.credentials:
-            kept.pool, kept.credentials = make_pool(credentials), credentials
+            kept.transport, kept.credentials = make_transport(credentials), credentials
         url = server_url(credentials)
         headers = _headers(credentials, is_tls=url.scheme == "https")
         if body is not None:
@@ -122,7 +122,7 @@ class ApiClient:
             headers.update({"Content-Type": "application/json", "Connection": "close"})
         started, code = time.monotonic(), None
         try:
-            reply = kept.pool.urlopen(
+            reply = kept.transport.urlopen(
                 method,
                 f"{url.scheme}://{host_of(url)}{url.path.rstrip('/')}{target}",
                 body=body,

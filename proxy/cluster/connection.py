@@ -32,7 +32,7 @@ def server_url(credentials: Credentials) -> SplitResult:
     return _parse_url(server, f"server {server!r}")
 
 
-def make_pool(credentials: Credentials) -> urllib3.PoolManager:
+def make_transport(credentials: Credentials) -> urllib3.PoolManager:
     """It connects at its first request. Raises CredentialsError."""
     url = server_url(credentials)
     options: dict[str, Any] = {"retries": False, "socket_options": _SOCKET_OPTIONS}

@@ -24,6 +24,8 @@ _BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.GATEWAY_TIMEOUT)
 _NOT_SERVED = (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
 # A cut connection fails one watch. A server that is away fails the next one too.
 _FAILURES_OF_AN_OUTAGE = 2
+# If watches never work, whatever the reason, a list now and then still brings the news.
+_SETBACKS_BEFORE_A_LIST = 8
 
 
 class Reflector(Generic[T]):
@@ -51,7 +53,10 @@ class Reflector(Generic[T]):
         self._version = "0"
         self._must_list = True
         self._has_delivered = False
+        # Since the last list or event, the failures that suggest an outage.
         self._failures = 0
+        # Since the last list or steady watch, the failures of any kind.
+        self._setbacks = 0
 
     def run(self) -> NoReturn:
         while True:
@@ -70,6 +75,7 @@ class Reflector(Generic[T]):
         is_steady = is_watch and self._clock() - started >= _STEADY_SECONDS
         if is_steady:
             self._backoff.reset()
+            self._setbacks = 0
         if is_steady and isinstance(error, CutError):
             # Balancers do this. If the server has gone, the next request will tell.
             log.log(logging.INFO - 2, "Renewing a watch that was cut", extra=self._fields(error))
@@ -92,7 +98,8 @@ class Reflector(Generic[T]):
             if known.pop(key, None) != each.metadata.resource_version:
                 changed[key] = each
         changed.update(dict.fromkeys(known))
-        self._version, self._must_list, self._failures = version, False, 0
+        self._version, self._must_list = version, False
+        self._failures = self._setbacks = 0
         self._pass_on(changed)
         self._on_contact(self._resource.kind, "")
 
@@ -145,6 +152,7 @@ class Reflector(Generic[T]):
 
     def _note_failure(self, error: OSError) -> None:
         self._on_contact(self._resource.kind, str(error))
+        self._setbacks += 1
         fields = self._fields(error)
         if _code(error) == HTTPStatus.BAD_REQUEST and self._selectors != self._resource.selectors:
             log.info("Doing without a selector that the API server refuses", extra=fields)
@@ -158,7 +166,9 @@ class Reflector(Generic[T]):
             self._must_list = True
         else:
             log.error("Failed to list" if self._must_list else "Failed to watch", extra=fields)
-            self._must_list |= _rules_out_resuming(error)
+            self._must_list |= (
+                _rules_out_resuming(error) or self._setbacks >= _SETBACKS_BEFORE_A_LIST
+            )
             # It may come back restored from a backup. A watch from a version that it has not
             # reached is accepted, and hears nothing until it has. Only a list finds that out.
             self._failures += _suggests_an_outage(error) or not self._has_delivered

@@ -99,6 +99,15 @@ def test_a_server_that_cannot_prove_itself_is_told_nothing(server, cluster):
     assert not server.requests
 
 
+def test_certificates_load_where_files_cannot_be_made_in_memory(server, tmp_path, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    user = {"client-certificate-data": PEM_DATA, "client-key-data": PEM_DATA}
+    assert ask(ApiClient.connect(server.kubeconfig(user)), server).has_certificate
+    assert not list(folder.iterdir())
+
+
 def test_master_replaces_the_server_and_may_have_a_path(server):
     path = server.kubeconfig({"token": "t"}, server="")
     request = ask(ApiClient.connect(path, master=f"{server.url}/prefix/"), server)

@@ -130,6 +130,14 @@ def test_a_server_that_times_out_is_asked_for_nothing_costlier(server, client, f
         assert starting.asked == ("list", "0")
 
 
+def test_watches_that_never_work_give_way_to_a_rare_list_from_the_cache(follower):
+    for _ in range(8):
+        follower.hears(TIMEOUT, status=504)
+        assert follower.asked == ("watch", "5")
+    assert follower.hears(listing(6, item("a", 1))) == {"b": None}
+    assert follower.asked == ("list", "5")
+
+
 def test_a_selector_that_only_saves_traffic_is_dropped_if_refused(server, client):
     for resource, left in ((SERVICES, "labelSelector"), (node_named("n"), "fieldSelector")):
         follower = Follower(server, client, resource)
