@@ -6,6 +6,7 @@ import importlib
 import io
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 import proxy
@@ -19,6 +20,7 @@ _BROKEN_PIPE = 141
 
 # Only the chosen command's module is imported, so the summaries stand here.
 _COMMANDS = {
+    "check": "find why a Service won't work: selectors, ports, endpoints, routes and clashes",
     "trace": "follow one connection through the rules, along every branch",
     "verify": "check every frontend, from every kind of source, against what the Services mean",
     "diff": "show which connections change between two inputs, configs or proxy modes",
@@ -44,9 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(printable(line), file=sys.stderr)
         return BAD_INPUT
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in ("rich", "scapy"):
-            raise
-        print("kube-proxy-sim: install the extra: kube-proxy-py[simulator]", file=sys.stderr)
+        is_extra = (error.name or "").partition(".")[0] in ("rich", "scapy")
+        advice = "install the extra: kube-proxy-py[simulator]" if is_extra else error
+        print(f"kube-proxy-sim: {advice}", file=sys.stderr)
+        return BAD_INPUT
+    except MemoryError as error:
+        error.__traceback__ = None  # Its frames hold what used the memory up.
+        print("kube-proxy-sim: out of memory", file=sys.stderr)
+        return BAD_INPUT
+    except Exception:
+        # Python would exit with 1, which says that the input has a fault.
+        traceback.print_exc()
         return BAD_INPUT
     return status
 
@@ -68,7 +78,8 @@ def _run(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="kube-proxy-sim",
         description="Show where a cluster's packets will go, without a cluster, root or Linux.",
-        epilog="Exit status: 0 done; 1 verify or diff found something; 2 bad input.",
+        epilog="Exit status: 0 done; 1 check, verify or diff found something; 2 bad input, "
+        "or it could not finish.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {proxy.__version__}")

@@ -15,6 +15,7 @@ from simulator.diff.changes import difference
 from simulator.inputs import Sourced, read_file, read_sources
 from simulator.model.cluster import InputError
 
+_FORMATS = {"text": output.as_text, "json": output.as_json, "markdown": output.as_markdown}
 _INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes", "namespace")
 
 
@@ -49,12 +50,19 @@ def run(arguments: argparse.Namespace) -> int:
     later.quiet = True
     after = cluster, with_cluster_cidr(later, settings, cluster)
     found = difference((old_cluster, old_settings), after, with_progress)
-    print(output.as_json(found) if later.output == "json" else output.as_text(found))
-    return int(bool(found.changes))
+    print(_FORMATS[later.output](found))
+    failing = {"change": found.changes or found.shifts, "regression": found.regressions}
+    return int(bool(failing.get(later.fail_on)))
 
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", choices=("text", "json"), default="text")
+    parser.add_argument("-o", "--output", choices=_FORMATS, default="text")
+    parser.add_argument(
+        "--fail-on",
+        choices=("change", "regression", "never"),
+        default="change",
+        help="what gives exit status 1; a regression is something that worked and stops working",
+    )
     add_shared_options(parser)
 
 

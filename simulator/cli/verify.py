@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from proxy.config.rule_flags import settings_from_arguments
+from simulator.check.suppression import Suppression, find_config
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.cli.progress import with_progress
 from simulator.inputs import Sourced, read_sources
@@ -64,7 +65,10 @@ def _cluster_suite(arguments: argparse.Namespace, manifests: Sequence[Sourced]) 
     for name in arguments.only_nodes:
         find("node", name, cluster.nodes)
     say(arguments, cluster.assumptions)
-    return verifier.suite("cluster", with_progress)
+    suppression = Suppression(find_config(arguments.files))
+    suite = verifier.suite("cluster", with_progress)
+    suite.findings = [finding for finding in suite.findings if not suppression.covers(finding)]
+    return suite
 
 
 def _verifier(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Verifier:

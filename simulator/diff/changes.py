@@ -6,15 +6,17 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.net import family_of, parse_address
+from proxy.net import Address, family_of, parse_address
 from proxy.settings import Settings
+from simulator.diff.shifts import Shift, shifts
 from simulator.diff.source_ranges import admitted_by_one
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Verdict
 from simulator.running.simulation import Simulation
 from simulator.verify.cases import Case, Cases, Source, with_clients
-from simulator.verify.oracle.catalog import Catalog, Kind
+from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.endpoints import any_usable, local_pool
 from simulator.verify.verifier import Progress, visits_with_affinity
 
 
@@ -25,6 +27,8 @@ class Change(Struct, frozen=True):
     detail: str
     before: Sequence[Outcome]
     after: Sequence[Outcome]
+    # Something that worked stops working.
+    is_regression: bool = False
 
 
 class Difference(Struct, frozen=True):
@@ -32,6 +36,12 @@ class Difference(Struct, frozen=True):
     changes: Sequence[Change]
     # Nothing was sent from these or through them.
     nodes_on_one_side: Sequence[str]
+    shifts: Sequence[Shift] = ()
+
+    @property
+    def regressions(self) -> int:
+        connections = {change.case.probe for change in self.changes if change.is_regression}
+        return len(connections) + sum(shift.is_regression for shift in self.shifts)
 
 
 class _Side:
@@ -49,13 +59,11 @@ class _Side:
         has_sender = not key or (pod is not None and family in map(family_of, pod.addresses))
         return has_sender and (case.node, family) in self.sites.nodes
 
-    def has_frontend(self, case: Case) -> bool:
+    def frontend(self, case: Case) -> Frontend | None:
         probe = case.probe
         if case.target.startswith(Kind.NODE_PORT):
-            return bool(
-                self.catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
-            )
-        return bool(self.catalog.at(probe.address, probe.protocol, probe.port))
+            return self.catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
+        return self.catalog.at(probe.address, probe.protocol, probe.port)
 
     def endpoints(self, outcomes: Sequence[Outcome]) -> dict[str, str]:
         """Each endpoint by name, with whose address it sees."""
@@ -93,7 +101,8 @@ def difference(
     }
     for visits in visits_with_affinity(sticky.values()):
         changes += _affinity_changes(visits, old, new)
-    return Difference(cases, changes, sorted(old_cluster.nodes.keys() ^ new_cluster.nodes.keys()))
+    on_one_side = sorted(old_cluster.nodes.keys() ^ new_cluster.nodes.keys())
+    return Difference(cases, changes, on_one_side, shifts(before, after))
 
 
 def _between_source_ranges(old: _Side, new: _Side) -> Iterator[Case]:
@@ -117,15 +126,25 @@ def _is_telling(case: Case, old: _Side, new: _Side) -> bool:
     if case.source is Source.ENDPOINT or not (old.can_send(case) and new.can_send(case)):
         return False
     address = case.probe.address
+    if not case.service:
+        return not _is_in_invented_range(address, old, new)
     is_on_both = (address in old.catalog.addresses) == (address in new.catalog.addresses)
     return is_on_both or not case.target.startswith("unused")
+
+
+def _is_in_invented_range(address: Address, old: _Side, new: _Side) -> bool:
+    """A ServiceCIDR that was made up for one side's new Services is no change of the user's."""
+    sides = [side for side in (old, new) if any(address in r for r in side.catalog.service_ranges)]
+    given = (kind for side in sides for kind, _ in side.simulation.cluster.sources)
+    return len(sides) == 1 and "ServiceCIDR" not in given
 
 
 def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
     before, after = old.simulation.trace(case.probe), new.simulation.trace(case.probe)
     if _verdicts(before) != _verdicts(after):
         summary = f"{_verdicts(before)} -> {_verdicts(after)}"
-        yield Change(case, summary, _coming_or_going(case, old, new), before, after)
+        is_worse = _delivered(after) < _delivered(before) and _is_missed(case, old, new)
+        yield Change(case, summary, _coming_or_going(case, old, new), before, after, is_worse)
         return
     was, now = old.endpoints(before), new.endpoints(after)
     gained, lost = sorted(now.keys() - was.keys()), sorted(was.keys() - now.keys())
@@ -140,12 +159,31 @@ def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
         yield Change(case, f"endpoints see {first} -> {second}", "", before, after)
 
 
+def _delivered(outcomes: Sequence[Outcome]) -> float:
+    return round(sum(each.probability for each in outcomes if each.verdict is Verdict.DELIVERED), 4)
+
+
+def _is_missed(case: Case, old: _Side, new: _Side) -> bool:
+    """Whether a Service's client would notice that the connection fails."""
+    frontend = new.frontend(case)
+    # A load balancer's health check finds the nodes that have no endpoint.
+    is_steered_away = (
+        frontend is not None
+        and case.target in (Kind.LOAD_BALANCER, Kind.NODE_PORT)
+        and bool(frontend.offer.service.spec.health_check_node_port)
+        and any_usable(frontend.offer.endpoints)
+        and not local_pool(frontend.offer.endpoints, case.node)
+        and case.source in (Source.OUTSIDE, Source.ALLOWED, Source.OTHER_POD)
+    )
+    return old.frontend(case) is not None and not is_steered_away
+
+
 def _coming_or_going(case: Case, old: _Side, new: _Side) -> str:
     """Or a Service port that moves would seem both to break and to be mended."""
     probe = case.probe
-    if old.has_frontend(case) == new.has_frontend(case):
+    if bool(old.frontend(case)) == bool(new.frontend(case)):
         return ""
-    fate, other = ("gone", new) if old.has_frontend(case) else ("new", old)
+    fate, other = ("gone", new) if old.frontend(case) else ("new", old)
     if case.target.startswith(Kind.NODE_PORT) or probe.address in other.catalog.addresses:
         return f"port {probe.port}/{probe.protocol.name} is {fate}"
     return f"the address is {fate}"

@@ -1,15 +1,15 @@
-"""A difference as text that folds like changes together, and as JSON that lists each."""
+"""A difference as text and Markdown, which fold like changes together, and as JSON."""
 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from proxy.net import family_of, format_host_port
+from simulator.check.outputs.markdown import literal, within_a_comment
 from simulator.diff.changes import Change, Difference
-from simulator.inputs.wording import printable, some_of
+from simulator.inputs.wording import counted, printable, some_of
 from simulator.model.outcome import Outcome
-from simulator.verify.output import counted
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -17,24 +17,26 @@ V = TypeVar("V", bound=Hashable)
 _ROWS_SHOWN = 12
 
 
+class _Section(NamedTuple):
+    heading: str
+    is_regression: bool
+    rows: list[str]
+
+
 def as_text(difference: Difference) -> str:
     lines = []
-    nodes = {case.node for case in difference.cases}
-    families = _fold((case.subject, family_of(case.probe.address)) for case in difference.cases)
-    groups: dict[tuple[str, str], list[Change]] = defaultdict(list)
-    for change in difference.changes:
-        groups[change.case.target, change.summary].append(change)
-    for (target, summary), changes in sorted(groups.items()):
-        rows = list(_rows(changes, nodes, families))
-        lines += [f"{target}: {summary}", *rows[:_ROWS_SHOWN]]
-        if len(rows) > _ROWS_SHOWN:
-            lines.append(f"  and {len(rows) - _ROWS_SHOWN:,} more, which --output json lists")
-        lines.append("")
-    if difference.nodes_on_one_side:
-        lines.append(f"Not compared, being on one side: {some_of(difference.nodes_on_one_side)}")
-    changed = len({change.case.probe for change in difference.changes})
-    lines.append(f"{changed:,} of {counted(len(difference.cases), 'connection')} changed")
-    return "\n".join(map(printable, lines))
+    for heading, is_regression, rows in _sections(difference):
+        lines += [f"{heading}{' [regression]' * is_regression}", *(f"  {row}" for row in rows), ""]
+    return "\n".join(map(printable, [*lines, *_left_out(difference), _totals(difference)]))
+
+
+def as_markdown(difference: Difference) -> str:
+    items = [
+        "\n  - ".join([f"- {'**Regression:** ' * is_worse}{literal(heading)}", *map(literal, rows)])
+        for heading, is_worse, rows in _sections(difference)
+    ]
+    blocks = [f"### kube-proxy-sim diff: {_totals(difference)}", "\n".join(within_a_comment(items))]
+    return "\n\n".join(filter(None, [*blocks, *map(literal, _left_out(difference))]))
 
 
 def as_json(difference: Difference) -> str:
@@ -42,8 +44,49 @@ def as_json(difference: Difference) -> str:
         "connections": len(difference.cases),
         "nodesNotCompared": difference.nodes_on_one_side,
         "changes": [_entry(change) for change in difference.changes],
+        "otherChanges": [
+            {"subject": each.subject, "change": each.summary, "regression": each.is_regression}
+            for each in difference.shifts
+        ],
+        "regressions": difference.regressions,
     }
     return json.dumps(document, indent=2)
+
+
+def _sections(difference: Difference) -> list[_Section]:
+    """Regressions first."""
+    nodes = {case.node for case in difference.cases}
+    families = _fold((case.subject, family_of(case.probe.address)) for case in difference.cases)
+    groups: dict[tuple[str, str, bool], list[Change]] = defaultdict(list)
+    for change in difference.changes:
+        groups[change.case.target, change.summary, change.is_regression].append(change)
+    sections = [
+        _Section(f"{target}: {summary}", is_worse, _first(list(_rows(changes, nodes, families))))
+        for (target, summary, is_worse), changes in sorted(groups.items())
+    ]
+    shifts = _fold(((each.subject, each.is_regression), each.summary) for each in difference.shifts)
+    sections += [_Section(*heading, _first(rows)) for heading, rows in shifts.items()]
+    return sorted(sections, key=lambda section: not section.is_regression)
+
+
+def _first(rows: Sequence[str]) -> list[str]:
+    rest = len(rows) - _ROWS_SHOWN
+    return [*rows[:_ROWS_SHOWN], *[f"and {rest:,} more, which --output json lists"] * (rest > 0)]
+
+
+def _left_out(difference: Difference) -> list[str]:
+    nodes = difference.nodes_on_one_side
+    return [f"Not compared, being on one side: {some_of(nodes)}"] if nodes else []
+
+
+def _totals(difference: Difference) -> str:
+    changed = len({change.case.probe for change in difference.changes})
+    totals = f"{changed:,} of {counted(len(difference.cases), 'connection')} changed"
+    if difference.shifts:
+        totals += f", and {counted(len(difference.shifts), 'other thing')}"
+    if difference.regressions:
+        totals += f"; {counted(difference.regressions, 'regression')}"
+    return totals
 
 
 def _rows(
@@ -67,7 +110,7 @@ def _rows(
     )
     for (detail, places, sources), subjects in by_subject.items():
         where = "" if len(places) == len(nodes) else f", on {some_of(places)}"
-        row = f"  {some_of(subjects)}: from {', '.join(sources)}{where}"
+        row = f"{some_of(subjects)}: from {', '.join(sources)}{where}"
         yield f"{row}: {detail}" if detail else row
 
 
@@ -92,6 +135,7 @@ def _entry(change: Change) -> dict[str, object]:
         "from": case.source,
         "node": case.node,
         "change": change.summary,
+        "regression": change.is_regression,
         "before": [_outcome(outcome) for outcome in change.before],
         "after": [_outcome(outcome) for outcome in change.after],
     }

@@ -61,9 +61,14 @@ def _is_changed(workload: schema.Workload, pods: list[schema.Pod]) -> bool:
         matches(template.metadata.labels, pod.metadata.labels)
         and template.spec.host_network == pod.spec.host_network
         # A running pod may have more, from sidecars that were injected.
-        and set(template.spec.named_ports.items()) <= set(pod.spec.named_ports.items())
+        and _declared_ports(template.spec) <= _declared_ports(pod.spec)
         for pod in live
     )
+
+
+def _declared_ports(spec: schema.PodSpec) -> set[tuple[str, str, int]]:
+    ports = (port for _, container in spec.lasting_containers for port in container.ports)
+    return {(port.name, port.protocol or "TCP", port.container_port) for port in ports}
 
 
 def _selected_workloads(

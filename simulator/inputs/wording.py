@@ -26,6 +26,10 @@ def quoted(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def some_of(names: Collection[str], shown: int = 3) -> str:
     listed = ", ".join(islice(names, shown))
     return listed if len(names) <= shown else f"{listed} and {len(names) - shown} more"

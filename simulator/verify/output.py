@@ -2,19 +2,16 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement
 
 from msgspec import to_builtins
 
-from simulator.inputs.wording import printable
+from simulator.check.finding import Finding, Severity
+from simulator.check.outputs.junit import junit_text
+from simulator.inputs.wording import counted, printable
 from simulator.verify.report import Suite
-from simulator.verify.warnings import Doubt
 
 _FAILURES_SHOWN_PER_SUBJECT = 5
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def as_text(suites: Sequence[Suite]) -> str:
@@ -32,7 +29,7 @@ def as_json(suites: Sequence[Suite]) -> str:
             "mode": suite.mode,
             "checks": suite.checks,
             "failures": [{"subject": name, **to_builtins(each)} for name, each in suite.failures],
-            "warnings": to_builtins(suite.warnings),
+            "warnings": [_entry(finding) for finding in suite.warnings],
         }
         for suite in suites
     ]
@@ -50,16 +47,12 @@ def as_junit(suites: Sequence[Suite], *, warnings_fail: bool = False) -> str:
                 message = f"{len(entry.failures)} of {counted(entry.checks, 'check')} failed"
                 lines = (printable(str(failure)) for failure in entry.failures)
                 SubElement(case, "failure", message=message).text = "\n".join(lines)
-        for doubt in suite.warnings:
-            title, text = printable(f"{doubt.service} {doubt.code}"), printable(_warning(doubt))
+        for finding in suite.warnings:
+            title = printable(f"{_key(finding)} {finding.code}")
             case = SubElement(element, "testcase", classname=name, name=title)
-            SubElement(case, "failure" if warnings_fail else "system-out").text = text
-    for element in (root, *root):
-        element.set("tests", str(len(element.findall(".//testcase"))))
-        element.set("failures", str(len(element.findall(".//failure"))))
-    indent(root)
-    document: bytes = tostring(root, "us-ascii", xml_declaration=True)
-    return document.decode()
+            body = SubElement(case, "failure" if warnings_fail else "system-out")
+            body.text = printable(_warning(finding))
+    return junit_text(root)
 
 
 def _lines(suite: Suite) -> Iterator[str]:
@@ -73,9 +66,18 @@ def _lines(suite: Suite) -> Iterator[str]:
             yield f"      {failure.problem}"
         if (rest := len(entry.failures) - _FAILURES_SHOWN_PER_SUBJECT) > 0:
             yield f"    and {rest:,} more, which --output json lists"
-    yield from (f"  warning: {_warning(doubt)}" for doubt in suite.warnings)
+    for finding in suite.findings:
+        yield f"  {'note' if finding.severity is Severity.NOTE else 'warning'}: {_warning(finding)}"
 
 
-def _warning(doubt: Doubt) -> str:
-    origin = f"{doubt.origin}: " if doubt.origin else ""
-    return f"{origin}Service {doubt.service}: {doubt.message} [{doubt.code}]"
+def _warning(finding: Finding) -> str:
+    parts = filter(None, (finding.origin, finding.object, finding.message))
+    return f"{': '.join(parts)} [{finding.code}]"
+
+
+def _entry(finding: Finding) -> dict[str, object]:
+    return {**finding.as_data(), "service": _key(finding), "origin": finding.file}
+
+
+def _key(finding: Finding) -> str:
+    return finding.service or finding.object.partition(" ")[2]

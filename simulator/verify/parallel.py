@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -29,6 +29,8 @@ def results_of(function: Callable[[int], T], count: int) -> Iterator[T]:
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (function,))
     try:
         yield from pool.map(_call, range(count), chunksize=_CALLS_PER_BATCH)
+    except BrokenExecutor:
+        raise ChildProcessError("a worker was killed, perhaps for lack of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -42,7 +44,15 @@ def _usable_cores() -> int:
 
 def _inherit(function: Callable[[int], Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers it.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _inherited.append(function)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed can't shut its pool down."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _call(number: int) -> Any:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from simulator.verify.warnings import Doubt
+from simulator.check.finding import Finding, Severity
 
 
 class Failure(Struct, frozen=True):
@@ -28,13 +28,18 @@ class Suite(Struct, kw_only=True):
     name: str
     mode: str
     subjects: dict[str, Subject] = {}
-    warnings: list[Doubt] = []
+    findings: list[Finding] = []
 
     def record(self, subject: str, failure: Failure | None) -> None:
         entry = self.subjects.get(subject) or self.subjects.setdefault(subject, Subject())
         entry.checks += 1
         if failure:
             entry.failures.append(failure)
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """What `check` calls an error is no fault of the rules, so here it only warns."""
+        return [each for each in self.findings if each.severity is not Severity.NOTE]
 
     @property
     def checks(self) -> int:

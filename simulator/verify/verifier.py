@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from proxy.net import Transport, format_host_port
 from proxy.settings import Settings
+from simulator.check.engine import findings_in
+from simulator.check.suppression import Annotations
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
@@ -18,7 +20,6 @@ from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.oracle.predict import Ending, Endings, Oracle
 from simulator.verify.parallel import results_of
 from simulator.verify.report import Failure, Suite
-from simulator.verify.warnings import doubts_about
 
 # Yields the cases that it is given, and may show how far they have got.
 Progress: TypeAlias = Callable[[Sequence[Case]], Iterable[Case]]
@@ -41,6 +42,7 @@ class Verifier:
         dumps: Mapping[str, Dump] = {},
     ) -> None:
         """It checks `nodes`, or else the nodes that run on `dumps`, or else all."""
+        self._given = cluster, settings
         [cluster] = with_clients(cluster)
         self.simulation = simulate_dumps(cluster, settings, dumps)
         self._oracle = Oracle(cluster, settings)
@@ -55,8 +57,8 @@ class Verifier:
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)
-        oracle = self._oracle
-        suite.warnings = doubts_about(self.simulation.cluster, oracle.catalog, oracle.traits)
+        found, annotations = findings_in(*self._given), Annotations(self._given[0])
+        suite.findings = [finding for finding in found if not annotations.cover(finding)]
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)
         return suite

@@ -61,8 +61,9 @@ def test_false_assertions_say_why(shop):
         shop.assert_reaches("outside", "lb/shop/storefront:80", via="worker-1")
     with pytest.raises(AssertionError, match="delivered to"):
         shop.assert_blocked(CLIENT, CART)
-    with pytest.raises(AssertionError, match="external-local-drops"):
-        shop.assert_verified(fail_on_warnings=True)
+    mistakes = SimulatedCluster(EXAMPLE_CLUSTER.parents[2] / "examples/mistakes.yaml")
+    with pytest.raises(AssertionError, match="target-port"):
+        mistakes.assert_verified(fail_on_warnings=True)
 
 
 def test_blocked_means_at_every_node_and_from_every_pod_named(shop):

@@ -50,7 +50,12 @@ def test_the_readme_quotes_the_tour(capsys):
 def test_the_readmes_commands_work():
     lines = "".join(blocks("../README.md", "sh")).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("kube-proxy-sim ")]
-    assert {words[0]: main(words) for words in commands} == {"trace": 0, "verify": 0, "diff": 1}
+    assert {words[0]: main(words) for words in commands} == {
+        "check": 1,
+        "trace": 0,
+        "verify": 0,
+        "diff": 1,
+    }
 
 
 def test_the_scenario_passes(tmp_path):

@@ -58,8 +58,8 @@ def test_from_iptables_to_nftables(diff, write):
 
     assert status == 1
     assert headings(out) == [
-        "NodePort on a secondary address: delivered -> rejected",
-        "NodePort on loopback: delivered -> rejected",
+        "NodePort on a secondary address: delivered -> rejected [regression]",
+        "NodePort on loopback: delivered -> rejected [regression]",
         "unallocated address: unreachable -> dropped",
         "unused port of the ClusterIP: unreachable -> rejected",
     ]
@@ -72,8 +72,8 @@ def test_from_ipvs_to_nftables(diff, write):
 
     pinned = "a client of the ClusterIP is balanced anew -> keeps its endpoint for 10800 s"
     assert headings(out) == [
+        "NodePort on a secondary address: delivered -> rejected [regression]",
         f"NodePort: {pinned}",
-        "NodePort on a secondary address: delivered -> rejected",
         f"load balancer IP: {pinned}",
         "unallocated address: unreachable -> dropped",
         "unused port of the load balancer IP: rejected -> unreachable",
@@ -99,7 +99,7 @@ def test_a_port_that_moves_says_so(diff, write):
     _, out = diff("-f", before, "--then", "-f", after)
 
     assert [line.rpartition(": ")[2] for line in out.splitlines()[:-2] if line] == [
-        "delivered -> rejected",
+        "delivered -> rejected [regression]",
         "port 80/TCP is gone",
         "rejected -> delivered",
         "port 81/TCP is new",

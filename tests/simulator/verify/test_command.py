@@ -66,12 +66,14 @@ def test_a_folder_may_hold_scenarios_and_manifests(verify, failing):
 
 
 def test_warnings_fail_only_on_request(verify):
-    status, out, _ = verify(*EXAMPLE)
-    strict_status, junit, _ = verify(*EXAMPLE, "--fail-on-warnings", "--output", "junit")
+    mistakes = "-f", EXAMPLE_CLUSTER.parents[2] / "examples/mistakes.yaml"
+    status, out, _ = verify(*mistakes)
+    strict_status, junit, _ = verify(*mistakes, "--fail-on-warnings", "--output", "junit")
 
     assert (status, strict_status) == (0, 1)
-    assert "[external-local-drops]" in out
-    assert ElementTree.fromstring(junit).get("failures") == "1"
+    assert "[target-port]" in out
+    assert ElementTree.fromstring(junit).get("failures") == "2"
+    assert verify(*EXAMPLE, "--fail-on-warnings")[0] == 0
 
 
 def test_a_disagreement_with_the_oracle_gives_status_1(verify, monkeypatch):

@@ -1,8 +1,7 @@
 import pytest
 
-from simulator.verify.oracle.catalog import Catalog
-from simulator.verify.oracle.traits import TRAITS
-from simulator.verify.warnings import doubts_about
+from proxy.settings import Settings
+from simulator.check.engine import findings_in
 from tests.support.scenarios import scenario, web
 
 POD = {
@@ -16,13 +15,13 @@ DERIVED = {"endpoints": {}}
 
 def warnings(*objects, mode="nftables", **fields):
     cluster = scenario(objects=list(objects), **fields).cluster
-    doubts = doubts_about(cluster, Catalog(cluster), TRAITS[mode])
-    return [f"{doubt.code} {doubt.service}: {doubt.message}" for doubt in doubts]
+    found = findings_in(cluster, Settings(mode=mode))
+    return [f"{each.code} {each.service}: {each.message}" for each in found]
 
 
 @pytest.mark.parametrize("target", ["http", 8080])
 def test_a_sound_service_gets_none(target):
-    ports = [{"name": "http", "port": 80, "targetPort": target}, {"name": "undeclared", "port": 90}]
+    ports = [{"name": "http", "port": 80, "targetPort": target}]
     service = web(selector={"app": "web"}, ports=ports)
 
     assert warnings(service, POD, **DERIVED) == []
@@ -45,10 +44,9 @@ def test_a_sound_service_gets_none(target):
         (
             {"selector": {"app": "web"}},
             DERIVED,
-            "target-port default/web: it sends to port 80/TCP, but the selected pods declare only "
-            "8080/TCP",
+            "target-port default/web: port 80 sends to port 80/TCP, since targetPort is left out",
         ),
-        ({}, DERIVED, "no-endpoints default/web: port http has no IPv4 endpoint that serves"),
+        ({}, DERIVED, "no-endpoints default/web: it has no selector"),
         (
             {"externalTrafficPolicy": "Local"},
             {"endpoints": {"web": ["web-1"]}},

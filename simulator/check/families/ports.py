@@ -1,0 +1,229 @@
+"""Each port of a Service, held against each workload that the Service selects."""
+
+from collections.abc import Iterator
+
+from proxy.cluster.objects import Key
+from simulator.check.finding import Finding, Severity
+from simulator.check.likeness import is_slip
+from simulator.check.listening import containers, images, probed_ports
+from simulator.check.pod_sets import PodSet, ports_text
+from simulator.check.scope import Scope, port_text
+from simulator.inputs.wording import nearest, some_of
+from simulator.model.pods import ContainerPort
+
+_HELM_HOOK = "helm.sh/hook"
+
+
+def findings(scope: Scope) -> Iterator[Finding]:
+    for key in scope.services:
+        if scope.selected.get(key):
+            for index in range(len(scope.specs[key].ports)):
+                yield from _Port(scope, key, index).findings()
+
+
+class _Port:
+    def __init__(self, scope: Scope, key: Key, index: int) -> None:
+        self._scope = scope
+        self._service = "Service", key
+        self._spec = scope.specs[key]
+        self._port = self._spec.ports[index]
+        self._field = "spec", "ports", index
+        self._target = self._port.target_port or self._port.port
+        self._selected = scope.selected[key]
+
+    def findings(self) -> Iterator[Finding]:
+        servers = [each for each in self._selected if self._serves(each)]
+        others = [each for each in self._selected if each not in servers]
+        if servers:
+            yield from self._remapped(servers[0])
+        # Where none serves the port, the pods that declare most are those that were meant.
+        meant = servers or [max(others, key=lambda each: len(each.sample.ports))]
+        for pods in others:
+            if isinstance(self._target, str):
+                yield from self._missing_name(pods, servers, is_meant=pods in meant)
+            elif pods in meant:
+                yield from self._undeclared(pods, self._target)
+            elif not pods.is_scaled_to_zero and (servers or meant[0].sample.ports == ()):
+                yield from self._stranger(pods, meant[0], self._target)
+
+    def _serves(self, pods: PodSet) -> bool:
+        if pods.port_for(self._target, self._port.protocol):
+            return True
+        if isinstance(self._target, str) or pods.is_batch:
+            return False
+        if self._in_other_protocol(pods):
+            return self._port.protocol == "TCP" and self._target in probed_ports(pods.sample)
+        return bool(self._scope.listening.sign(pods.sample, self._target))
+
+    def _in_other_protocol(self, pods: PodSet) -> ContainerPort | None:
+        return next((p for p in pods.sample.ports if self._target in (p.name, p.number)), None)
+
+    def _undeclared(self, pods: PodSet, target: int) -> Iterator[Finding]:
+        if twin := self._in_other_protocol(pods):
+            yield self._wrong_protocol(pods, twin)
+            return
+        declared = pods.sample.ports
+        probed = [ContainerPort(number) for number in sorted(probed_ports(pods.sample))]
+        if not declared and not probed:
+            return
+        spare = [each for each in declared or probed if not self._is_used(pods, each)]
+        meant = next((each for each in spare if self._is_akin(each)), None)
+        hits_nothing = not any(self._is_used(pods, each, only_here=True) for each in declared)
+        meant = meant or next(iter(spare if hits_nothing else ()), None)
+        sent = f"sends to port {target}/{self._port.protocol}"
+        if not self._scope.written(self._service, *self._field, "targetPort"):
+            sent += ", since targetPort is left out"
+        verb = "declares" if declared else "is probed on"
+        offered = some_of(ports_text(declared or probed), 5)
+        message = f"port {self._port.port} {sent}, but {pods} {verb} only {offered}"
+        remedy = f"If it does listen on {target}, declare it as a containerPort."
+        severity = (
+            Severity.WARNING if hits_nothing and not self._spec.is_headless else Severity.NOTE
+        )
+        if meant:
+            remedy = f"Set targetPort to {meant.number}. {remedy}"
+            doubt = self._scope.listening.doubt(pods.sample, target)
+            message += f"; it may listen there all the same, since {doubt}" if doubt else ""
+            severity = self._severity(pods, is_shown=bool(declared) and not doubt)
+        yield self._finding("target-port", severity, message, remedy)
+
+    def _is_used(self, pods: PodSet, declared: ContainerPort, only_here: bool = False) -> bool:
+        """Whether a Service sends to it."""
+        keys = [self._service[1]] if only_here else self._scope.selectors_of[pods.identity]
+        ports = (port for key in keys for port in self._scope.specs[key].ports)
+        return any(
+            port.protocol == declared.protocol
+            and port.target_port in (declared.name, declared.number)
+            for port in ports
+        )
+
+    def _is_akin(self, declared: ContainerPort) -> bool:
+        port = self._port
+        is_namesake = bool(port.name) and declared.name == port.name
+        return declared.protocol == port.protocol and (is_namesake or declared.number == port.port)
+
+    def _wrong_protocol(self, pods: PodSet, declared: ContainerPort) -> Finding:
+        port, source = self._port, pods.sample.source
+        is_implied = not self._scope.written(self._service, *self._field, "protocol")
+        are_implied = not (source and source.get(*declared.field, "protocol"))
+        message = (
+            f"port {port.port} is {port.protocol}{' by default' * is_implied}, but the port "
+            f"{self._target!r} of {pods} is {declared.protocol}{' by default' * are_implied}"
+        )
+        if isinstance(self._target, str):
+            message += ", so it has no endpoints there"
+            is_shown = True
+        else:
+            # A container's protocol is often left out, and a server may well speak both.
+            is_shown = not are_implied and not self._is_used(pods, declared)
+        remedy = f"Give both the same protocol, or declare the {port.protocol} port as well."
+        severity = self._severity(pods, is_shown)
+        if not is_shown and self._is_used(pods, declared):
+            severity = Severity.NOTE
+        return self._finding("port-protocol", severity, message, remedy, "protocol")
+
+    def _missing_name(
+        self, pods: PodSet, servers: list[PodSet], is_meant: bool
+    ) -> Iterator[Finding]:
+        target, declared = str(self._target), pods.sample.ports
+        if is_meant and (twin := self._in_other_protocol(pods)):
+            yield self._wrong_protocol(pods, twin)
+            return
+        names = [each.name for each in declared if each.name and each.name != target]
+        near = nearest(target, names, cutoff=0.6)
+        remedy = (
+            f"Set targetPort to {near!r}." if near else f"Name the container's port {target!r}."
+        )
+        offered = f"only {some_of(ports_text(declared), 5)}" if declared else "no ports"
+        if is_meant:
+            message = f"no selected pod has a {self._port.protocol} port named {target!r}"
+            message += f"; did you mean {near!r}?" if near else ""
+            message += f"{'' if near else ';'} {pods} declares {offered}"
+            # With other ports that work and none to spare, it is a feature that is switched off.
+            is_idle = bool(declared) and all(self._is_used(pods, each) for each in declared)
+            is_shown = not is_idle or any(is_slip(target, name) for name in names)
+            yield self._finding("named-port", self._severity(pods, is_shown), message, remedy)
+        elif servers and self._is_sibling(pods, servers[0]) and not pods.is_scaled_to_zero:
+            message = (
+                f"{pods} gets no connections on port {self._port.port}, since it "
+                f"has no {self._port.protocol} port named {target!r}; it declares {offered}"
+            )
+            yield self._finding("named-port", Severity.WARNING, message, remedy)
+
+    def _is_sibling(self, pods: PodSet, server: PodSet) -> bool:
+        """Whether they declare the same number under another name."""
+        served = server.port_for(self._target, self._port.protocol)
+        return served is not None and pods.port_for(served.number, served.protocol) is not None
+
+    def _stranger(self, pods: PodSet, server: PodSet, target: int) -> Iterator[Finding]:
+        declared = pods.sample.ports
+        is_alike = not pods.is_batch and _program(pods) == _program(server)
+        if server.is_batch or (not declared and is_alike):
+            return
+        if not pods.is_batch and not server.sample.ports:
+            return
+        hook = self._scope.written(pods.identity, "metadata", "annotations", _HELM_HOOK)
+        if hook in ("pre-install", "post-delete"):
+            return  # The Service doesn't exist while these run.
+        offered = f"only {some_of(ports_text(declared), 5)}" if declared else "no ports"
+        message = (
+            f"besides {server}, it selects {pods}, which declares {offered}, so its pods "
+            f"take a share of the connections to port {target}{' while they run' * pods.is_batch}"
+        )
+        is_other_program = not set(images(pods.sample)) & set(images(server.sample))
+        is_shown = (pods.is_batch or bool(declared) or is_other_program) and not hook
+        is_shown = is_shown and not pods.sample.host_network and bool(images(pods.sample))
+        severity = self._severity(pods, is_shown, server)
+        if hook and "test" in str(hook):
+            severity = Severity.NOTE
+        yield self._scope.finding(
+            "selector-too-broad",
+            severity,
+            self._service,
+            message,
+            _narrowing(server, pods),
+            at=("spec", "selector"),
+            port=port_text(self._port),
+        )
+
+    def _remapped(self, pods: PodSet) -> Iterator[Finding]:
+        declared = pods.port_for(self._target, self._port.protocol)
+        number, port = declared.number if declared else self._target, self._port.port
+        if not self._spec.is_headless or number == port:
+            return
+        if pods.port_for(port, self._port.protocol):
+            return
+        message = (
+            f"a headless Service maps no ports: its name resolves to the pods, so clients must "
+            f"call {number}, and not {port}"
+        )
+        remedy = f"Set port to {number}, or remove `clusterIP: None`."
+        is_looked_up = self._service[1] in self._scope.read_through_endpoints
+        severity = Severity.NOTE if is_looked_up else Severity.WARNING
+        yield self._finding("headless-port", severity, message, remedy, "port")
+
+    def _severity(self, pods: PodSet, is_shown: bool, *also: PodSet) -> Severity:
+        """No proxy serves a headless Service's ports, so those fail only some kinds of client."""
+        if not is_shown or not pods.is_understood or self._spec.is_headless:
+            return Severity.WARNING
+        return self._scope.certainty(self._service, *(each.identity for each in (pods, *also)))
+
+    def _finding(
+        self, code: str, severity: Severity, message: str, remedy: str, field: str = "targetPort"
+    ) -> Finding:
+        at, port = (*self._field, field), port_text(self._port)
+        return self._scope.finding(code, severity, self._service, message, remedy, at=at, port=port)
+
+
+def _program(pods: PodSet) -> object:
+    commands = [(each.get("command"), each.get("args")) for each in containers(pods.sample)]
+    return images(pods.sample), commands
+
+
+def _narrowing(server: PodSet, stranger: PodSet) -> str:
+    theirs = stranger.sample.labels
+    template = server.workload.template if server.workload else server.sample
+    for label, value in template.labels.items():
+        if theirs.get(label) != value and "hash" not in label:
+            return f"Add {label}={value} to the selector."
+    return f"Give {stranger} pod labels of its own."

@@ -1,0 +1,173 @@
+"""What every family of findings works from."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import PurePath
+
+import msgspec
+
+from proxy.cluster.objects import EndpointSlice, Key
+from proxy.settings import Settings
+from simulator.check.backends import Backend, backends
+from simulator.check.finding import Finding, Severity
+from simulator.check.listening import Listening
+from simulator.check.pod_sets import PodSet, PodSets
+from simulator.check.suppliers import Suppliers
+from simulator.inputs import schema
+from simulator.model.cluster import Cluster, Identity
+from simulator.model.sourced import FieldPath, Place
+from simulator.verify.oracle.catalog import Catalog, Frontend
+
+
+class Scope:
+    def __init__(
+        self, cluster: Cluster, settings: Settings, services: Collection[Key] | None = None
+    ) -> None:
+        self.cluster = cluster
+        self.settings = settings
+        # Those to judge.
+        self.services: Collection[Key] = cluster.services if services is None else services
+        self.is_whole = services is None
+        self.pod_sets = PodSets(cluster)
+        self.listening = Listening(cluster)
+        self.suppliers = Suppliers(cluster)
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return Catalog(self.cluster)
+
+    @cached_property
+    def frontends(self) -> dict[Key, list[Frontend]]:
+        by_service = defaultdict(list)
+        for frontend in self.catalog.frontends:
+            by_service[frontend.offer.service.key].append(frontend)
+        return by_service
+
+    @cached_property
+    def specs(self) -> dict[Key, schema.ServiceSpec]:
+        """Every Service's, with its defaults."""
+        documents = self.cluster.documents
+        return {
+            key: msgspec.convert(
+                documents.get(("Service", key), {}).get("spec", {}), schema.ServiceSpec
+            )
+            for key in self.cluster.services
+        }
+
+    @cached_property
+    def selected(self) -> dict[Key, list[PodSet]]:
+        """What each Service that has a selector selects."""
+        return {
+            key: self.pod_sets.select(key.partition("/")[0], spec.selector)
+            for key, spec in self.specs.items()
+            if spec.selector and spec.type != "ExternalName"
+        }
+
+    @cached_property
+    def selectors_of(self) -> dict[Identity, list[Key]]:
+        """The Services that select each workload or lone pod."""
+        services = defaultdict(list)
+        for key, pod_sets in self.selected.items():
+            for each in pod_sets:
+                services[each.identity].append(key)
+        return services
+
+    @cached_property
+    def slices(self) -> dict[Key, list[EndpointSlice]]:
+        """By their Service."""
+        by_service = defaultdict(list)
+        for each in self.cluster.slices.values():
+            by_service[each.service_key or ""].append(each)
+        return by_service
+
+    @cached_property
+    def with_endpoints(self) -> set[Key]:
+        """The Services that have an endpoint which is ready or serving, on whichever port."""
+        return {
+            key
+            for key, slices in self.slices.items()
+            for each in slices
+            for endpoint in each.endpoints or ()
+            if endpoint.conditions.ready is not False or endpoint.conditions.serving
+        }
+
+    @cached_property
+    def backends(self) -> list[Backend]:
+        return list(backends(self.cluster))
+
+    @cached_property
+    def read_through_endpoints(self) -> set[Key]:
+        """The Services whose clients look up endpoints with their ports, and not a name in DNS."""
+        monitors = self.cluster.of_kind("monitoring.coreos.com", "ServiceMonitor")
+        selectors = [each.source.get("spec", "selector", "matchLabels") for each in monitors]
+        return {each.service for each in self.backends} | {
+            key
+            for key in self.cluster.services
+            if isinstance(labels := self.written(("Service", key), "metadata", "labels"), dict)
+            and any(isinstance(each, dict) and each.items() <= labels.items() for each in selectors)
+        }
+
+    def written(self, identity: Identity, *field: str | int) -> object:
+        """What the input has there, before any default."""
+        source = self.cluster.sources.get(identity)
+        return source.get(*field) if source else None
+
+    def is_live(self, identity: Identity) -> bool:
+        """Whether it came out of an API server."""
+        return any(self.written(identity, "metadata", name) for name in ("uid", "resourceVersion"))
+
+    def certainty(self, *involved: Identity) -> Severity:
+        """For a fault between objects: an error, unless they may never be applied together.
+
+        Loose files that define one object in two ways are alternatives, such as examples, and
+        not one cluster. Then only neighbours, with no rival in their folder, belong together.
+        """
+        files = {each.origin for each in map(self.cluster.sources.get, involved) if each}
+        if not self._rivals or len(files) < 2:
+            return Severity.ERROR
+        folders = {PurePath(file).parent for file in files}
+        has_rivals = any(
+            PurePath(one).parent == PurePath(other).parent in folders for one, other in self._rivals
+        )
+        return Severity.WARNING if has_rivals or len(folders) > 1 else Severity.ERROR
+
+    @cached_property
+    def _rivals(self) -> set[tuple[str, str]]:
+        return {
+            (earlier.origin, later.origin)
+            for earlier, later in self.cluster.replaced
+            if earlier.origin != later.origin and not earlier.get("metadata", "uid")
+        }
+
+    def finding(
+        self,
+        code: str,
+        severity: Severity,
+        about: Identity,
+        message: str,
+        remedy: str = "",
+        *,
+        at: FieldPath = (),
+        service: Key = "",
+        port: str = "",
+    ) -> Finding:
+        """One that points at the field `at` of the object `about`."""
+        kind, key = about
+        source = self.cluster.sources.get(about)
+        place = source.locate(*at) if source else Place(self.cluster.origins.get(about, ""))
+        return Finding(
+            code=code,
+            severity=severity,
+            object=f"{kind} {key}",
+            message=message,
+            remedy=remedy,
+            file=place.file,
+            line=place.line,
+            service=key if kind == "Service" else service,
+            port=port,
+        )
+
+
+def port_text(port: schema.ServicePort) -> str:
+    return f"{port.port}/{port.protocol}"

@@ -1,0 +1,118 @@
+"""Changes that no walk shows: names in DNS, and what `check` finds on one side only."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from proxy.cluster.objects import Key
+from proxy.settings import Settings
+from simulator.check.backends import backends
+from simulator.check.engine import findings_in
+from simulator.check.finding import Finding, Severity
+from simulator.check.suppression import Annotations
+from simulator.model.cluster import Cluster
+
+# Simulated pods answer on every port, and no walk passes through an Ingress.
+_UNSEEN_BY_WALKS = (
+    "target-port",
+    "port-protocol",
+    "selector-too-broad",
+    "headless-port",
+    "route-service",
+    "route-port",
+    "route-grant",
+)
+
+
+class Shift(Struct, frozen=True):
+    subject: str
+    summary: str
+    is_regression: bool
+
+
+def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) -> list[Shift]:
+    return [*_of_names(before[0], after[0]), *_of_findings(before, after)]
+
+
+def _of_names(old: Cluster, new: Cluster) -> Iterator[Shift]:
+    was, now = _answers(old), _answers(new)
+    for key in sorted(was.keys() | now.keys()):
+        first, second = was.get(key, ""), now.get(key, "")
+        # A Service with a ClusterIP comes and goes in the walks.
+        if first == second or {first, second} == {"", "its ClusterIP"}:
+            continue
+        if not second:
+            summary = "the name no longer resolves"
+        else:
+            summary = (
+                f"the name resolves to {second}{f', and no longer to {first}' if first else ''}"
+            )
+        yield Shift(f"Service {key}", summary, is_regression=not second)
+
+
+def _answers(cluster: Cluster) -> dict[Key, str]:
+    """What each Service's name resolves to, if it does."""
+    ready = {
+        each.service_key
+        for each in cluster.slices.values()
+        if any(endpoint.conditions.ready is not False for endpoint in each.endpoints or ())
+    }
+    answers = {}
+    for key, service in cluster.services.items():
+        if service.spec.type == "ExternalName":
+            answers[key] = cluster.documents["Service", key]["spec"]["externalName"]
+        elif service.spec.cluster_ip != "None":
+            answers[key] = "its ClusterIP"
+        elif key in ready:
+            answers[key] = "its endpoints"
+    return answers
+
+
+def _of_findings(
+    before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]
+) -> Iterator[Shift]:
+    was, now = _findings(*before), _findings(*after)
+    for finding in (each for gist, each in now.items() if gist not in was):
+        if finding.code in _UNSEEN_BY_WALKS:
+            is_regression = _had_worked(finding, before[0], after[0], list(was.values()))
+            yield Shift(finding.object, finding.message, is_regression)
+    # Another fault may only hide the old one.
+    faulty = {each.object for gist, each in now.items() if gist not in was}
+    for finding in (each for gist, each in was.items() if gist not in now):
+        is_mended = _identity(finding) in after[0].sources and finding.object not in faulty
+        if finding.code in _UNSEEN_BY_WALKS and is_mended:
+            yield Shift(finding.object, f"no longer so: {finding.message}", is_regression=False)
+
+
+def _findings(cluster: Cluster, settings: Settings) -> dict[object, Finding]:
+    """By what stays the same when a file is edited."""
+    annotations = Annotations(cluster)
+    return {
+        (each.code, each.object, each.port or each.message): each
+        for each in findings_in(cluster, settings)
+        if each.severity is not Severity.NOTE and not annotations.cover(each)
+    }
+
+
+def _had_worked(finding: Finding, old: Cluster, new: Cluster, faults: list[Finding]) -> bool:
+    """A mistake in something new is no regression, and nor is one on top of another."""
+    if not finding.service:
+        was, now = (
+            {(b.service, b.port) for b in backends(each) if b.route == _identity(finding)}
+            for each in (old, new)
+        )
+        is_edited = any(service in old.services for service, _ in was - now)
+        return is_edited or any(old.services.get(s) != new.services.get(s) for s, _ in was)
+    service = old.services.get(finding.service)
+    ports = [f"{port.port}/{port.protocol}" for port in service.spec.ports] if service else []
+    was_broken = any(
+        each.service == finding.service and each.port in ("", finding.port)
+        for each in faults
+        if each.severity is Severity.ERROR
+    )
+    return finding.port in ports and not was_broken
+
+
+def _identity(finding: Finding) -> tuple[str, str]:
+    kind, _, key = finding.object.partition(" ")
+    return kind, key
