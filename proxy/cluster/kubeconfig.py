@@ -1,11 +1,11 @@
 """Reads kubeconfig files as client-go does, and picks one context's cluster and user."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import yaml
 from msgspec import Struct, field
 
 from proxy import safe_yaml
@@ -13,7 +13,7 @@ from proxy.cluster.credentials import CredentialsError
 
 # A cluster with its certificates takes 6 KB, and is 7 levels deep.
 MAX_FILE_BYTES = 16 << 20
-MAX_DEPTH = 32
+_LIMITS = safe_yaml.Limits(depth=32)
 
 
 class Cluster(Struct, rename="kebab"):
@@ -73,17 +73,6 @@ class _Kubeconfig(Struct, rename="kebab"):
     contexts: list[_Entry] = []
 
 
-class _Loader(safe_yaml.Loader):  # type: ignore[misc]
-    """To Go, a field that is null is not set, and a date is text."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        fields = super().construct_mapping(node, deep)
-        return {name: value for name, value in fields.items() if value is not None}
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-
-
 def read_kubeconfig(paths: str, context_name: str = "") -> Access:
     """`paths` may list several files, as $KUBECONFIG does. The first to set a thing wins."""
     files = {path: _parse(path) for path in _split(paths)}
@@ -115,19 +104,22 @@ def _parse(path: str) -> _Kubeconfig:
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
-        _check_limits(content)
-        return msgspec.convert(yaml.load(content, _Loader) or {}, _Kubeconfig)
+        if len(content) > MAX_FILE_BYTES:
+            raise ValueError(f"a kubeconfig may be at most {MAX_FILE_BYTES >> 20} MiB")
+        with suppress(msgspec.ValidationError):
+            return _decode(content, safe_yaml.as_kubectl)
+        # Where text is wanted, a name such as `n` can't have been meant as false.
+        return _decode(content, safe_yaml.cautiously)
     except OSError as error:
         raise CredentialsError(f"{path}: {error.strerror}") from error
-    except yaml.MarkedYAMLError as error:
-        cause = safe_yaml.cause_of(error, content.decode(errors="replace"))
-        raise CredentialsError(f"{path}: line {safe_yaml.line_index(error) + 1}: {cause}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except safe_yaml.YamlError as error:
+        raise CredentialsError(f"{path}: line {error.line}: {error}") from None
+    except ValueError as error:
         raise CredentialsError(f"{path}: {error}") from error
 
 
-def _check_limits(content: bytes) -> None:
-    if len(content) > MAX_FILE_BYTES:
-        raise ValueError(f"a kubeconfig may be at most {MAX_FILE_BYTES >> 20} MiB")
-    if any(depth > MAX_DEPTH for depth in safe_yaml.depths(content)):
-        raise ValueError(f"nested too deep: at most {MAX_DEPTH} levels are read")
+def _decode(content: bytes, reading: safe_yaml.Reading) -> _Kubeconfig:
+    values = [each.value for each in safe_yaml.load_all(content, _LIMITS, reading)]
+    if any(each is not None for each in values[1:]):
+        raise ValueError("expected a single document")
+    return msgspec.convert(safe_yaml.without_nulls(values and values[0]) or {}, _Kubeconfig)

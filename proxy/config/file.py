@@ -6,27 +6,19 @@ from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
 from msgspec import structs
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from proxy import safe_yaml
 from proxy.config import values
-from proxy.config.document import MAX_DEPTH, documents, is_null
+from proxy.config.document import documents
 from proxy.config.errors import ConfigError
 from proxy.config.schema import API_VERSION, KIND, Given, KubeProxyConfiguration, Section, updated
+from proxy.safe_yaml import FieldPath
 
 _MAX_WARNINGS = 1000
 
-_YAML_BOOLS = {
-    "y": "true",
-    "yes": "true",
-    "on": "true",
-    "n": "false",
-    "no": "false",
-    "off": "false",
-}
-
 _SCALARS: dict[Any, Callable[[str], Any]] = {
     str: str,
-    bool: lambda text: values.parse_bool(_YAML_BOOLS.get(text.lower(), text)),
+    bool: lambda text: values.parse_bool(_true_or_false(text)),
     int: lambda text: values.parse_int(re.sub(r"\.0+$", "", text)),
     float: values.parse_float,
     values.Duration: values.parse_duration,
@@ -39,105 +31,99 @@ class ConfigFile:
 
     def __init__(self, path: str, content: bytes) -> None:
         self._path = path
-        self._lines: dict[str, int] = {}
-        self._mappings: dict[int, dict[str, tuple[Node, Node]]] = {}
+        self._text = safe_yaml.to_text(content, "replace")
         self.faults: list[str] = []
         self.warnings: list[str] = []
-        self.given = self._section(self._choose(content), KubeProxyConfiguration, "")
+        self._index, document = self._choose(content)
+        for field in document.repeated:
+            self._warn(field, f"{_name(field)!r} is set twice; the last value is used")
+        self._set: set[str] = set()
+        self.given = self._section(document.value, KubeProxyConfiguration, ())
 
     def locate(self, field: str) -> str:
-        line = self._lines.get(field)
-        return f"{self._path}:{line}: {field}" if line else f"{self._path}: {field}"
+        place = self._place(tuple(field.split("."))) if field in self._set else self._path
+        return f"{place}: {field}"
 
-    def _choose(self, content: bytes) -> Node:
-        nodes = documents(self._path, content)
-        headers = [self._header(node) for node in nodes]
+    def _place(self, field: FieldPath) -> str:
+        return f"{self._path}:{safe_yaml.find_line(self._text, self._index, field)}"
+
+    def _choose(self, content: bytes) -> tuple[int, safe_yaml.Document]:
+        found = list(documents(self._path, content).items())
+        headers = [_header(document.value) for _, document in found]
         if (API_VERSION, KIND) not in headers:
-            found = "apiVersion {!r} and kind {!r}".format(*headers[0]) if nodes else "nothing"
+            first = "apiVersion {!r} and kind {!r}".format(*headers[0]) if found else "nothing"
             raise ConfigError(
-                f"{self._path}: expected apiVersion {API_VERSION} and kind {KIND}, found {found}"
+                f"{self._path}: expected apiVersion {API_VERSION} and kind {KIND}, found {first}"
             )
-        if len(nodes) > 1:
+        if len(found) > 1:
             self.warnings.append(f"{self._path}: only the first {KIND} document is read")
-        return nodes[headers.index((API_VERSION, KIND))]
+        return found[headers.index((API_VERSION, KIND))]
 
-    def _header(self, node: Node) -> tuple[str, ...]:
-        entries = self._entries(node, "") if isinstance(node, MappingNode) else {}
-        found = (entries[key][1] if key in entries else None for key in ("apiVersion", "kind"))
-        return tuple(value.value if isinstance(value, ScalarNode) else "" for value in found)
-
-    def _entries(self, node: Node, prefix: str, depth: int = 0) -> dict[str, tuple[Node, Node]]:
-        """A mapping's keys and values by name, with `<<` merged in."""
-        if not isinstance(node, MappingNode) or depth > MAX_DEPTH:
-            raise ValueError("expected a mapping of names to values")
-        # Remembered, so that aliases can't multiply the work.
-        if id(node) in self._mappings:
-            return self._mappings[id(node)]
-        own = self._mappings[id(node)] = {}
-        merged: dict[str, tuple[Node, Node]] = {}
-        for key, value in node.value:
-            name = key.value if isinstance(key, ScalarNode) else "?"
-            if name == "<<":
-                sources = value.value if isinstance(value, SequenceNode) else [value]
-                for source in dict.fromkeys(sources):
-                    merged = self._merge_source(source, prefix, depth) | merged
-                continue
-            if name in own:
-                self._warn(key, f"{prefix + name!r} is set twice; the last value is used")
-            own[name] = key, value
-        own.update(merged | own)
-        return own
-
-    def _merge_source(self, node: Node, prefix: str, depth: int) -> dict[str, tuple[Node, Node]]:
-        try:
-            return self._entries(node, prefix, depth + 1)
-        except ValueError as error:
-            raise ConfigError(f"{self._path}:{node.start_mark.line + 1}: <<: {error}") from None
-
-    def _section(self, node: Node, section: type[Section], prefix: str) -> Given:
+    def _section(self, written: Any, section: type[Section], parent: FieldPath) -> Given:
         kinds = {info.encode_name: info.type for info in structs.fields(section)}
         given: Given = {}
-        for name, (key, value) in self._entries(node, prefix).items():
+        for name, value in _mapping(written).items():
+            field = *parent, name
             if name not in kinds:
                 near = difflib.get_close_matches(name[:64], kinds, n=1, cutoff=0.75)
                 hint = f"; did you mean {near[0]}?" if near else ""
-                self._warn(key, f"unknown field {prefix + name!r} is ignored{hint}")
-            elif not is_null(value):
-                self._lines[prefix + name] = key.start_mark.line + 1
-                given |= self._field(value, kinds[name], prefix + name)
+                self._warn(field, f"unknown field {_name(field)!r} is ignored{hint}")
+            elif value is not None:
+                self._set.add(_name(field))
+                given |= self._field(value, kinds[name], field)
         return given
 
-    def _field(self, node: Node, kind: Any, field: str) -> Given:
+    def _field(self, written: Any, kind: Any, field: FieldPath) -> Given:
         try:
             if _is_section(kind):
-                return self._section(node, kind, f"{field}.")
-            return {field: self._value(node, kind, field)}
+                return self._section(written, kind, field)
+            return {_name(field): self._value(written, kind, field)}
         except ConfigError:
             raise
         except ValueError as error:
-            self.faults.append(f"{self.locate(field)}: {error}")
+            self.faults.append(f"{self._place(field)}: {_name(field)}: {error}")
             return {}
 
-    def _value(self, node: Node, kind: Any, field: str) -> Any:
+    def _value(self, written: Any, kind: Any, field: FieldPath) -> Any:
         if _is_section(kind):
-            return updated(kind(), self._section(node, kind, f"{field}."), f"{field}.")
+            return updated(kind(), self._section(written, kind, field), f"{_name(field)}.")
         if get_origin(kind) is dict:
-            entries = self._entries(node, f"{field}.").items()
-            return {name: self._value(value, bool, field) for name, (_, value) in entries}
+            return {key: self._value(each, bool, field) for key, each in _mapping(written).items()}
         if get_origin(kind) is tuple:
-            if not isinstance(node, SequenceNode):
+            if not isinstance(written, list):
                 raise ValueError("expected a list, such as [a, b]")
-            return tuple(self._value(item, get_args(kind)[0], field) for item in node.value)
-        if not isinstance(node, ScalarNode):
+            items = enumerate(written)
+            return tuple(self._value(each, get_args(kind)[0], (*field, n)) for n, each in items)
+        if not isinstance(text := "" if written is None else written, str):
             raise ValueError("expected a single value, not a list or a mapping")
         # Alone among durations, this one may be a number of nanoseconds.
-        is_nanoseconds = field == "logging.flushFrequency" and node.value[-1:].isdigit()
-        return _SCALARS[kind](node.value + "ns" * is_nanoseconds)
+        is_nanoseconds = field == ("logging", "flushFrequency") and text[-1:].isdigit()
+        return _SCALARS[kind](text + "ns" * is_nanoseconds)
 
-    def _warn(self, key: Node, message: str) -> None:
+    def _warn(self, field: FieldPath, message: str) -> None:
         if len(self.warnings) >= _MAX_WARNINGS:
             raise ConfigError(f"{self._path}: over {_MAX_WARNINGS} unknown or repeated fields")
-        self.warnings.append(f"{self._path}:{key.start_mark.line + 1}: {message}")
+        self.warnings.append(f"{self._place(field)}: {message}")
+
+
+def _name(field: FieldPath) -> str:
+    return ".".join(step for step in field if isinstance(step, str))
+
+
+def _header(written: Any) -> tuple[str, ...]:
+    fields = written if isinstance(written, dict) else {}
+    return tuple(str(fields.get(name) or "")[:80] for name in ("apiVersion", "kind"))
+
+
+def _mapping(written: Any) -> dict[str, Any]:
+    if not isinstance(written, dict):
+        raise ValueError("expected a mapping of names to values")
+    return written
+
+
+def _true_or_false(text: str) -> str:
+    word = safe_yaml.as_kubectl(text.lower())
+    return str(word) if isinstance(word, bool) else text
 
 
 def _is_section(kind: Any) -> bool:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from proxy.net import Cidr
 from simulator.inputs.build import build_cluster
-from simulator.inputs.reader import parse, read_file, read_sources
+from simulator.inputs.parsing import parse
+from simulator.inputs.reader import read_file, read_sources
 from simulator.model.cluster import Cluster
 from simulator.model.sourced import Sourced
 

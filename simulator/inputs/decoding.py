@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from proxy.safe_yaml import without_nulls
 from simulator.inputs.wording import quoted
 from simulator.model.cluster import InputError
 from simulator.model.sourced import Sourced
@@ -28,7 +29,7 @@ def decode(source: Sourced, shape: type[T]) -> T:
         return msgspec.convert(source.value, shape)
     except msgspec.ValidationError:
         # Templates leave many fields null, which Kubernetes reads as left out.
-        value = _without_nulls(source.value)
+        value = without_nulls(source.value)
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -43,14 +44,6 @@ def in_plain_words(complaint: str) -> str:
         return " or ".join(names) or match[0]
 
     return re.sub(r"`([a-z |]+)`", reword, complaint)
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
-    if isinstance(value, list):
-        return [_without_nulls(each) for each in value if each is not None]
-    return value
 
 
 def _explain(source: Sourced, value: Any, complaint: str) -> InputError:

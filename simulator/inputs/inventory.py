@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Key
 from simulator.inputs import schema, templates
 from simulator.inputs.kinds import KINDS, group_of, is_namespaced, objects_in, read_object
-from simulator.inputs.reader import is_scenario
+from simulator.inputs.parsing import is_scenario
 from simulator.inputs.spelling import check_spelling
 from simulator.inputs.wording import Assumptions
 from simulator.model.cluster import Identity, InputError, Other

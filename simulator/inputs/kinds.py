@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from simulator.inputs import schema
 from simulator.inputs.decoding import decode
-from simulator.inputs.reader import is_scenario
+from simulator.inputs.parsing import is_scenario
 from simulator.inputs.wording import nearest, quoted
 from simulator.model.sourced import InputError, Sourced
 

@@ -1,14 +1,12 @@
 """A parsed value that remembers where it was written, for errors and findings to point at."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from proxy.safe_yaml import FieldPath as FieldPath
 from proxy.safe_yaml import find_line
-
-# The way from a value to one of those inside it.
-FieldPath: TypeAlias = tuple[str | int, ...]
 
 
 class InputError(ValueError):
@@ -34,11 +32,16 @@ class Sourced(Struct, frozen=True):
     origin: str
     # Lines are only looked for on demand, from the text and the place within it.
     text: str = ""
+    lines_before: int = 0
     document: int = 0
     path: FieldPath = ()
     # What errors call the object, such as "Service default/web", and the way from it to the value.
     subject: str = ""
     within: FieldPath = ()
+    # The fields that its document gives twice.
+    repeated: tuple[FieldPath, ...] = ()
+    # A scenario's objects need only make sense; they are never given to kubectl.
+    is_sketch: bool = False
 
     def __repr__(self) -> str:
         return f"Sourced({self.value!r}, {self.origin!r})"
@@ -60,7 +63,7 @@ class Sourced(Struct, frozen=True):
     def locate(self, *field: str | int) -> Place:
         """Where the field is written, or as much of the way to it as is."""
         line = find_line(self.text, self.document, self.path + field) if self.text else None
-        return Place(self.origin, line)
+        return Place(self.origin, line and line + self.lines_before)
 
     def line(self, *field: str | int) -> int | None:
         return self.locate(*field).line

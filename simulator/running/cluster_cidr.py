@@ -17,6 +17,6 @@ def with_default_cidr(settings: Settings, cluster: Cluster, flags: Mapping[str, 
         return settings
     if path := flags.get("config"):
         config = document.documents(path, document.read_bytes(path))
-        if any(key.value == "clusterCIDR" for node in config[:1] for key, _ in node.value):
+        if any(isinstance(each, dict) and "clusterCIDR" in each for each, _ in config.values()):
             return settings
     return replace(settings, cluster_cidrs=cluster.pod_cidrs)

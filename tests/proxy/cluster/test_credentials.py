@@ -297,7 +297,8 @@ def test_spellings_that_go_takes(server, tmp_path, dump):
 
 
 @pytest.mark.parametrize(
-    ("text", "times", "complaint"), [("[", 40, "nested too deep"), ("#", 17 << 20, "most 16 MiB")]
+    ("text", "times", "complaint"),
+    [("[", 40, "nested more than 32"), ("#", 17 << 20, "most 16 MiB")],
 )
 def test_a_kubeconfig_past_the_limits_is_refused(tmp_path, text, times, complaint):
     (tmp_path / "kubeconfig").write_text(text * times)
@@ -307,7 +308,7 @@ def test_a_kubeconfig_past_the_limits_is_refused(tmp_path, text, times, complain
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
-    [("users:\n\t- name: u", "line 2: a tab is used"), ("{}\n---\n{}", "a single document")],
+    [("users:\n\t- name: u", "line 2: .*a tab is used"), ("{}\n---\n{}", "a single document")],
 )
 def test_bad_yaml_is_refused_with_its_cause(tmp_path, text, complaint):
     (tmp_path / "kubeconfig").write_text(text)

@@ -99,16 +99,15 @@ def test_wrong_types_and_wrong_values_are_reported_together(faults):
     [
         (b"", "found nothing"),
         ("apiVersion: v1\nkind: ConfigMap", "found apiVersion 'v1' and kind 'ConfigMap'"),
-        ("ipvs:\n\tscheduler: lc", "config.conf:4: not valid YAML or JSON: a tab"),
-        ("mode:\N{NO-BREAK SPACE}ipvs\nportRange: ''", r"mode:\xa0ipvs"),
-        (f"```yaml\n{HEADER}```", "near '```yaml'"),
+        ("ipvs:\n\tscheduler: lc", "a tab is used"),
+        ("mode:\N{NO-BREAK SPACE}ipvs\nportRange: ''", "replace the no-break spaces"),
+        (f"```yaml\n{HEADER}```", "remove the Markdown fence"),
         (HEADER.encode() + b"# caf\xe9", "config.conf:3: not UTF-8"),
         ("mode: \0", "not valid YAML"),
-        ("ipvs: {<<: 1}", "config.conf:3: <<: expected a mapping"),
+        ("ipvs: {<<: 1}", "config.conf:3: '<<' takes a mapping"),
         ("mode: " + "[" * 500_000, "nest"),
         ("#" * 2**20, "at most 1 MiB"),
         ("mode: " + "[" * 33 + "]" * 33, "nested more than 32"),
-        ("nodePortAddresses: [" + "a," * 30_000 + "]", "at most 20000 keys and values"),
         ("a: &a {b: 1, c: 1}\nlogging: {vmodule: [" + "*a," * 9000 + "]}", "over 1000 unknown"),
     ],
     ids=lambda value: ascii(value[:20]),
@@ -118,10 +117,9 @@ def test_an_unreadable_file_is_refused_with_its_cause(faults, content, cause):
     assert cause in fault
 
 
-def test_aliases_cannot_multiply_the_work(load):
+def test_aliases_cannot_multiply_the_work(faults):
     levels = "".join(f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 30))
-    content = f"a0: &a0 {{scheduler: lc}}\n{levels}ipvs: *a29\nconntrack: &self {{<<: *self}}"
-    assert load(content).config.ipvs.scheduler == "lc"
+    assert "aliases expand" in faults(f"a0: &a0 {{scheduler: lc}}\n{levels}ipvs: *a29")[0]
 
 
 _SCRAPS = ["[[a]]", "[null]", "{a: {}}", "{[a]: 1}", "-1", "1e99", "'\\'", "*x", '"\\0"']

@@ -7,7 +7,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulator.inputs import EXAMPLE_CLUSTER, load_cluster, parse, read_sources, reader, yaml_values
+from proxy import safe_yaml
+from simulator.inputs import EXAMPLE_CLUSTER, load_cluster, parse, read_sources, reader
 from simulator.model.cluster import InputError
 from tests.support.manifests import service
 
@@ -34,7 +35,7 @@ SPELLINGS = {
 
 @pytest.fixture(params=["CBaseLoader", "BaseLoader"])
 def _either_parser(request, monkeypatch):
-    monkeypatch.setattr(yaml_values, "_Parser", getattr(yaml, request.param))
+    monkeypatch.setattr(safe_yaml, "_Parser", getattr(yaml, request.param))
 
 
 def values(text):
@@ -54,10 +55,23 @@ def test_scalars_are_read_as_kubernetes_reads_them():
     assert values(text) == [[*expected, {"80": "a"}]]
 
 
+def test_rare_spellings_are_kubectls_too_but_not_in_a_scenario():
+    text = "a: [y, N, 8_080, 0b11, 0X1f, 1e100, 1e999]\non: {n: 1, 010: 2}"
+    read = {"a": [True, False, 8080, 3, 31, int(1e100), "1e999"], "true": {"false": 1, "8": 2}}
+    assert values(text) == [read]
+    [scenario] = values(f"scenarioVersion: 1\n{text}")
+    assert scenario["a"] == ["y", "N", "8_080", "0b11", "0X1f", "1e100", "1e999"]
+    assert scenario["on"] == {"n": 1, "010": 2}
+
+
+def test_the_later_of_two_keys_counts():
+    assert values("a: 1\na: 2") == values('{"a": 1, "a": 2}') == [{"a": 2}]
+
+
 @pytest.mark.usefixtures("_either_parser")
 def test_anchors_and_merges_work():
-    text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}"
-    assert values(text)[0]["c"] == {"x": 3, "y": 1, "z": 2}
+    text = "a: &a {x: 1, w: 1}\nb: &b {w: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}"
+    assert values(text)[0]["c"] == {"x": 3, "w": 1, "z": 2}
 
 
 @given(
@@ -93,13 +107,13 @@ REFUSED = {
     "deep JSON": ('{"a":' * 300 + "1" + "}" * 300, "nested more than 200"),
     "very deep JSON": ('{"a":' * 100_000, "nested more than 200"),
     "cycle": ("&a [*a]", "no finished anchor"),
-    "lost separator": ("kind: A\nkind: B", "in.yaml:2: 'kind' is given twice; is a '---' missing"),
-    "repeated JSON key": ('{"a": 1, "a": 2}', "'a' is given twice"),
+    "lost separator": ("kind: A\nkind: B", "in.yaml:2: kind: is given twice; is a '---' missing"),
+    "in a scenario": ("scenarioVersion: 1\nname: a\nname: b", "in.yaml:3: name: is given twice"),
     "half a character": (r'{"a": "\ud800"}', "lacks its other half"),
     "cut JSON": ('{"a":\n[1, ', "in.yaml:2: not valid JSON"),
     "template": ("a:\n  {{- include 'x' . }}\n  b: 1", "render it first"),
     "template value": ("a: {{ .Values.a }}", "render it first"),
-    "tabs": ("a:\n\tb: 1", "in.yaml:2: .* not tabs"),
+    "tabs": ("a:\n\tb: 1", "in.yaml:2: .* a tab is used"),
     "fence": ("```yaml\na: 1\n```", "Markdown fence"),
     "no-break space": ("a:\xa01\nb: 2", "no-break spaces"),
     "binary": (b"\x1f\x8b\x08\x00\x01", "not valid YAML"),

@@ -1,0 +1,110 @@
+"""Turns YAML or JSON text into documents that know their places in it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from proxy import safe_yaml
+from simulator.inputs.limits import MAX_DEPTH
+from simulator.model.sourced import Sourced
+
+# What tells a scenario file from a manifest.
+SCENARIO_KEY = "scenarioVersion"
+_LIMITS = safe_yaml.Limits(MAX_DEPTH)
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+_SURROGATE_ESCAPE = re.compile(r"\\(?:u|U0000)[dD][89a-fA-F]")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_SPACE = re.compile(r"\s*")
+
+
+def parse(data: bytes | str, origin: str, is_sketch: bool = False) -> list[Sourced]:
+    """The documents, without the empty ones. Those of a scenario are always sketches."""
+    # Every field that matters is ASCII, so a comment in a legacy code page need stop nothing.
+    text = data if isinstance(data, str) else safe_yaml.to_text(data, "replace")
+    # Files that were joined keep a byte order mark each, and DOS ends a file with Ctrl-Z.
+    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a\0")
+    is_sketch = is_sketch or bool(re.search(rf"^{SCENARIO_KEY} *:", text, re.M))
+    reading = safe_yaml.cautiously if is_sketch else safe_yaml.as_kubectl
+    try:
+        found = _load(text, reading)
+    except safe_yaml.YamlError as error:
+        raise Sourced(None, f"{origin}:{error.line}").error(str(error)) from None
+    if _SURROGATE_ESCAPE.search(text) and _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
+        raise Sourced(None, origin).error("an escape from \\ud800 to \\udfff lacks its other half")
+    documents = [
+        Sourced(
+            value,
+            origin,
+            text,
+            document=index,
+            repeated=repeated,
+            is_sketch=is_sketch or is_scenario(value),
+        )
+        for index, (value, repeated) in enumerate(found)
+        if value is not None
+    ]
+    for document in documents:
+        _refuse_losses(document)
+    return documents
+
+
+def is_scenario(value: object) -> bool:
+    """Also if its version is misspelt or missing, or it would be passed over in a folder."""
+    if not isinstance(value, dict):
+        return False
+    steps = None if "kind" in value else value.get("steps")
+    return SCENARIO_KEY in value or (
+        isinstance(steps, list)
+        and any(isinstance(step, dict) and {"send", "expect"} <= step.keys() for step in steps)
+    )
+
+
+def _refuse_losses(document: Sourced) -> None:
+    """A repeated key passes, as in kubectl, unless a whole object or an expectation would go."""
+    for field in document.repeated:
+        if is_scenario(document.value):
+            raise document.error("is given twice", *field)
+        if field in (("kind",), ("metadata",)):
+            raise document.error("is given twice; is a '---' missing between two objects?", *field)
+
+
+def _load(text: str, reading: safe_yaml.Reading) -> list[safe_yaml.Document]:
+    if not _JSON_START.match(text):
+        return safe_yaml.load_all(text, _LIMITS, reading)
+    too_deep = safe_yaml.YamlError(f"nested more than {MAX_DEPTH} levels deep", 1)
+    try:
+        values = list(_json_values(text))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        # JSON with comments, trailing commas or `---` between its objects is still YAML.
+        try:
+            return safe_yaml.load_all(text, _LIMITS, reading)
+        except safe_yaml.YamlError:
+            reason, line = getattr(error, "msg", error), getattr(error, "lineno", 1)
+            raise safe_yaml.YamlError(f"not valid JSON: {reason}", line) from None
+    if _is_too_deep(values):
+        raise too_deep
+    return [safe_yaml.Document(value, ()) for value in values]
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    """One value, or several in a row, as jq writes them."""
+    decoder = json.JSONDecoder(parse_float=safe_yaml.read_float)
+    end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        value, end = decoder.raw_decode(text, space.end())
+        yield value
+
+
+def _is_too_deep(values: list[Any]) -> bool:
+    level: list[Any] = [values]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return bool(level)
