@@ -8,6 +8,7 @@ several times as long.
 import json
 import math
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -32,7 +33,6 @@ _NUMBER_STARTS = frozenset("+-.0123456789")
 _INTEGER = re.compile(r"[-+]?(?:(0[0-7]+)|0x[0-9a-f]+|0o[0-7]+|0b[01]+|0|[1-9]\d*)", re.I)
 _FLOAT = re.compile(r"[-+]?(?:\.\d+|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?")
 _RARE_SPELLING = re.compile(r"[ynYN]|[-+]?0[bBXO].*|.*_.*|[-+.\d]+[eE][-+]?\d{3,}|\d{32,}")
-_STRING_TAGS = ("!", "tag:yaml.org,2002:str", "tag:yaml.org,2002:binary")
 _ADVICE = (
     (r"\{\{", "if this is a template, render it first (helm template)"),
     (r"^ *\t", "a tab is used for indentation, where YAML needs spaces"),
@@ -79,7 +79,7 @@ def as_kubectl(text: str) -> Any:
 
 
 def cautiously(text: str) -> Any:
-    """As kubectl does, but `y`, `n`, `1_0` and the like stay text."""
+    """As kubectl does, but `y`, `n`, `1_0` and the like stay text, and merges yield."""
     return text if _RARE_SPELLING.fullmatch(text) else as_kubectl(text)
 
 
@@ -163,8 +163,9 @@ class _Builder:
         self._written += 1
         if type(event) is events.ScalarEvent:
             self._written += len(event.value) // 64
-            is_text = event.tag in _STRING_TAGS if event.tag else event.style
-            return event.value if is_text else self._reading(event.value)
+            if event.tag:
+                return self._tagged(event.tag.removeprefix("tag:yaml.org,2002:"), event)
+            return event.value if event.style else self._reading(event.value)
         if len(path) >= self._deepest:
             self._reach(len(path) + 1, event)
         if type(event) is events.MappingStartEvent:
@@ -173,6 +174,14 @@ class _Builder:
         while type(event := self._next()) is not events.SequenceEndEvent:
             items.append(self._value(event, (*path, len(items))))
         return items
+
+    def _tagged(self, tag: str, event: Any) -> Any:
+        if tag != "binary" or self._reading is verbatim:
+            return event.value if tag in ("!", "str") else self._reading(event.value)
+        try:
+            return b64decode(event.value).decode(errors="replace")
+        except ValueError:
+            raise _refuse("a !!binary value is not base64", event) from None
 
     def _reach(self, depth: int, event: Any) -> None:
         if depth > self._limits.depth:
@@ -196,7 +205,10 @@ class _Builder:
             key = self._key(event, path)
             value = self._value(self._next(), (*path, key))
             if key == "<<" and not getattr(event, "style", ""):
-                inherited |= _merged(value, event)
+                inherited |= (merged := _merged(value, event))
+                # Unlike the standard, Go lets a merge override the keys that stand above it.
+                if self._reading is not cautiously:
+                    mapping = {name: each for name, each in mapping.items() if name not in merged}
                 continue
             if key in mapping and mapping[key] != value:
                 self._repeated.append((*path, key))

@@ -95,8 +95,8 @@ def _validate_endpoint_ports(ports: list[schema.EndpointPort], *field: str | int
         checks.one_of(port.protocol, checks.PROTOCOLS, *field, index, "protocol")
         if port.name:
             checks.dns_label(port.name, *field, index, "name")
-        if port.port is not None:
-            checks.port_number(port.port, *field, index, "port")
+        # The API server takes any number in a slice, and proxies pass over those that are no port.
+        require(abs(port.port or 0) < 1 << 31, "is out of range", *field, index, "port")
 
 
 def _admit_endpoints(new: schema.Endpoints) -> None:
@@ -105,6 +105,9 @@ def _admit_endpoints(new: schema.Endpoints) -> None:
         if new.was_applied:
             continue
         _validate_endpoint_ports(subset.ports, "subsets", index, "ports")
+        for position, port in enumerate(subset.ports):
+            if port.port is not None:
+                checks.port_number(port.port, "subsets", index, "ports", position, "port")
         lists = {"addresses": subset.addresses, "notReadyAddresses": subset.not_ready_addresses}
         for name, addresses in lists.items():
             for position, each in enumerate(addresses):

@@ -11,9 +11,10 @@ from simulator.inputs import schema, templates
 from simulator.inputs.kinds import KINDS, group_of, is_namespaced, objects_in, read_object
 from simulator.inputs.parsing import is_scenario
 from simulator.inputs.spelling import check_spelling
+from simulator.inputs.strictness import check_as_kubectl
 from simulator.inputs.wording import Assumptions
 from simulator.model.cluster import Identity, InputError, Other
-from simulator.model.sourced import FieldPath, Refusal, Sourced
+from simulator.model.sourced import FieldPath, Refusal, Sourced, field_name
 
 MANAGED_BY_LABEL = "endpointslice.kubernetes.io/managed-by"
 SLICE_CONTROLLER = "endpointslice-controller.k8s.io"
@@ -127,6 +128,9 @@ class Inventory:
             new.metadata.name = self._generated_name(new, source)
         if isinstance(new, schema.CronJob):
             new = new.as_workload()
+        if kind in KINDS and not new.was_applied and not source.is_sketch:
+            check_as_kubectl(new, source)
+            self._note_repeated_keys(source)
         if kind in KINDS and (earlier := self.written.get((kind, new.key))):
             self._note_replacement(new, earlier, source)
         self.written[kind, new.key] = source
@@ -174,6 +178,12 @@ class Inventory:
         if new.kind in KINDS and not new.metadata.generate_name:
             raise source.error("is required", "metadata", "name")
         return f"{new.metadata.generate_name or 'unnamed-'}{len(self.written)}"
+
+    def _note_repeated_keys(self, source: Sourced) -> None:
+        for field in source.repeated:
+            if field[: len(source.path)] == source.path:
+                name = f"{field_name(field[len(source.path) :])} of {source.subject}"
+                self.assumptions.add("Where a key is given twice, the later one counts", name)
 
     def _note_replacement(self, new: schema.Object, earlier: Sourced, later: Sourced) -> None:
         if earlier.value == later.value:

@@ -70,7 +70,7 @@ def test_the_later_of_two_keys_counts():
 
 @pytest.mark.usefixtures("_either_parser")
 def test_anchors_and_merges_work():
-    text = "a: &a {x: 1, w: 1}\nb: &b {w: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}"
+    text = "a: &a {x: 1, w: 1}\nb: &b {w: 2, z: 2}\nc: {<<: [*a, *b], x: 3}"
     assert values(text)[0]["c"] == {"x": 3, "w": 1, "z": 2}
 
 
