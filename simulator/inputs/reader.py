@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 from proxy.safe_yaml import to_text
 from simulator.inputs.limits import MAX_BYTES, MAX_FILES
-from simulator.inputs.parsing import SCENARIO_KEY as SCENARIO_KEY
 from simulator.inputs.parsing import is_scenario as is_scenario
 from simulator.inputs.parsing import parse
 from simulator.inputs.wording import printable, some_of, suggestion

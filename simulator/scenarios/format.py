@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from proxy.backends import mode_names
 from proxy.net import Family
 from simulator.inputs.decoding import in_plain_words
-from simulator.inputs.reader import SCENARIO_KEY
+from simulator.inputs.parsing import SCENARIO_KEY
 from simulator.inputs.wording import quoted, suggestion
 from simulator.model.cluster import Document, InputError
 from simulator.model.outcome import Verdict

@@ -38,7 +38,9 @@ def scenario_from(source: Sourced) -> Scenario:
     with at(source.origin):
         file = decode_file(source.value)
     with at(f"{source.origin}: files"):
-        included = read_sources([path.absolute().parent / name for name in file.files])
+        included = read_sources(
+            [path.absolute().parent / name for name in file.files], is_sketch=True
+        )
     world = World(file, source, included)
     with at(source.origin, unless_placed=True):
         steps = _Steps(file, source, world)
