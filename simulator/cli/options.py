@@ -3,11 +3,14 @@
 import argparse
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
 
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.settings import Settings
-from simulator.inputs import Sourced, build_cluster, read_sources
-from simulator.inputs.survey import Survey
+from simulator.inputs import Sourced, build_cluster
+from simulator.inputs.repository import Reading, read_contents
+from simulator.inputs.survey import Survey, survey_of
 from simulator.inputs.wording import printable
 from simulator.model.cluster import Cluster, InputError
 from simulator.running.cluster_cidr import with_default_cidr
@@ -28,7 +31,17 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="FILE|DIR|-",
-        help="manifests or kubectl dumps, as YAML or JSON; may be repeated",
+        help="manifests, exports, overlays or charts, as YAML or JSON; may be repeated",
+    )
+    group.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="leave out the files and folders that match; may be repeated",
+    )
+    group.add_argument(
+        "--no-render", action="store_true", help="don't run kustomize, kubectl or helm"
     )
     group.add_argument(
         "--kubeconfig",
@@ -88,7 +101,7 @@ def read_cluster(
     if not has_input(arguments):
         raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
     if documents is None:
-        documents = read_sources(arguments.files)
+        documents = read_documents(arguments, arguments.files)
     documents = [*_live_documents(arguments), *documents]
     cluster = build_cluster(
         documents, arguments.nodes, previous, settings.cluster_cidrs, namespace=arguments.namespace
@@ -101,12 +114,29 @@ def survey(arguments: argparse.Namespace) -> Survey:
     """Each cluster that the input holds. What is wrong with an object stops no other."""
     if not has_input(arguments):
         raise InputError("name the cluster's objects with -f, or a live cluster with --kubeconfig")
-    documents = [*_live_documents(arguments), *read_sources(arguments.files)]
-    cidrs = settings_from_arguments(arguments).cluster_cidrs
-    cluster = build_cluster(
-        documents, arguments.nodes, pod_cidrs=cidrs, namespace=arguments.namespace, keep_going=True
+    build = partial(
+        build_cluster,
+        nodes=arguments.nodes,
+        pod_cidrs=settings_from_arguments(arguments).cluster_cidrs,
+        namespace=arguments.namespace,
+        keep_going=True,
     )
-    return Survey([cluster], [])
+    contents = read_contents(arguments.files, _reading(arguments, keep_going=True))
+    return survey_of(contents, _live_documents(arguments), build)
+
+
+def read_documents(arguments: argparse.Namespace, files: Sequence[str | Path]) -> list[Sourced]:
+    """All that `files` hold, as one cluster. What could not be read is said on standard error."""
+    contents = read_contents(files, _reading(arguments))
+    for failure in contents.failures:
+        print(f"warning: {printable(failure)}", file=sys.stderr)
+    say(arguments, contents.assumptions)
+    return contents.documents
+
+
+def _reading(arguments: argparse.Namespace, keep_going: bool = False) -> Reading:
+    exclude = tuple(arguments.exclude)
+    return Reading(not arguments.no_render, exclude, arguments.namespace, keep_going)
 
 
 def with_cluster_cidr(

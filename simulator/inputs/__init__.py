@@ -6,7 +6,8 @@ from pathlib import Path
 from proxy.net import Cidr
 from simulator.inputs.build import build_cluster
 from simulator.inputs.parsing import parse
-from simulator.inputs.reader import read_file, read_sources
+from simulator.inputs.reader import read_file
+from simulator.inputs.repository import Reading, read_contents, read_sources
 from simulator.model.cluster import Cluster
 from simulator.model.sourced import Sourced
 
@@ -31,4 +32,7 @@ def load_cluster(
     namespace: str = "default",
 ) -> Cluster:
     """The cluster that files, folders and "-" describe. See `build_cluster` for the rest."""
-    return build_cluster(read_sources(sources), nodes, previous, pod_cidrs, namespace=namespace)
+    contents = read_contents(sources, Reading(namespace=namespace))
+    cluster = build_cluster(contents.documents, nodes, previous, pod_cidrs, namespace=namespace)
+    cluster.assumptions[:0] = [*contents.failures, *contents.assumptions]
+    return cluster

@@ -1,8 +1,6 @@
 """Does what a control plane would do with the input, step by step, to arrive at a Cluster."""
 
-import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -16,6 +14,7 @@ from simulator.inputs.admission import admit
 from simulator.inputs.allocation import allocate
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.publishing import MADE_UP, publish
+from simulator.inputs.reader import collector_paused as collector_paused
 from simulator.model.addresses import addresses_in
 from simulator.model.cluster import Cluster
 from simulator.model.sourced import Sourced
@@ -23,18 +22,6 @@ from simulator.model.sourced import Sourced
 T = TypeVar("T")
 
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Building makes no cycles, and searching for them takes a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @collector_paused()

@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from proxy import safe_yaml
 from simulator.inputs.limits import MAX_DEPTH
-from simulator.model.sourced import Sourced
+from simulator.model.sourced import Place, Sourced
 
 # What tells a scenario file from a manifest.
 SCENARIO_KEY = "scenarioVersion"
@@ -15,6 +17,9 @@ _LIMITS = safe_yaml.Limits(MAX_DEPTH)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _SURROGATE_ESCAPE = re.compile(r"\\(?:u|U0000)[dD][89a-fA-F]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_DEFINITION = "CustomResourceDefinition"
+_BEFORE_SEPARATOR = re.compile(r"\n(?=---\s)")
+_UNINDENTED = re.compile(r"\n[a-z]")
 _SPACE = re.compile(r"\s*")
 
 
@@ -24,29 +29,54 @@ def parse(data: bytes | str, origin: str, is_sketch: bool = False) -> list[Sourc
     text = data if isinstance(data, str) else safe_yaml.to_text(data, "replace")
     # Files that were joined keep a byte order mark each, and DOS ends a file with Ctrl-Z.
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a\0")
-    is_sketch = is_sketch or bool(re.search(rf"^{SCENARIO_KEY} *:", text, re.M))
-    reading = safe_yaml.cautiously if is_sketch else safe_yaml.as_kubectl
-    try:
-        found = _load(text, reading)
-    except safe_yaml.YamlError as error:
-        raise Sourced(None, f"{origin}:{error.line}").error(str(error)) from None
-    if _SURROGATE_ESCAPE.search(text) and _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
-        raise Sourced(None, origin).error("an escape from \\ud800 to \\udfff lacks its other half")
-    documents = [
-        Sourced(
-            value,
-            origin,
-            text,
-            document=index,
-            repeated=repeated,
-            is_sketch=is_sketch or is_scenario(value),
-        )
-        for index, (value, repeated) in enumerate(found)
-        if value is not None
-    ]
-    for document in documents:
-        _refuse_losses(document)
+    is_sketch = is_sketch or text.startswith(SCENARIO_KEY) or f"\n{SCENARIO_KEY}" in text
+    documents: list[Sourced] = []
+    for piece, lines_before in _pieces(text):
+        whole = Sourced(None, origin, piece, lines_before, is_sketch=is_sketch)
+        documents += _documents(whole)
     return documents
+
+
+def _pieces(text: str) -> Iterator[tuple[str, int]]:
+    """Cuts out the schemas of custom resources, which are most of the YAML in many a repository."""
+    if _DEFINITION not in text or _JSON_START.match(text) or re.search("^%", text, re.M):
+        yield text, 0
+        return
+    lines = 0
+    for piece in _BEFORE_SEPARATOR.split(text):
+        is_definition = f"\nkind: {_DEFINITION}" in f"\n{piece}"
+        yield (_without_spec(piece) if is_definition else piece) + "\n", lines
+        lines += piece.count("\n") + 1
+
+
+def _without_spec(text: str) -> str:
+    head, _, rest = text.partition("\nspec:")
+    end = _UNINDENTED.search(rest)
+    return (
+        head + "\n" * (1 + rest.count("\n", 0, end.start())) + rest[end.start() :] if end else head
+    )
+
+
+def _documents(whole: Sourced) -> Iterator[Sourced]:
+    reading = safe_yaml.cautiously if whole.is_sketch else safe_yaml.as_kubectl
+    try:
+        found = _load(whole.text, reading)
+    except safe_yaml.YamlError as error:
+        place = Place(whole.origin, whole.lines_before + error.line)
+        raise replace(whole, tracer=lambda _: place).error(str(error)) from None
+    is_escaped = _SURROGATE_ESCAPE.search(whole.text)
+    if is_escaped and _SURROGATE.search(json.dumps(found, ensure_ascii=False)):
+        raise replace(whole, text="").error(
+            "an escape from \\ud800 to \\udfff lacks its other half"
+        )
+    for index, (value, repeated) in enumerate(found):
+        if value is not None:
+            is_sketch = whole.is_sketch or is_scenario(value)
+            document = replace(
+                whole, value=value, document=index, repeated=repeated, is_sketch=is_sketch
+            )
+            _refuse_losses(document)
+            yield document
 
 
 def is_scenario(value: object) -> bool:

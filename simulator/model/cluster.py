@@ -45,6 +45,8 @@ class Cluster(Struct, kw_only=True):
     # Where an input holds several clusters: this one's folder, and "kustomize" or "helm".
     name: str = ""
     rendered_by: str = ""
+    # An overlay that could not be rendered: it has its resources, and none of its changes.
+    is_partial: bool = False
     # That of the objects, and of the user's names for them, that give none.
     namespace: str = "default"
     # Each has its InternalIPs and podCIDRs.

@@ -1,5 +1,6 @@
 """A parsed value that remembers where it was written, for errors and findings to point at."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -42,6 +43,8 @@ class Sourced(Struct, frozen=True):
     repeated: tuple[FieldPath, ...] = ()
     # A scenario's objects need only make sense; they are never given to kubectl.
     is_sketch: bool = False
+    # For a rendered document: where each of its fields was written.
+    tracer: Callable[[FieldPath], Place] | None = None
 
     def __repr__(self) -> str:
         return f"Sourced({self.value!r}, {self.origin!r})"
@@ -62,6 +65,8 @@ class Sourced(Struct, frozen=True):
 
     def locate(self, *field: str | int) -> Place:
         """Where the field is written, or as much of the way to it as is."""
+        if self.tracer:
+            return self.tracer(self.path + field)
         line = find_line(self.text, self.document, self.path + field) if self.text else None
         return Place(self.origin, line and line + self.lines_before)
 

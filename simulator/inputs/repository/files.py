@@ -1,0 +1,92 @@
+"""Reads the files that were come upon in a folder, of which most are not manifests."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from simulator.inputs.kinds import KINDS
+from simulator.inputs.parsing import SCENARIO_KEY, is_scenario, parse
+from simulator.inputs.reader import read_text
+from simulator.model.sourced import InputError, Sourced
+
+_KINDS = "|".join((*KINDS, "Ingress", "NetworkPolicy", r"\w+Route", "Rollout"))
+_WANTED = re.compile(
+    rf"""^[-\s{{,]*"?kind"? *: *["']?(?:{_KINDS})["',\s]|^{SCENARIO_KEY} *:""", re.M
+)
+_TEMPLATE = re.compile(r"\{\{|\{%|<%|%\{|^\s*\$\{|^#@", re.M)
+
+
+class NoManifestError(Exception):
+    """Why a file is of no concern."""
+
+
+class UnreadableError(Exception):
+    """Why nothing is known of a file."""
+
+
+class Files:
+    """Each is parsed once, however many overlays share it."""
+
+    def __init__(self, is_sketch: bool) -> None:
+        self._is_sketch = is_sketch
+        self._documents: dict[Path, list[Sourced]] = {}
+
+    def documents(self, path: Path) -> list[Sourced]:
+        """All that it holds, or InputError."""
+        if path not in self._documents:
+            self._documents[path] = parse(text_of(path), str(path), self._is_sketch)
+        return self._documents[path]
+
+    def may_be_scenario(self, path: Path) -> bool:
+        with suppress(InputError):
+            return SCENARIO_KEY in text_of(path)
+        return False
+
+    def objects(self, path: Path) -> list[Sourced]:
+        """Its objects and scenarios. InputError means a manifest that matters and is broken."""
+        try:
+            text = text_of(path)
+        except InputError as error:
+            raise UnreadableError(str(error).removeprefix(f"{path}: ")) from None
+        if not any(word in text for word in ("kind", "apiVersion", SCENARIO_KEY, "expect")):
+            raise NoManifestError("it holds no Kubernetes object")
+        try:
+            found = [
+                each for each in parse(text, str(path), self._is_sketch) if _counts(each.value)
+            ]
+        except InputError:
+            if _TEMPLATE.search(text):
+                raise NoManifestError("it is a template") from None
+            if _WANTED.search(text):
+                raise
+            raise NoManifestError("it is not valid YAML or JSON") from None
+        if any("{{" in str(each.get("metadata", "name")) for each in found):
+            raise NoManifestError("it is a template")
+        if not found:
+            raise NoManifestError("it holds no Kubernetes object")
+        return found
+
+
+def text_of(path: Path) -> str:
+    # Opening a pipe would wait for ever.
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for overlong names
+        raise InputError(f"{path}: is not a file")
+    return read_text(path) if path.name != "-" else ""
+
+
+def _counts(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(each, dict) and _counts(each) for each in value)
+    if not isinstance(value, dict):
+        return False
+    kind, has_metadata = str(value.get("kind")), isinstance(value.get("metadata"), dict)
+    if "apiVersion" in value:
+        # One with a misspelt `kind` is still worth an error.
+        is_whole = "kind" in value or "spec" in value
+        return (
+            (has_metadata and is_whole) or "items" in value or (kind in KINDS and "spec" in value)
+        )
+    is_list = kind.removesuffix("List") in ("", *KINDS) and "items" in value
+    return is_list or (kind in KINDS and has_metadata) or is_scenario(value)
