@@ -8,15 +8,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.config.rule_flags import settings_from_arguments
-from simulator.cli.options import add_shared_options, load, read_cluster, with_cluster_cidr
+from simulator.cli.options import (
+    add_shared_options,
+    load,
+    read_cluster,
+    read_documents,
+    with_cluster_cidr,
+)
 from simulator.cli.progress import with_progress
 from simulator.diff import output
 from simulator.diff.changes import difference
-from simulator.inputs import Sourced, read_file, read_sources
+from simulator.inputs import Sourced, read_file
 from simulator.model.cluster import InputError
 
 _FORMATS = {"text": output.as_text, "json": output.as_json, "markdown": output.as_markdown}
-_INPUT_OPTIONS = ("files", "kubeconfig", "context", "nodes", "namespace")
+_READING_OPTIONS = ("files", "namespace", "exclude", "no_render")
+_INPUT_OPTIONS = (*_READING_OPTIONS, "kubeconfig", "context", "nodes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.then:
         raise InputError("say what changes after --then, as in: diff -f old/ --then -f new/")
     later = _later(arguments)
-    documents = read_sources(arguments.files)
+    documents = read_documents(arguments, arguments.files)
     old_cluster, old_settings = load(arguments, documents)
     with _mode_written_into_config(later) as rewritten:
         settings = settings_from_arguments(rewritten)
@@ -85,11 +92,13 @@ def _later(arguments: argparse.Namespace) -> argparse.Namespace:
 def _documents(
     later: argparse.Namespace, earlier: argparse.Namespace, already_read: list[Sourced]
 ) -> list[Sourced]:
-    if later.files == earlier.files:
+    if later.files == earlier.files and "-" in later.files:
+        return already_read
+    if all(vars(later)[name] == vars(earlier)[name] for name in _READING_OPTIONS):
         return already_read
     if "-" in later.files and "-" in earlier.files:
         raise InputError("standard input can be read for only one side")
-    return read_sources(later.files)
+    return read_documents(later, later.files)
 
 
 @contextmanager

@@ -6,10 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from proxy.config.rule_flags import settings_from_arguments
 from simulator.check.suppression import Suppression, find_config
-from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
+from simulator.cli.options import (
+    add_dump_option,
+    add_shared_options,
+    has_input,
+    load,
+    read_documents,
+    say,
+)
 from simulator.cli.progress import with_progress
-from simulator.inputs import Sourced, read_sources
-from simulator.inputs.reader import is_scenario
+from simulator.inputs import Sourced
+from simulator.inputs.parsing import is_scenario
 from simulator.model.cluster import InputError
 from simulator.resolve.names import find
 from simulator.scenarios.loader import builtin_scenarios, scenario_from
@@ -40,7 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.dumps and not has_input(arguments):
         raise InputError("verify holds a dump against the Services, so give those with -f")
-    documents = read_sources(arguments.files if has_input(arguments) else builtin_scenarios())
+    documents = read_documents(
+        arguments, arguments.files if has_input(arguments) else builtin_scenarios()
+    )
     scenarios = [document for document in documents if is_scenario(document.value)]
     manifests = [document for document in documents if not is_scenario(document.value)]
     has_cluster = bool(manifests or not scenarios or arguments.kubeconfig or arguments.context)
