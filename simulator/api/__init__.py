@@ -13,6 +13,8 @@ from simulator.inputs import load_cluster
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Outcome, Probe, Verdict
 from simulator.resolve.names import find
+from simulator.resolve.resolver import Resolver
+from simulator.resolve.zone import DEFAULT_DOMAIN
 from simulator.running.cluster_cidr import with_default_cidr
 from simulator.running.simulation import Simulation
 from simulator.scenarios.checks import expectation_of
@@ -37,6 +39,7 @@ class SimulatedCluster:
         flags: Sequence[str] = (),
         nodes: int | None = None,
         namespace: str = "default",
+        cluster_domain: str = DEFAULT_DOMAIN,
     ) -> None:
         """`paths` are files and folders, and `flags` are the daemon's."""
         if not paths:
@@ -46,7 +49,7 @@ class SimulatedCluster:
         cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs, namespace)
         settings = with_default_cidr(settings, cluster, parse_command_line(flags))
         self._simulation = Simulation(cluster, settings)
-        self._resolver = self._simulation.resolver
+        self._resolver = Resolver(cluster, self._simulation.network, domain=cluster_domain)
 
     def trace(
         self,

@@ -22,7 +22,7 @@ FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
 JUDGED_KINDS = {"Ingress", "ReferenceGrant", *ROUTE_KINDS}
 
 # These tell why a port has no endpoints.
-_CAUSES = {
+NO_ENDPOINT_CAUSES = {
     "selector-matches-nothing",
     "scaled-to-zero",
     "pods-not-ready",
@@ -50,7 +50,7 @@ def findings_about(
 
 def _findings(scope: Scope) -> list[Finding]:
     found = {finding for family in FAMILIES for finding in family(scope)}
-    explained = {(each.service, each.port) for each in found if each.code in _CAUSES}
+    explained = {(each.service, each.port) for each in found if each.code in NO_ENDPOINT_CAUSES}
     telling = (
         each
         for each in found

@@ -9,9 +9,12 @@ from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Probe
+from simulator.resolve.dns import UnresolvedError
 from simulator.resolve.names import DESTINATIONS, HOSTS
 from simulator.resolve.resolver import Resolver
+from simulator.resolve.zone import DEFAULT_DOMAIN
 from simulator.running.simulation import Simulation
+from simulator.views.findings import findings_of
 from simulator.views.story import Story, tell
 
 if TYPE_CHECKING:
@@ -41,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             const=family,
             help=f"use the destination's {family} address",
         )
+    group.add_argument(
+        "--cluster-domain",
+        default=DEFAULT_DOMAIN,
+        metavar="DOMAIN",
+        help="that of the cluster's DNS names (default: %(default)s)",
+    )
     group.add_argument(
         "--pcap",
         type=Path,
@@ -83,18 +92,33 @@ def _check(arguments: argparse.Namespace) -> None:
 def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     if not arguments.dumps:
         simulation = Simulation(*load(arguments))
-        return simulation, _probes(simulation.resolver, arguments)
+        return simulation, _named_probes(simulation, arguments)
     from simulator.cli.dumps import load_dumped, load_sketch
     from simulator.dumps.simulation import simulate_dumps
 
     if has_input(arguments):
         simulation = simulate_dumps(*load_dumped(arguments))
-        return simulation, _probes(simulation.resolver, arguments)
+        return simulation, _named_probes(simulation, arguments)
     sketch = load_sketch(arguments)
     probes = _probes(sketch, arguments)
     for probe in probes:
         sketch.meet_endpoints(probe)
     return sketch.simulation, probes
+
+
+def _named_probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:
+    cluster = simulation.cluster
+    resolver = Resolver(cluster, simulation.network, domain=arguments.cluster_domain)
+    if arguments.source and len(senders := resolver.senders(arguments.source)) > 1:
+        cluster.assumptions.append(
+            f"Of the {len(senders)} pods of {arguments.source}, {senders[0].pod} sends."
+        )
+    try:
+        return _probes(resolver, arguments)
+    except UnresolvedError as error:
+        findings = findings_of(simulation, error.services)
+        lines = [line for each in findings for line in (str(each), each.remedy) if line]
+        raise InputError("\n".join([str(error), *lines])) from None
 
 
 def _probes(resolver: "Resolver | Sketch", arguments: argparse.Namespace) -> list[Probe]:

@@ -18,10 +18,12 @@ from simulator.resolve.names import find
 from simulator.running.simulation import Simulation
 
 
-def simulate_dumps(cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump]) -> Simulation:
+def simulate_dumps(
+    cluster: Cluster, settings: Settings, dumps: Mapping[str, Dump], rules_only: bool = False
+) -> Simulation:
     """It takes the dumps' kernels over. What it has to assume joins the cluster's assumptions."""
     real = {name: Wiring(dump.addresses, dump.routes) for name, dump in dumps.items()}
-    simulation = Simulation(cluster, settings, network=lay_out(cluster, settings, real))
+    simulation = Simulation(cluster, settings, network=lay_out(cluster, settings, real, rules_only))
     for name, dump in dumps.items():
         host = simulation.install(name, dump.kernel)
         cluster.assumptions += [*dump.assumptions, *set_up(host, dump)]

@@ -21,6 +21,7 @@ from simulator.dumps.host import uplink_note
 from simulator.dumps.simulation import simulate_dumps, with_addresses
 from simulator.model.cluster import Cluster, InputError, Pod
 from simulator.model.outcome import Action, Header, Outcome, Probe
+from simulator.model.pods import Basis
 from simulator.network.model import Station
 from simulator.network.topology import gateway_of, uplink_addresses
 from simulator.network.wiring import Wiring
@@ -169,7 +170,7 @@ class Sketch:
 
     def _add_pod(self, address: Address, node: str) -> None:
         key = format_address(address)
-        self._cluster.pods[key] = Pod(key, node, (address,))
+        self._cluster.pods[key] = Pod(key, node, (address,), basis=Basis.ENDPOINT)
         self._network.pods[address] = Station(node, key)
         gateway = gateway_of(_range_around(address))
         if node == self._name and not self._wiring.shows_addresses and self._is_free(gateway):

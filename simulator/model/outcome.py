@@ -22,11 +22,37 @@ class Sender(Struct, frozen=True):
     port: int | None = None
 
 
+class Lookup(Struct, frozen=True):
+    """How a destination's name became addresses."""
+
+    name: str
+    # A clause for each name on the way.
+    steps: tuple[str, ...] = ()
+    # A client takes any one of those in its family.
+    addresses: tuple[Address, ...] = ()
+    # The keys of the Services on the way.
+    services: tuple[str, ...] = ()
+    # False if the pod's hosts file answered.
+    took_query: bool = True
+    is_cluster_dns: bool = True
+    # Empty if the input doesn't show them.
+    nameservers: tuple[Address, ...] = ()
+    # The name outside the cluster that it led to, for which `addresses` are made up.
+    outside_name: str = ""
+
+
 class Probe(Struct, frozen=True):
     sender: Sender
     address: Address
     port: int
     protocol: Transport = Transport.TCP
+    lookup: Lookup | None = None
+
+    @property
+    def addresses(self) -> list[Address]:
+        """Those that the client chooses among: `address`, and the name's others in its family."""
+        answers = self.lookup.addresses if self.lookup else (self.address,)
+        return [each for each in answers if len(each) == len(self.address)]
 
 
 class Verdict(StrEnum):
@@ -34,7 +60,7 @@ class Verdict(StrEnum):
     REJECTED = "rejected"
     DROPPED = "dropped"
     UNREACHABLE = "unreachable"  # no route, or it left the cluster untranslated
-    UNKNOWN = "unknown"  # it met a rule that the simulator doesn't model
+    UNKNOWN = "unknown"  # it met a rule that isn't modelled, or left for an outside name
 
 
 class Cause(StrEnum):
@@ -111,10 +137,12 @@ class Outcome(Struct, frozen=True, kw_only=True):
     # Otherwise: why not, in the network's terms. `views.explain` puts it in Kubernetes' terms.
     cause: Cause | None = None
     reason: str = ""
+    # Why a real cluster may differ.
+    caveats: tuple[str, ...] = ()
     # Of the request and then the reply, along the likeliest branch that ends in this way.
     hops: tuple[Hop, ...] = ()
 
     def __repr__(self) -> str:
         """Without the hops, which would bury a failed assertion."""
         detail = f"to {self.destination} from {self.source}" if self.destination else self.reason
-        return f"<{self.probability:.0%} {self.verdict}: {detail}>"
+        return f"<{self.probability:.0%} {self.verdict}: {'; '.join((detail, *self.caveats))}>"

@@ -16,6 +16,17 @@ class Station(Struct, frozen=True, gc=False):
 OUTSIDE = Station()
 
 
+class PortClaim(Struct, frozen=True):
+    """A port of a node that one of its pods has taken, by hostPort or by hostNetwork."""
+
+    pod: str
+    container_port: int
+    # The pod's own addresses. With hostNetwork there are none, and it listens on the node.
+    forwards_to: tuple[Address, ...] = ()
+    # None is every address of the node.
+    host_ip: Address | None = None
+
+
 class Network(Struct, kw_only=True):
     # Where a node's pods are, unless its routes say otherwise.
     pod_interface: str
@@ -32,6 +43,21 @@ class Network(Struct, kw_only=True):
     outside: set[Address] = set()
     # The ports that processes on each node listen on, at every address.
     listeners: set[tuple[str, Transport, int]] = set()
+    # By node, and then by protocol and port.
+    claims: dict[str, dict[tuple[Transport, int], list[PortClaim]]] = {}
+    # The pods that the input still lists, though their Node is gone.
+    lost_pods: dict[Address, Station] = {}
+
+    def claim_on(
+        self, node: str, protocol: Transport, address: Address, port: int
+    ) -> PortClaim | None:
+        claims = self.claims.get(node, {}).get((protocol, port), ())
+        return next((each for each in claims if each.host_ip in (None, address)), None)
+
+    def listens(self, node: str, protocol: Transport, address: Address, port: int) -> bool:
+        if claim := self.claim_on(node, protocol, address, port):
+            return not claim.forwards_to
+        return (node, protocol, port) in self.listeners
 
     def holder_of(self, address: Address) -> str | None:
         """The node that has an address on one of its interfaces."""

@@ -1,19 +1,26 @@
 """Lays a cluster out as a network."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Transport
 from proxy.settings import DetectLocal, Settings
-from simulator.model.addresses import addresses_in
-from simulator.model.cluster import Cluster
-from simulator.network.model import Network, Station
+from simulator.model.addresses import address_or_none, addresses_in
+from simulator.model.cluster import Cluster, Pod
+from simulator.model.pods import Basis
+from simulator.network.model import Network, PortClaim, Station
 from simulator.network.wiring import Wiring
 
 
-def lay_out(cluster: Cluster, settings: Settings, real: Mapping[str, Wiring] = {}) -> Network:
-    """`real` has the wiring of the nodes that were dumped."""
+def lay_out(
+    cluster: Cluster, settings: Settings, real: Mapping[str, Wiring] = {}, rules_only: bool = False
+) -> Network:
+    """`real` has the wiring of the nodes that were dumped.
+
+    With `rules_only`, every endpoint answers and no pod takes a node's port, so that only the
+    proxy's rules decide.
+    """
     network = Network(pod_interface=_pod_interface(settings))
     for name, node in cluster.nodes.items():
         network.nodes |= dict.fromkeys(uplink_addresses(node), name)
@@ -26,6 +33,9 @@ def lay_out(cluster: Cluster, settings: Settings, real: Mapping[str, Wiring] = {
         _connect(network, name, node, real.get(name) or Wiring())
     for endpoint_slice in cluster.slices.values():
         _add_endpoints(network, endpoint_slice)
+    if not rules_only:
+        _free_node_ports(network, cluster)
+        _settle_pods(network, cluster, real)
     for service in cluster.services.values():
         if port := service.spec.health_check_node_port:
             network.listeners |= {(name, Transport.TCP, port) for name in cluster.nodes}
@@ -75,3 +85,46 @@ def _add_endpoints(network: Network, endpoint_slice: EndpointSlice) -> None:
                     network.listeners.add((node, protocol, port.port))
         elif network.node_of_pod(address) is None:
             network.outside.add(address)
+
+
+def _free_node_ports(network: Network, cluster: Cluster) -> None:
+    """An endpoint that is a NodePort shows no program listening there."""
+    taken = {
+        (port.protocol, port.node_port)
+        for service in cluster.services.values()
+        for port in service.spec.ports
+    }
+    network.listeners = {each for each in network.listeners if (each[1].name, each[2]) not in taken}
+
+
+def _settle_pods(network: Network, cluster: Cluster, dumped: Container[str]) -> None:
+    deleted = {name for name in _deleted_nodes(cluster) if name not in dumped}
+    for pod in cluster.pods.values():
+        if pod.node in deleted and pod.basis is not Basis.TEMPLATE:
+            network.lost_pods |= dict.fromkeys(pod.addresses, Station(pod.node, pod.key))
+        # A dump has the network plugin's own rules for hostPorts.
+        elif pod.host_network or pod.node not in dumped:
+            _claim_ports(network, pod)
+
+
+def _deleted_nodes(cluster: Cluster) -> list[str]:
+    """Those that pods name and an export of the Nodes lacks. One Node alone is no such export."""
+    given = [source for (kind, _), source in cluster.sources.items() if kind == "Node"]
+    is_export = any(
+        each.get("metadata", "uid") or each.get("metadata", "resourceVersion") for each in given
+    )
+    if not is_export or (len(given) == 1 and "items" not in given[0].path):
+        return []
+    return [name for name in cluster.nodes if ("Node", name) not in cluster.sources]
+
+
+def _claim_ports(network: Network, pod: Pod) -> None:
+    for port in pod.ports:
+        if port.host_port and (protocol := Transport.__members__.get(port.protocol)):
+            host_ip = address_or_none(port.host_ip)
+            claim = PortClaim(pod.key, port.number)
+            if not pod.host_network:
+                bound = host_ip if host_ip and any(host_ip) else None
+                claim = PortClaim(pod.key, port.number, pod.addresses, bound)
+            claims = network.claims.setdefault(pod.node, {})
+            claims.setdefault((protocol, port.host_port), []).append(claim)

@@ -32,16 +32,11 @@ def service_port(service: Service, text: str, protocol: Transport | None = None)
         return min(named, key=lambda port: Transport[port.protocol])
     if text.isdigit():
         return ServicePort(port=port_number(text))
+    if not ports:
+        raise InputError(f"Service {service.key} has no ports, so give a number")
     offered = some_of([f"{port.port}/{port.protocol} {port.name}".strip() for port in ports], 10)
     trouble = "has several ports, so name one" if named else f"has no port {text}"
-    raise InputError(f"Service {service.key} {trouble}; it has {offered or 'none'}")
-
-
-def require_proxied(service: Service) -> None:
-    if not cluster_ips(service):
-        raise InputError(
-            f"Service {service.key} has no ClusterIP, so its traffic never meets the proxy"
-        )
+    raise InputError(f"Service {service.key} {trouble}; it has {offered}")
 
 
 def frontend(

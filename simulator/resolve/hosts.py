@@ -14,6 +14,7 @@ from simulator.model.cluster import Cluster, InputError, Pod, key_of
 from simulator.network.model import Network
 from simulator.network.topology import gateway_of
 from simulator.resolve.names import HOSTS, find, near_miss
+from simulator.resolve.workloads import pods_of_workload
 
 _ALWAYS_NAMED = {
     "outside": ("203.0.113.10", "2001:db8:ffff::10"),
@@ -70,7 +71,7 @@ class Hosts:
         if address := address_or_none(name):
             return [self.at(address)]
         if "*" not in name:
-            return []
+            return [_peer(pod) for pod in pods_of_workload(self._cluster, name)]
         pods = self._cluster.pods
         pattern = key_of(name.removeprefix("pod/"), self._cluster.namespace)
         return [_peer(pods[key]) for key in fnmatch.filter(pods, pattern)]

@@ -9,10 +9,10 @@ from simulator.model.cluster import InputError
 
 T = TypeVar("T")
 
-HOSTS = "pod/NAMESPACE/NAME, node/NAME, outside or an IP address"
+HOSTS = "pod/NAMESPACE/NAME, a workload such as deploy/NAME, node/NAME, outside or an IP address"
 DESTINATIONS = (
-    "IP:PORT, [IPv6]:PORT, node/NAME:PORT, or KIND/NAMESPACE/NAME:PORT, "
-    "where KIND is svc, lb, external, nodeport or pod"
+    "IP:PORT, [IPv6]:PORT, a DNS name or URL such as api.shop:80, node/NAME:PORT, or "
+    "KIND/NAMESPACE/NAME:PORT, where KIND is svc, lb, external, nodeport, pod or a workload's"
 )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from proxy.cluster.objects import Service, ServicePort
-from proxy.net import Family, family_of, is_loopback
+from proxy.cluster.objects import Key, Service, ServicePort
+from proxy.net import family_of, is_loopback
 from simulator.model.addresses import addresses_in
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe
@@ -21,6 +21,8 @@ class Owner(Struct, frozen=True):
     port: ServicePort | None
     # None if proxies are not to serve it there.
     offer: Offer | None = None
+    # The Services that claim the same address and port, and lose.
+    rivals: tuple[Key, ...] = ()
 
     @property
     def label(self) -> str:
@@ -43,7 +45,9 @@ class Owners:
             frontend = self._catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
         if frontend:
             offer = frontend.offer
-            return Owner(offer.service, frontend.kind, offer.port, offer)
+            losers = (loser for loser, winner in self._catalog.collisions if winner is frontend)
+            rivals = tuple(each.offer.service.key for each in losers)
+            return Owner(offer.service, frontend.kind, offer.port, offer, rivals)
         return min(self._unserved(probe, is_node), key=lambda each: not each.port, default=None)
 
     def _unserved(self, probe: Probe, is_node: bool) -> Iterator[Owner]:
@@ -61,19 +65,3 @@ class Owners:
             for port in ports:
                 if is_node and port.node_port == probe.port:
                     yield Owner(service, Kind.NODE_PORT, port)
-
-
-def why_no_endpoints(cluster: Cluster, offer: Offer) -> str:
-    """For a port that has none to use: the rest of a sentence that starts with its name."""
-    if offer.endpoints:
-        return f"has no ready endpoint ({len(offer.endpoints)} not ready)"
-    spec = cluster.documents.get(("Service", offer.service.key), {}).get("spec", {})
-    if not (selector := spec.get("selector")):
-        return "has no endpoints: it has no selector, and no EndpointSlice lists any"
-    slices = (each for each in cluster.slices.values() if each.service_key == offer.service.key)
-    if any(each.endpoints and each.address_type == offer.family for each in slices):
-        targets = {port.get("name", ""): port.get("targetPort") for port in spec["ports"]}
-        return f"has no endpoints: no selected pod has the targetPort {targets[offer.port.name]!r}"
-    family = " and has an IPv6 address" if offer.family is Family.IPV6 else ""
-    labels = ",".join(f"{name}={value}" for name, value in selector.items())
-    return f"has no endpoints: no running pod matches {labels}{family}"

@@ -9,28 +9,37 @@ from proxy.cluster.objects import Service
 from proxy.net import Address, Family, Transport, family_of, format_address, is_loopback, is_unicast
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster, InputError, key_of
-from simulator.model.outcome import Header, Probe, Sender
+from simulator.model.outcome import Header, Lookup, Probe, Sender
 from simulator.network.model import Network
-from simulator.resolve.frontends import FRONTEND_KINDS, frontend, require_proxied, service_port
+from simulator.resolve.destinations import Destination, parse_destination
+from simulator.resolve.dns import UnresolvedError, look_up, look_up_service
+from simulator.resolve.frontends import FRONTEND_KINDS, cluster_ips, frontend, service_port
 from simulator.resolve.hosts import Hosts, Peer
-from simulator.resolve.names import DESTINATIONS, find, port_number, protocol_named, split_port
+from simulator.resolve.names import DESTINATIONS, find, port_number, protocol_named
+from simulator.resolve.zone import DEFAULT_DOMAIN, Zone
 
 
 class _Target(Struct, frozen=True):
     addresses: Sequence[Address]
     port: int
     protocol: Transport
+    lookup: Lookup | None = None
 
 
 class Resolver:
     """By default, a probe's protocol is that of the Service's port, or else TCP."""
 
     def __init__(
-        self, cluster: Cluster, network: Network, addresses: Mapping[str, Iterable[str]] = {}
+        self,
+        cluster: Cluster,
+        network: Network,
+        addresses: Mapping[str, Iterable[str]] = {},
+        domain: str = DEFAULT_DOMAIN,
     ) -> None:
         self.hosts = Hosts(cluster, network, addresses)
         self._cluster = cluster
         self._network = network
+        self._zone = Zone(cluster, domain)
 
     def node(self, name: str) -> str:
         return find("node", name, self._cluster.nodes).key
@@ -49,15 +58,17 @@ class Resolver:
     ) -> list[Probe]:
         """One for each address that `to` has in the family. `via` defaults to the first node.
 
-        Outside traffic for a pod or a node goes straight to that node.
+        Outside traffic for a pod or a node goes straight to that node. A DNS name gives one probe,
+        which holds all of its addresses. Of a pod and a DNS name that are alike, the pod is meant.
         """
         via = self.node(via) if via else next(iter(self._cluster.nodes))
-        target = self._target(to, via, protocol)
-        return [
+        target = self._target(source, to, via, protocol)
+        probes = [
             self._probe(source, target, address, self.hosts.at(address).node or via)
             for address in target.addresses
             if source.address(family) and family_of(address) is family
         ]
+        return probes[:1] if target.lookup else probes
 
     def probe(
         self,
@@ -67,11 +78,15 @@ class Resolver:
         protocol: str | None = None,
         family: Family | None = None,
     ) -> Probe:
-        """The first connection that the names allow. It never guesses a way in."""
-        peer, target = self.senders(source)[0], self._target(to, via, protocol)
+        """The first connection that the names allow.
+
+        It never guesses a way in, and tries DNS before the names of pods.
+        """
+        peer = self.senders(source)[0]
+        target = self._target(peer, to, via, protocol, is_dns_first=True)
         addresses = [each for each in target.addresses if family in (None, family_of(each))]
         if not addresses:
-            raise InputError(f"{to} has no {family or 'usable'} address")
+            raise InputError(f"{parse_destination(to).host} has no {family or 'usable'} address")
         address = next((each for each in addresses if peer.address(family_of(each))), addresses[0])
         return self._checked(self._probe(peer, target, address, via))
 
@@ -92,7 +107,7 @@ class Resolver:
             # An address in a node's range is taken for a pod's, even if the input has no such pod.
             is_pod = own and self._network.node_of_pod(own)
             sender = Sender(address=own, via=None if is_pod else via)
-        return Probe(sender, address, target.port, target.protocol)
+        return Probe(sender, address, target.port, target.protocol, target.lookup)
 
     def _checked(self, probe: Probe) -> Probe:
         sender, network = probe.sender, self._network
@@ -109,17 +124,56 @@ class Resolver:
             raise InputError(f"{who} is outside the cluster: name its way in with --via ({nodes})")
         return probe
 
-    def _target(self, text: str, via: str | None, protocol_name: str | None) -> _Target:
-        protocol = protocol_named(protocol_name)
-        host, port = split_port(text)
-        kind, _, name = host.partition("/")
-        if kind not in FRONTEND_KINDS:
-            if not port:
-                raise InputError(f"{text!r} needs a port: it should be {DESTINATIONS}")
-            addresses = self.hosts.first(host).addresses
-            return _Target(addresses, port_number(port), protocol or Transport.TCP)
-        service = self.service(name)
-        require_proxied(service)
+    def _target(
+        self,
+        source: Peer,
+        text: str,
+        via: str | None,
+        protocol_name: str | None,
+        is_dns_first: bool = False,
+    ) -> _Target:
+        to = parse_destination(text)
+        protocol = protocol_named(protocol_name) or to.protocol
+        kind, slash, name = to.host.partition("/")
+        if slash and kind in FRONTEND_KINDS:
+            return self._of_service(kind, self.service(name), to.port, via, protocol)
+        lookup = self._look_up(source, to, is_dns_first or bool(to.protocol))
+        if lookup and lookup.services:
+            return self._of_name(lookup, to.port, protocol)
+        if not to.port:
+            raise InputError(f"{to.host!r} needs a port: it should be {DESTINATIONS}")
+        addresses = lookup.addresses if lookup else self.hosts.first(to.host).addresses
+        return _Target(addresses, port_number(to.port), protocol or Transport.TCP, lookup)
+
+    def _look_up(self, source: Peer, to: Destination, is_dns_first: bool) -> Lookup | None:
+        """None if the host is to be read as one of the simulator's own names."""
+        if not to.may_be_dns_name:
+            return None
+        known = next(iter(self.hosts.matching(to.host)), None)
+        if known and not (known.pod and is_dns_first):
+            return None
+        try:
+            return look_up(self._zone, to.host, self._cluster.pods.get(source.pod or ""))
+        except UnresolvedError as error:
+            if not known or to.protocol or error.services:
+                raise
+            steps = f"{to.host} is taken for pod {known.pod}, but in an application, {error}"
+            return Lookup(to.host, (steps,), known.addresses, took_query=False)
+
+    def _of_name(self, lookup: Lookup, port: str, protocol: Transport | None) -> _Target:
+        """DNS maps no ports, so the client calls the Service's own number at any address."""
+        services = [self._cluster.services[key] for key in reversed(lookup.services)]
+        service = next((each for each in services if each.spec.ports), services[0])
+        chosen = service_port(service, port, protocol)
+        return _Target(
+            lookup.addresses, chosen.port, protocol or Transport[chosen.protocol], lookup
+        )
+
+    def _of_service(
+        self, kind: str, service: Service, port: str, via: str | None, protocol: Transport | None
+    ) -> _Target:
+        if kind in ("svc", "service") and not cluster_ips(service):
+            return self._of_name(look_up_service(self._zone, service.key), port, protocol)
         chosen = service_port(service, port, protocol)
         if kind == "nodeport" and not via:
             nodes = some_of(self._cluster.nodes)

@@ -1,5 +1,6 @@
 """A cluster whose nodes run the real planner and backend over fake kernels."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from random import Random
 
@@ -17,6 +18,7 @@ from simulator.resolve.names import find
 from simulator.resolve.owners import Owners
 from simulator.resolve.resolver import Resolver
 from simulator.running.node_proxy import NodeProxy, changes_between
+from simulator.walk.branch import Branch
 from simulator.walk.journey import Journey
 from simulator.walk.linux import LinuxHost
 
@@ -49,16 +51,16 @@ class Simulation:
 
     def trace(self, probe: Probe) -> list[Outcome]:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
-        return _merged([outcome for _, outcome in self._journey(probe).branches()])
+        return _merged([outcome for _, outcome in self._branches(probe)])
 
     def send(self, probe: Probe, to: str | None = None) -> list[Outcome]:
         """Trace a connection, and then let one of its endings happen: `sent` tells which.
 
         It is chosen at random, unless some ending is delivered to the IP:PORT given as `to`.
         """
-        branches = list(self._journey(probe).branches())
+        branches = list(self._branches(probe))
         options = [each for each in branches if to and each[1].destination == to] or branches
-        weights = [branch.probability for branch, _ in options]
+        weights = [outcome.probability for _, outcome in options]
         branch, self.sent = self._random.choices(options, weights)[0]
         branch.commit()
         self._sends += 1
@@ -129,9 +131,20 @@ class Simulation:
             self._proxies.pop(node, None)
             raise InputError(f"the proxy would not start: {error}") from None
 
+    def _branches(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
+        if probe.lookup is None:
+            return self._journey(probe).branches()
+        addresses = probe.addresses
+        return (
+            (branch, replace(outcome, probability=outcome.probability / len(addresses)))
+            for address in addresses
+            for branch, outcome in self._journey(replace(probe, address=address)).branches()
+        )
+
     def _journey(self, probe: Probe) -> Journey:
         client, header = self._station(probe.sender), self.header(probe)
-        return Journey(self.network, self.host, client, probe.protocol, header, probe.sender.via)
+        via, name = probe.sender.via, probe.lookup.outside_name if probe.lookup else ""
+        return Journey(self.network, self.host, client, probe.protocol, header, via, name)
 
     def _station(self, sender: Sender) -> Station:
         if sender.pod:

@@ -1,7 +1,8 @@
-"""EndpointSlices from a scenario's `endpoints` shorthand."""
+"""EndpointSlices from a scenario's `endpoints` shorthand, and those that lose endpoints."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, Family, family_of, format_address, parse_address
@@ -34,6 +35,21 @@ def slices_for(
                 groups[family, entry.port].append(_endpoint(entry, address, host.node))
     for (family, port), endpoints in groups.items():
         yield _slice(service, family, port, endpoints)
+
+
+def without(document: Document, addresses: set[str]) -> Document:
+    """An EndpointSlice or an Endpoints, less the endpoints at these addresses."""
+    kept = deepcopy(document)
+    if listed := kept.get("endpoints"):
+        listed[:] = [each for each in listed if addresses.isdisjoint(each.get("addresses") or ())]
+    for subset in kept.get("subsets") or ():
+        for listed in filter(None, map(subset.get, ("addresses", "notReadyAddresses"))):
+            listed[:] = [each for each in listed if each.get("ip") not in addresses]
+    if subsets := kept.get("subsets"):
+        subsets[:] = [
+            each for each in subsets if each.get("addresses") or each.get("notReadyAddresses")
+        ]
+    return kept
 
 
 def _endpoint(entry: EndpointShorthand, address: Address, node: str | None) -> Document:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from proxy.cluster.objects import ZONE_LABEL, EndpointSlice, Key, Service
+from proxy.net import format_address
 from proxy.settings import Settings
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.kinds import KINDS, objects_in, read_object
@@ -15,7 +16,7 @@ from simulator.network.topology import lay_out
 from simulator.resolve.resolver import Resolver
 from simulator.scenarios.format import Endpoints, File, NodeShorthand, as_list
 from simulator.scenarios.places import at
-from simulator.scenarios.slices import slices_for
+from simulator.scenarios.slices import slices_for, without
 
 _DEFAULT_NODES = {"node-1": NodeShorthand(), "node-2": NodeShorthand()}
 
@@ -54,6 +55,8 @@ class World:
             raise InputError(f"delete: there is no {name!r}{suggestion(name, known)}")
         if kind == "Service":
             self._endpoints.pop(key, None)
+        elif kind == "Node":
+            self._evict(key)
 
     def set_endpoints(self, endpoints: Endpoints) -> None:
         self._endpoints |= {key_of(name): entries for name, entries in endpoints.items()}
@@ -64,6 +67,25 @@ class World:
         self._services |= self._built.services
         cluster = self._with_slices(self._built)
         return cluster, self._resolver(replace(cluster, services=dict(self._services)))
+
+    def _evict(self, node: str) -> None:
+        """A deleted Node's pods go too, and so do the endpoints that were on it."""
+        assert self._built is not None
+        hosts = self._resolver(self._built).hosts
+        for key, entries in self._endpoints.items():
+            names = (each if isinstance(each, str) else each.name for each in entries)
+            self._endpoints[key] = [
+                entry
+                for entry, name in zip(entries, names, strict=True)
+                if all(peer.node != node for peer in hosts.matching(name)[:1])
+            ]
+        gone = [pod for pod in self._built.pods.values() if pod.node == node]
+        for pod in gone:
+            self._objects.pop(("Pod", pod.key), None)
+        addresses = {format_address(address) for pod in gone for address in pod.addresses}
+        for (kind, key), source in self._objects.items():
+            if kind in ("EndpointSlice", "Endpoints"):
+                self._objects[kind, key] = replace(source, value=without(source.value, addresses))
 
     def _resolver(self, cluster: Cluster) -> Resolver:
         return Resolver(cluster, lay_out(cluster, Settings()), self._addresses)

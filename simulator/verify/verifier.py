@@ -44,7 +44,7 @@ class Verifier:
         """It checks `nodes`, or else the nodes that run on `dumps`, or else all."""
         self._given = cluster, settings
         [cluster] = with_clients(cluster)
-        self.simulation = simulate_dumps(cluster, settings, dumps)
+        self.simulation = simulate_dumps(cluster, settings, dumps, rules_only=True)
         self._oracle = Oracle(cluster, settings)
         sites = self._oracle.catalog.sites
         self._real = RealNodes(dumps, self.simulation, sites) if dumps else None

@@ -2,13 +2,24 @@
 
 from typing import Any
 
-from proxy.net import format_host_port
+from proxy.net import format_address, format_host_port
 from simulator.model.outcome import Hop
 from simulator.views.story import Ending, Story, objects_behind
 
 
 def as_data(story: Story) -> dict[str, Any]:
-    return {"outcomes": [_outcome(ending) for ending in story.endings]}
+    lookup = story.probe.lookup
+    return {
+        "outcomes": [_outcome(ending) for ending in story.endings],
+        "lookup": lookup
+        and {
+            "name": lookup.name,
+            "steps": list(lookup.steps),
+            "addresses": [] if lookup.outside_name else list(map(format_address, lookup.addresses)),
+        },
+        "findings": [finding.as_data() for finding in story.findings],
+        "notes": story.notes,
+    }
 
 
 def _outcome(ending: Ending) -> dict[str, Any]:
@@ -20,6 +31,7 @@ def _outcome(ending: Ending) -> dict[str, Any]:
         "source": outcome.source,
         "masqueraded": outcome.masqueraded,
         "reason": ending.reason or None,
+        "caveats": list(outcome.caveats),
         "hops": list(map(_hop, outcome.hops, objects_behind(outcome.hops))),
     }
 

@@ -1,10 +1,10 @@
 """Draws a trace as SVG: a lane for each node, with the packet moving from left to right."""
 
 from collections import Counter
-from html import escape
 
 from proxy.net import format_address
 from simulator.model.outcome import Verdict
+from simulator.views.markup import escape
 from simulator.views.story import Ending, Story, Visit
 
 _MARGIN = 16

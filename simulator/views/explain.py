@@ -5,23 +5,28 @@ The walk has already decided what happens. An object is blamed only if the endin
 
 from msgspec.structs import replace
 
-from proxy.net import Address, format_address, is_loopback
+from proxy.net import Address, format_address, format_host_port, is_loopback
 from simulator.inputs.wording import some_of
 from simulator.model.addresses import addresses_in, cidrs_in
 from simulator.model.outcome import Action, Cause, Outcome, Probe, Verdict
-from simulator.resolve.owners import Owner, why_no_endpoints
+from simulator.resolve.owners import Owner
 from simulator.running.simulation import Simulation
 from simulator.verify.oracle.catalog import Kind, Offer
 from simulator.verify.oracle.endpoints import any_usable
+from simulator.views.caveats import caveats_about, declared_ports
+from simulator.views.findings import why_no_endpoints
 
 
 def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     """Empty for a connection that was delivered."""
-    if outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
+    is_lost = outcome.hops[-1].header.destination in simulation.network.lost_pods
+    if is_lost or outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
         return outcome.reason
+    # A name may have had several addresses to choose from.
+    probe = replace(probe, address=outcome.hops[0].header.destination)
     translation = next((hop for hop in outcome.hops if hop.action is Action.DNAT), None)
     if translation and not _is_discard(translation.header.destination):
-        reason = _after_translation(outcome, translation.node)
+        reason = _after_translation(simulation, probe, outcome, translation.node)
     elif owner := simulation.owners.of(probe):
         reason = _at_frontend(simulation, probe, outcome, owner)
     else:
@@ -30,7 +35,8 @@ def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
 
 
 def explained(simulation: Simulation, probe: Probe, outcome: Outcome) -> Outcome:
-    return replace(outcome, reason=explain(simulation, probe, outcome))
+    caveats = (*outcome.caveats, *caveats_about(simulation, probe.protocol, outcome))
+    return replace(outcome, reason=explain(simulation, probe, outcome), caveats=caveats)
 
 
 def _is_discard(address: Address) -> bool:
@@ -48,12 +54,22 @@ def _plainly(outcome: Outcome) -> str:
     return outcome.reason
 
 
-def _after_translation(outcome: Outcome, translator: str) -> str | None:
+def _after_translation(
+    simulation: Simulation, probe: Probe, outcome: Outcome, translator: str
+) -> str | None:
     has_returned = any(hop.is_reply and hop.node == translator for hop in outcome.hops)
     if outcome.cause is Cause.STRAY_REPLY and not has_returned:
         return (
             f"{translator} did not masquerade the request, so the reply bypasses it and reaches "
             "the client from the endpoint's own address"
+        )
+    _, _, address, port = outcome.hops[-1].header
+    if outcome.cause is Cause.NO_LISTENER and outcome.hops[-1].node == translator:
+        owner = simulation.owners.of(replace(probe, address=address, port=port))
+        what = f"{owner.kind} of Service {owner.label}" if owner else "hostPort of a pod"
+        return (
+            f"the endpoint {format_host_port(address, port)} is the {what} on {translator} itself, "
+            "and a node translates a packet only once"
         )
     return None
 
@@ -64,7 +80,13 @@ def _without_frontend(simulation: Simulation, probe: Probe, outcome: Outcome) ->
         if any(probe.address in cidr for cidr in cidrs_in(service_cidr.spec.cidrs)):
             return f"{address} is in ServiceCIDR {service_cidr.key}, but no Service has it"
     if outcome.cause is Cause.NO_LISTENER:
-        return f"no Service has NodePort {probe.port}/{probe.protocol.name}, and {outcome.reason}"
+        node, spot = outcome.hops[-1].node, f"{probe.port}/{probe.protocol.name}"
+        sharers = [
+            f"pod {pod.key} has hostNetwork there, and declares {declared_ports(pod)}"
+            for pod in simulation.cluster.pods.values()
+            if pod.host_network and pod.node == node
+        ]
+        return "; ".join([f"no Service has NodePort {spot}, and {outcome.reason}", *sharers[:3]])
     if outcome.verdict is Verdict.UNREACHABLE and not outcome.hops[-1].node:
         return f"no Service, pod or node has the address {address}, so it leaves the cluster"
     return None
@@ -103,8 +125,11 @@ def _refusal(simulation: Simulation, outcome: Outcome, owner: Owner, offer: Offe
         return f"{format_address(source)} is outside loadBalancerSourceRanges ({allowed})"
     nodes = sorted({each.node or "no node" for each in offer.endpoints if any_usable([each])})
     if not nodes:
-        why = f"Service {owner.label} {why_no_endpoints(simulation.cluster, offer)}"
-        return why if outcome.verdict is Verdict.REJECTED else None
+        return (
+            why_no_endpoints(simulation, owner, offer)
+            if outcome.verdict is Verdict.REJECTED
+            else None
+        )
     field, policy = "externalTrafficPolicy", spec.external_traffic_policy
     if owner.kind is Kind.CLUSTER_IP:
         field, policy = "internalTrafficPolicy", spec.internal_traffic_policy

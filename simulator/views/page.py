@@ -1,11 +1,12 @@
 """Traces as one HTML page, which runs no script and fetches nothing."""
 
 from collections.abc import Iterator, Sequence
-from html import escape
 from importlib.resources import files
 
+from simulator.check.finding import Finding
 from simulator.model.outcome import Hop, Verdict
 from simulator.views.diagram import draw
+from simulator.views.markup import escape
 from simulator.views.story import Ending, Story, describe, objects_behind, place_of
 
 _MAX_ENDINGS = 40
@@ -38,16 +39,32 @@ def _section(story: Story, anchor: str) -> str:
     about = " · ".join(filter(None, [story.frontend, f"{story.mode} mode"]))
     return (
         f'<section><h1>{escape(_title(story))}</h1><p class="faint">{escape(about)}</p>\n'
-        f"<figure>{draw(story, shown, anchor)}</figure>\n"
+        + _paragraphs(story.naming, "faint")
+        + _paragraphs(story.notes, "caveat")
+        + "".join(map(_aside, story.findings))
+        + f"<figure>{draw(story, shown, anchor)}</figure>\n"
         + "".join(_article(each, f"{anchor}{i}", len(shown) == 1) for i, each in enumerate(shown))
         + (f"<p>{hidden} more endings are left out; the JSON has them all.</p>" if hidden else "")
         + "</section>\n"
     )
 
 
+def _paragraphs(texts: Sequence[str], style: str) -> str:
+    return "".join(f'<p class="{style}">{escape(text)}</p>' for text in texts)
+
+
+def _aside(finding: Finding) -> str:
+    about = " · ".join(filter(None, [finding.origin, finding.code]))
+    return (
+        f'<aside class="{finding.severity}"><p><b>{finding.severity}</b> '
+        f"{escape(f'{finding.object}: {finding.advice}')}</p><small>{escape(about)}</small></aside>"
+    )
+
+
 def _article(ending: Ending, anchor: str, is_open: bool) -> str:
     verdict = ending.outcome.verdict
     whom = f" to {ending.server}" if verdict is Verdict.DELIVERED else ""
+    caveats = [f"But {each}." for each in ending.outcome.caveats]
     ways = "".join(
         f'<p><span class="faint">{label}</span> {escape(" → ".join(map(str, visits)))}</p>'
         for label, visits in (("Request:", ending.request), ("Reply:", ending.reply))
@@ -56,7 +73,7 @@ def _article(ending: Ending, anchor: str, is_open: bool) -> str:
     return (
         f'<article id="{anchor}" class="{verdict}">'
         f"<h2><b>{ending.share} {verdict}</b>{escape(whom)}</h2>"
-        f"<p>{escape(ending.summary)}</p>{ways}"
+        f"<p>{escape(ending.summary)}</p>{_paragraphs(caveats, 'caveat')}{ways}"
         f"<details{' open' if is_open else ''}><summary>Rule by rule</summary><table>"
         "<tr><th>Where</th><th>Hook</th><th>Chain</th><th>Rule or step</th><th>For</th></tr>"
         f"{''.join(_rows(ending.outcome.hops))}</table></details></article>\n"

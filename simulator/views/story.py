@@ -1,15 +1,18 @@
 """A trace in Kubernetes names: what every view tells, each in its own way."""
 
+from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec import Struct
 
-from proxy.net import Address, format_address, format_host_port
+from proxy.net import Transport, format_address, format_host_port
 from proxy.plan.model import FrontendKind
-from simulator.model.addresses import addresses_in
-from simulator.model.outcome import Action, Header, Hop, Outcome, Probe, Verdict
+from simulator.check.finding import Finding
+from simulator.model.outcome import Action, Header, Hop, Outcome, Probe, Sender, Verdict
 from simulator.running.simulation import Simulation
-from simulator.views.explain import explain
+from simulator.views.caveats import receiver
+from simulator.views.explain import explain, explained
+from simulator.views.findings import findings_on_path
 
 _DEEDS = {Action.DNAT: "DNAT", Action.SNAT: "masquerade", Action.RESTORE: "un-NAT"}
 
@@ -64,11 +67,22 @@ class Story(Struct, frozen=True):
     frontend: str
     mode: str
     endings: list[Ending]
+    findings: list[Finding]
+    # Sentences about the whole trace.
+    notes: list[str] = []
 
     @property
     def target(self) -> str:
-        address = format_host_port(self.probe.address, self.probe.port)
-        return f"{address}/{self.probe.protocol.name}"
+        probe, lookup = self.probe, self.probe.lookup
+        address = format_host_port(probe.address, probe.port)
+        if lookup and (lookup.outside_name or len(probe.addresses) > 1):
+            address = f"{lookup.name}:{probe.port}"
+        return f"{address}/{probe.protocol.name}"
+
+    @property
+    def naming(self) -> tuple[str, ...]:
+        """How the destination's name was resolved."""
+        return self.probe.lookup.steps if self.probe.lookup else ()
 
     def worth_showing(self, limit: int) -> list[Ending]:
         """If some must be left out, failures are the last to go."""
@@ -79,7 +93,7 @@ class Story(Struct, frozen=True):
 
 def tell(simulation: Simulation, probe: Probe) -> Story:
     """Trace a probe, and put names to what happens."""
-    outcomes = simulation.trace(probe)
+    outcomes = [explained(simulation, probe, each) for each in simulation.trace(probe)]
     owner = simulation.owners.of(probe)
     sent = outcomes[0].hops[0]
     client = _party(simulation, sent, probe.sender.pod)
@@ -92,6 +106,8 @@ def tell(simulation: Simulation, probe: Probe) -> Story:
         else _named_by_rules(outcomes[0]),
         simulation.settings.mode,
         [_ending(simulation, probe, outcome) for outcome in outcomes],
+        findings_on_path(simulation, probe),
+        list(_dns_trouble(simulation, probe)),
     )
 
 
@@ -127,6 +143,19 @@ def place_of(hop: Hop) -> str:
     return hop.node or (f"pod {hop.place}" if hop.place else "outside")
 
 
+def _dns_trouble(simulation: Simulation, probe: Probe) -> Iterator[str]:
+    """If the input has the cluster's DNS Service, the query itself is traced too."""
+    pod, lookup = simulation.cluster.pods.get(probe.sender.pod or ""), probe.lookup
+    if not (pod and lookup and lookup.nameservers):
+        return
+    query = Probe(Sender(pod=pod.key), lookup.nameservers[0], 53, Transport.UDP)
+    if len(query.address) in map(len, pod.addresses) and simulation.owners.of(query):
+        for outcome in simulation.trace(query):
+            if reason := explain(simulation, query, outcome):
+                yield f"the DNS query for {lookup.name} can be {outcome.verdict}: {reason}"
+                return
+
+
 def _named_by_rules(outcome: Outcome) -> str:
     """A dump's comments and chains may name a Service that the input lacks."""
     subjects = (hop.site.subject for hop in outcome.hops if hop.site and hop.site.origin)
@@ -144,23 +173,13 @@ def _ending(simulation: Simulation, probe: Probe, outcome: Outcome) -> Ending:
     server = None
     if len(legs) > 1:
         arrival = legs[0][-1]
-        pod = _host_network_pod(simulation, *arrival.header[2:]) if arrival.node else None
+        pod = receiver(simulation, probe.protocol, arrival)
         address = format_address(arrival.header.destination)
-        server = _party(simulation, arrival, pod) or Party("outside host", address)
+        server = _party(simulation, arrival, pod.key if pod else None) or Party(
+            "outside host", address
+        )
     reply = _visits(legs[1]) if server else []
-    return Ending(outcome, _visits(legs[0]), server, reply, explain(simulation, probe, outcome))
-
-
-def _host_network_pod(simulation: Simulation, address: Address, port: int) -> str | None:
-    """The pod that the EndpointSlices name for a port on a node's address."""
-    for key, endpoint_slice in simulation.cluster.slices.items():
-        if any(each.port == port for each in endpoint_slice.ports or ()):
-            document = simulation.cluster.documents.get(("EndpointSlice", key), {})
-            for endpoint in document.get("endpoints") or ():
-                name = (endpoint.get("targetRef") or {}).get("name")
-                if name and address in addresses_in(endpoint.get("addresses") or ()):
-                    return f"{endpoint_slice.metadata.namespace}/{name}"
-    return None
+    return Ending(outcome, _visits(legs[0]), server, reply, outcome.reason)
 
 
 def _party(simulation: Simulation, hop: Hop, pod: str | None) -> Party | None:

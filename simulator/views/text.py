@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from proxy.net import format_address
+from simulator.check.finding import Severity
 from simulator.inputs.wording import printable
 from simulator.model.outcome import Hop, Verdict
 from simulator.views.story import Ending, Story, describe, place_of
@@ -18,6 +19,7 @@ VERDICT_STYLES = {
     Verdict.UNREACHABLE: "bold red",
     Verdict.UNKNOWN: "bold magenta",
 }
+_SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: ""}
 _MAX_ENDINGS = 20
 _INDENT = " " * 8
 
@@ -46,6 +48,8 @@ def _lines(story: Story, every_rule: bool) -> Iterator[Text]:
     address = format_address(story.header.source)
     source = f", {address}" if story.client.node else ", outside the cluster"
     yield styled(("from ", "dim"), (str(story.client), "bold"), source)
+    for step in story.naming:
+        yield styled(("name ", "dim"), step)
     frontend = f", {story.frontend}" if story.frontend else ""
     yield styled(("to   ", "dim"), (story.target, "bold"), frontend, (f" ({story.mode})", "dim"))
     shown = story.endings if every_rule else story.worth_showing(_MAX_ENDINGS)
@@ -55,6 +59,14 @@ def _lines(story: Story, every_rule: bool) -> Iterator[Text]:
     if hidden := len(story.endings) - len(shown):
         yield Text()
         yield styled((f"and {hidden} more; --verbose and --output json show them all", "dim"))
+    for finding in story.findings:
+        yield Text()
+        yield styled((str(finding), _SEVERITY_STYLES[finding.severity]))
+        if finding.remedy:
+            yield styled(_INDENT, finding.remedy)
+    for note in story.notes:
+        yield Text()
+        yield styled(("note: ", "yellow"), note)
 
 
 def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
@@ -64,6 +76,8 @@ def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
     yield styled(f"{ending.share:>6}  ", (verdict.value, VERDICT_STYLES[verdict]), whom)
     if is_delivered:
         yield styled(_INDENT, ending.summary)
+    for caveat in ending.outcome.caveats:
+        yield styled(_INDENT, (f"but {caveat}", "yellow"))
     if every_rule:
         yield from _hop_lines(ending.outcome.hops)
         return

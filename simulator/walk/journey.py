@@ -39,6 +39,8 @@ class Journey(Struct, frozen=True):
     header: Header
     # The node that the router gives an outside client's packets to, unless they are for another.
     via: str | None = None
+    # The name that the destination was made up for, if it was.
+    outside_name: str = ""
 
     def branches(self) -> Iterator[tuple[Branch, Outcome]]:
         branch: Branch | None = Branch()
@@ -133,14 +135,21 @@ class Journey(Struct, frozen=True):
         is_client = self.client is OUTSIDE and destination == self.header.source
         if not is_client and destination not in self.network.outside:
             _note(packet, Action.END, OUTSIDE)
+            if self.outside_name:
+                reason = f"it leaves the cluster for {self.outside_name}, which isn't simulated"
+                raise Ended(Verdict.UNKNOWN, Cause.NO_ROUTE, reason)
             reason = f"nothing outside the cluster has the address {format_address(destination)}"
             raise Ended(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
         return OUTSIDE
 
     def _accept(self, packet: Packet, server: Station) -> None:
-        port = packet.header.destination_port
+        address, port = packet.header[2:]
+        if lost := self.network.lost_pods.get(address):
+            _note(packet, Action.END, server)
+            reason = f"pod {lost.pod} was on {lost.node}, which is no longer among the Nodes"
+            raise Ended(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
         is_node = server.node and not server.pod
-        if is_node and (server.node, self.protocol, port) not in self.network.listeners:
+        if is_node and not self.network.listens(server.node, self.protocol, address, port):
             _note(packet, Action.END, server)
             reason = f"nothing on {server.node} listens on {self.protocol.name} port {port}"
             raise Ended(Verdict.REJECTED, Cause.NO_LISTENER, reason)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from fakes.kernel import FakeKernel
-from proxy.net import Address, Family, family_of, format_address, is_loopback, parse_address
+from proxy.net import Address, Family, format_address, is_loopback, parse_address
 from simulator.model.outcome import Action, Cause, Verdict
 from simulator.network.model import Network
 from simulator.network.wiring import LOOPBACK
+from simulator.walk import host_ports
 from simulator.walk.engines import Handler, engines_of
 from simulator.walk.hooks import Step, arrange
 from simulator.walk.host import Host
@@ -35,7 +36,9 @@ class LinuxHost(Host):
     def handlers(self, family: Family) -> list[Handler]:
         """In order of registration."""
         engines = engines_of(self.kernel).values()
-        found = (each for engine in engines for each in engine.handlers(self.kernel, family))
+        found = [each for engine in engines for each in engine.handlers(self.kernel, family)]
+        if self._has_host_ports():
+            found += host_ports.handlers()
         return sorted(found, key=lambda each: self.table_ranks.get((family, each.table), -1))
 
     def send(self, packet: Packet) -> str:
@@ -113,10 +116,18 @@ class LinuxHost(Host):
             packet.end(Verdict.DROPPED, Cause.MARTIAN, f"{reason}, one of its own addresses")
 
     def _refuse_loopback(self, packet: Packet, address: Address) -> None:
-        if is_loopback(address) and not (
-            family_of(address) is Family.IPV4 and self.kernel.sysctls.read(ROUTE_LOCALNET)
-        ):
+        if is_loopback(address) and not (len(address) == 4 and self._routes_localnet(packet)):
             reason = (
                 f"{self.name} routes {format_address(address)} only over its loopback interface"
             )
             packet.end(Verdict.DROPPED, Cause.MARTIAN, reason)
+
+    def _routes_localnet(self, packet: Packet) -> bool:
+        """For hostPorts, the network plugin allows it on the pods' interface."""
+        is_with_pod = self.network.pod_interface in (packet.in_interface, packet.out_interface)
+        is_allowed = is_with_pod and self._has_host_ports()
+        return is_allowed or bool(self.kernel.sysctls.read(ROUTE_LOCALNET))
+
+    def _has_host_ports(self) -> bool:
+        claims = self.network.claims.get(self.name, {}).values()
+        return any(claim.forwards_to for each in claims for claim in each)

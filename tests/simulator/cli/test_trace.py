@@ -41,7 +41,7 @@ def test_the_short_view_speaks_in_kubernetes_names(run):
 
 def test_json_has_the_promised_fields(run):
     document = json.loads(run("trace", *ADMIN, "--output", "json").out)
-    assert list(document) == ["outcomes"]
+    assert list(document) == ["outcomes", "lookup", "findings", "notes"]
     assert [each["probability"] for each in document["outcomes"]] == [0.5, 0.5]
     first = document["outcomes"][0]
     assert (first["verdict"], first["source"], first["masqueraded"]) == (

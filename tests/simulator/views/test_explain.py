@@ -39,7 +39,7 @@ CASES = [
         "is outside loadBalancerSourceRanges",
     ),
     ([web(), UNREADY], INSIDE, "Service default/web has no ready endpoint (1 not ready)"),
-    ([web(selector={"app": "wbe"})], INSIDE, "no running pod matches app=wbe"),
+    ([web(selector={"app": "wbe"})], INSIDE, "no pod in default matches the selector app=wbe"),
     (
         [web(selector={"app": "web"}), REMOTE | {"ports": []}],
         INSIDE,

@@ -39,7 +39,8 @@ def test_the_page_links_each_path_to_its_ending_and_to_nothing_else():
 def test_a_name_stays_text_on_the_page():
     page = Page(as_html([story(name=HOSTILE), story("10.244.2.11", name=HOSTILE)], [HOSTILE]))
     assert "script" not in {tag for tag, _ in page.tags}
-    assert '<script>"&[bold]' in page.text
+    assert '<script>"&[bold]\\x1b[2J\\n' in page.text
+    assert "\x1b" not in page.text
 
 
 def test_a_name_stays_text_in_the_terminal(capsys):

@@ -1,0 +1,49 @@
+"""What a delivery leaves unproven. Simulated pods answer on every port, and real ones don't."""
+
+from collections.abc import Iterator
+
+from proxy.net import Transport
+from simulator.inputs.wording import some_of
+from simulator.model.cluster import Pod
+from simulator.model.outcome import Action, Hop, Outcome, Verdict
+from simulator.model.pods import Basis
+from simulator.running.simulation import Simulation
+
+
+def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome) -> Iterator[str]:
+    if outcome.verdict is not Verdict.DELIVERED:
+        return
+    arrival = next(hop for hop in outcome.hops if hop.action is Action.RECEIVE)
+    number = arrival.header.destination_port
+    wanted = f"{number}/{protocol.name}"
+    pod = receiver(simulation, protocol, arrival)
+    if pod is None:
+        if not arrival.place:
+            yield f"the input doesn't show whether anything there listens on {wanted}"
+    elif pod.basis is Basis.ENDPOINT:
+        yield f"the input lacks this pod, so it doesn't show whether it listens on {wanted}"
+    elif not any((port.number, port.protocol) == (number, protocol.name) for port in pod.ports):
+        yield f"the pod declares {declared_ports(pod)}, so it may not listen on {wanted}"
+
+
+def declared_ports(pod: Pod) -> str:
+    ports = [f"{p.number}/{p.protocol}" + (p.name and f" ({p.name})") for p in pod.ports]
+    return f"only {some_of(ports, 6)}" if ports else "no ports"
+
+
+def receiver(simulation: Simulation, protocol: Transport, arrival: Hop) -> Pod | None:
+    """On a node's address, it is the pod that declares the port, or that a slice names for it."""
+    cluster, (address, port) = simulation.cluster, arrival.header[2:]
+    if not arrival.node:
+        return cluster.pods.get(arrival.place)
+    if claim := simulation.network.claim_on(arrival.node, protocol, address, port):
+        return cluster.pods[claim.pod]
+    for key, endpoint_slice in cluster.slices.items():
+        if any(each.port == port for each in endpoint_slice.ports or ()):
+            document = cluster.documents.get(("EndpointSlice", key), {})
+            for endpoint in document.get("endpoints") or ():
+                name = (endpoint.get("targetRef") or {}).get("name")
+                pod = cluster.pods.get(f"{endpoint_slice.metadata.namespace}/{name}")
+                if pod and address in pod.addresses:
+                    return pod
+    return None
