@@ -103,9 +103,9 @@ class _Query:
         answers = [] if client.bypass else [self._follow(blank, each) for each in self._tries(name)]
         if found := next((each for each in answers if each.addresses), None):
             return replace(found, steps=(*found.steps, *self._musl_warning()))
-        if self._is_public(name):
-            return _outside(blank, name.removesuffix("."))
         near = next((each for each in answers if each.steps), blank)
+        if not near.steps and self._is_public(name):
+            return _outside(blank, name.removesuffix("."))
         why = "; ".join(near.steps) or client.bypass or self._what_would()
         error = UnresolvedError(f"{name} does not resolve: {why}")
         error.services = near.services
@@ -144,9 +144,11 @@ class _Query:
         ending = bare.rpartition(".")[2]
         if self._zone.holds(bare) or "." not in bare or self._is_short_for_a_service(bare):
             return False
-        is_namespace = any(key.startswith(f"{ending}/") for key in self._zone.cluster.services)
-        is_usual = ending in _PUBLIC_ENDINGS or len(ending) == 2
-        return name != bare or (is_usual and not is_namespace)
+        keys = [key.split("/") for key in self._zone.cluster.services]
+        # As in api.qa, two letters may be a namespace that was mistyped or is missing.
+        is_country = len(ending) == 2 and all(bare != f"{each}.{ending}" for _, each in keys)
+        is_usual = (is_country or ending in _PUBLIC_ENDINGS) and all(ending not in k for k in keys)
+        return name != bare or is_usual
 
     def _musl_warning(self) -> Iterator[str]:
         ndots, name = self._client.ndots, self._name

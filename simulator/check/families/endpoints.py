@@ -111,6 +111,9 @@ def _unserved(scope: Scope, key: Key) -> Iterator[Finding]:
         if frontend.kind is Kind.CLUSTER_IP and not any_usable(offer.endpoints):
             name, port = offer.name.partition(":")[2], f"{frontend.port}/{offer.protocol.name}"
             message = f"port {name} has no {offer.family} endpoint that serves, so it rejects"
+            listed = {each.address_type for each in scope.slices.get(key, ()) if each.endpoints}
+            if scope.specs[key].selector and offer.family in listed and not offer.endpoints:
+                message += "; no selected pod has the targetPort"
             service, at = ("Service", key), ("spec", "ports")
             yield scope.finding(
                 "no-endpoints", Severity.WARNING, service, message, at=at, port=port

@@ -83,6 +83,7 @@ def test_a_name_leads_where_cluster_dns_would_send_the_pod(to, endings):
     [
         ("ledger:80", "no Service for it under shop.svc.cluster.local, .*; ledger.bank would"),
         ("apl:80", "; api would resolve"),
+        ("api.qa:80", "; api would resolve"),
         ("api.shpo:80", "; api would resolve"),
         ("api.bank.svc.cluster.local:80", "no Service for api.bank.svc.cluster.local; api would"),
         ("api.shop.:80", "; api would resolve"),
