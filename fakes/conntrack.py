@@ -26,7 +26,12 @@ class FakeConntrack:
         return flow if expiry > self._clock.now else None
 
     def flows(
-        self, family: Family, protocol: Transport, port: int, address: Address | None = None
+        self,
+        family: Family,
+        protocol: Transport,
+        port: int,
+        address: Address | None = None,
+        only_opening: bool = False,
     ) -> Iterator[Flow]:
         self._faults.check("conntrack dump")
         for direction in [each for kind, each in self._table if kind is protocol]:
@@ -36,8 +41,18 @@ class FakeConntrack:
                 and flow.original == direction
                 and family_of(direction.source) is family
                 and direction.goes_to(address, port)
+                and (flow.is_opening or not only_opening)
             ):
                 yield flow
+
+    def look_up(self, flow: Flow) -> Flow | None:
+        self._faults.check("conntrack get")
+        return self.find(flow.protocol, flow.original)
+
+    def set_lifetime(self, flow: Flow, seconds: int) -> None:
+        self._faults.check("conntrack update")
+        if found := self.find(flow.protocol, flow.original):
+            self.track(found, seconds)
 
     def delete(self, flow: Flow) -> bool:
         self._faults.check("conntrack delete")

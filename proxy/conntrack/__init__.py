@@ -1,1 +1,1 @@
-"""Connection tracking: its limits and timeouts, and clearing stale UDP flows."""
+"""Connection tracking: its limits and timeouts, and clearing stale flows."""

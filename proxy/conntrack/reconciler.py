@@ -1,30 +1,30 @@
-"""Deletes the tracked UDP flows that lead to an endpoint which is no longer there.
+"""Clears the tracked flows that would keep a client from the endpoints that are there now.
 
-A UDP client that keeps its socket keeps its flow alive, and with it the endpoint that its first
-packet was sent to. No rule is consulted again until the flow is deleted.
+Only a flow's first packet meets the rules. So a UDP client that keeps its socket, or a TCP client
+that keeps retrying from one port, goes wherever that packet went until its flow is cleared.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
+from proxy.conntrack.frontends import Frontends
+from proxy.conntrack.handshakes import abandon
+from proxy.conntrack.pace import Pace
 from proxy.kernel.api import Kernel
 from proxy.kernel.conntrack.api import Flow
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, Transport, is_loopback
-from proxy.plan.model import NodePlan, Plan, ServicePlan
+from proxy.plan.model import NodePlan, Place, Plan
 
 log = logging.getLogger(__name__)
 
-_Listener: TypeAlias = tuple[Address | None, int]  # a NodePort has no address
-_Serving: TypeAlias = frozenset[tuple[Address, int]]
-
+_UDP, _TCP = Transport.UDP, Transport.TCP
 # Each filtered dump makes the kernel walk its whole table; past this many, one dump is cheaper.
-_MAX_FILTERED_DUMPS = 8
+_MAX_FILTERED_DUMPS = {_UDP: 8, _TCP: 1}
 
 
 class FlowReconciler:
@@ -40,10 +40,11 @@ class FlowReconciler:
         self._family = family
         self._on_pass = on_pass
         self._node: NodePlan | None = None
-        self._by_service: dict[Key, dict[_Listener, _Serving]] = {}
-        self._serving: dict[_Listener, _Serving] = {}
-        self._suspects: set[_Listener] = set()
+        self._frontends = {protocol: Frontends(protocol) for protocol in (_UDP, _TCP)}
+        self._suspects: dict[Transport, set[Place]] = {_UDP: set(), _TCP: set()}
         self._news = threading.Condition()
+        # TCP Services change all the time, and seldom leave a flow stuck.
+        self._tcp_pace = Pace()
 
     def note(self, plan: Plan, changed: Collection[Key], recheck_all: bool = False) -> None:
         """Take in the Services whose rules are now in the kernel.
@@ -51,79 +52,87 @@ class FlowReconciler:
         `recheck_all` is for when the rules were missing for a while, so that flows may have
         started without them.
         """
-        before: dict[_Listener, _Serving] = {}
-        after: dict[_Listener, _Serving] = {}
-        for key in changed:
-            before |= self._by_service.pop(key, {})
-            if listeners := _udp_listeners(plan.services.get(key)):
-                self._by_service[key] = listeners
-                after |= listeners
         with self._news:
             recheck_all |= plan.node != self._node
             self._node = plan.node
-            self._serving.update(after)
-            for listener in before.keys() - after.keys():
-                del self._serving[listener]
-                self._suspects.add(listener)
-            self._suspects.update(
-                listener
-                for listener, serving in after.items()
-                if not before.get(listener) or not before[listener] <= serving
-            )
-            if recheck_all:
-                self._suspects.update(self._serving)
-            if self._suspects:
-                self._news.notify()
+            for protocol, frontends in self._frontends.items():
+                self._suspect(protocol, frontends.update(plan, changed))
+                if recheck_all:
+                    self._suspect(protocol, frontends.places)
+
+    def inherit(self, udp_frontends: Collection[Place]) -> None:
+        """Take in what an earlier proxy's rules served, once those rules are gone."""
+        with self._news:
+            self._suspect(_UDP, udp_frontends)
 
     def run(self) -> None:
         backoff = Backoff(first=1, longest=30)
         while True:
-            with self._news:
-                self._news.wait_for(lambda: self._suspects)
+            protocols = self._wait_for_work()
             try:
-                self.run_pass()
+                self.run_pass(protocols)
                 backoff.reset()
             except OSError as error:
-                log.error("Can't clear stale UDP flows", extra={"err": str(error)})
+                log.error("Can't clear stale flows", extra={"err": str(error)})
                 time.sleep(backoff.next_delay())
 
-    def run_pass(self) -> int:
-        """Delete what has gone stale since the last pass that succeeded, and return how many."""
+    def run_pass(self, protocols: Iterable[Transport] = (_UDP, _TCP)) -> int:
+        """Clear what has gone stale since the last pass that succeeded, and return how many."""
+        return sum(self._clear(protocol) for protocol in protocols if self._suspects[protocol])
+
+    def _suspect(self, protocol: Transport, places: Collection[Place]) -> None:
+        if places and not self._suspects[protocol]:
+            self._news.notify()
+        self._suspects[protocol].update(places)
+
+    def _wait_for_work(self) -> list[Transport]:
         with self._news:
-            suspects, self._suspects = self._suspects, set()
-        if not suspects:
-            return 0
-        started = time.monotonic()
+            while True:
+                rest = self._tcp_pace.due_at - time.monotonic()
+                allowed = [_UDP] if rest > 0 else [_UDP, _TCP]
+                if any(self._suspects[protocol] for protocol in allowed):
+                    return allowed
+                self._news.wait(rest if self._suspects[_TCP] else None)
+
+    def _clear(self, protocol: Transport) -> int:
+        with self._news:
+            suspects, self._suspects[protocol] = self._suspects[protocol], set()
         try:
-            deleted = sum(map(self._kernel.conntrack.delete, self._stale_flows(suspects)))
+            stale = self._stale_flows(protocol, suspects)
+            return self._delete(stale) if protocol is _UDP else self._abandon_handshakes(stale)
         except OSError:
             with self._news:
-                self._suspects |= suspects
+                self._suspects[protocol] |= suspects
             raise
-        self._on_pass(time.monotonic() - started, deleted)
-        return deleted
 
-    def _stale_flows(self, suspects: set[_Listener]) -> Iterator[Flow]:
-        has_node_ports = any(address is None for address, _ in suspects)
-        node_addresses = self._node_port_addresses() if has_node_ports else set()
-        searches = suspects if len(suspects) <= _MAX_FILTERED_DUMPS else [(None, 0)]
+    def _delete(self, stale: Iterable[Flow]) -> int:
+        started = time.monotonic()
+        count = sum(map(self._kernel.conntrack.delete, stale))
+        self._on_pass(time.monotonic() - started, count)
+        return count
+
+    def _abandon_handshakes(self, stale: Iterable[Flow]) -> int:
+        started = time.thread_time()
+        count = sum(abandon(self._kernel.conntrack, flow) for flow in stale)
+        self._tcp_pace.spend(time.thread_time() - started, time.monotonic())
+        if count:
+            fields = {"ipFamily": self._family, "flows": count}
+            log.log(logging.INFO - 2, "Cleared unanswered TCP flows", extra=fields)
+        return count
+
+    def _stale_flows(self, protocol: Transport, suspects: set[Place]) -> Iterator[Flow]:
+        frontends = self._frontends[protocol]
+        node_addresses = self._node_port_addresses()
+        searches = suspects if len(suspects) <= _MAX_FILTERED_DUMPS[protocol] else [(None, 0)]
         for address, port in searches:
-            for flow in self._kernel.conntrack.flows(self._family, Transport.UDP, port, address):
-                destination = flow.original.destination
-                listener: _Listener = destination, flow.original.destination_port
-                is_frontend = listener in self._serving or listener in suspects
-                if destination in node_addresses and not is_frontend:
-                    listener = None, listener[1]
-                if listener in suspects and self._is_stale(flow, listener):
+            for flow in self._kernel.conntrack.flows(
+                self._family, protocol, port, address, only_opening=protocol is _TCP
+            ):
+                place = flow.original.destination, flow.original.destination_port
+                # In the order in which the rules try them.
+                places = [place, (None, place[1])] if place[0] in node_addresses else [place]
+                if not suspects.isdisjoint(places) and frontends.is_stale(flow, places):
                     yield flow
-
-    def _is_stale(self, flow: Flow, listener: _Listener) -> bool:
-        endpoint = flow.reply.source, flow.reply.source_port
-        serving = self._serving.get(listener)
-        if serving is None:
-            # The frontend is gone, and flows that were never translated are none of our business.
-            return endpoint != (flow.original.destination, flow.original.destination_port)
-        return endpoint not in serving
 
     def _node_port_addresses(self) -> set[Address]:
         node = self._node
@@ -132,12 +141,3 @@ class FlowReconciler:
             return set(node.node_port_addresses)
         addresses = [each.address for each in self._kernel.links.addresses(without=IPVS_DEVICE)]
         return {each for each in addresses if node.loopback_node_ports or not is_loopback(each)}
-
-
-def _udp_listeners(service: ServicePlan | None) -> dict[_Listener, _Serving]:
-    listeners: dict[_Listener, _Serving] = {}
-    for port in service.ports if service else ():
-        if port.protocol is Transport.UDP:
-            serving = frozenset([(each.address, each.port) for each in port.serving])
-            listeners |= {(frontend.address, frontend.port): serving for frontend in port.frontends}
-    return listeners

@@ -1,12 +1,15 @@
 """The plan for one IP family on one node: where each new connection goes."""
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Family, Transport
+
+# Where a frontend of a known protocol is: its address, which a NodePort lacks, and its port.
+Place: TypeAlias = tuple[Address | None, int]
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):

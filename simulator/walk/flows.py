@@ -105,5 +105,6 @@ class Flows:
             timeout = "udp_timeout_stream" if is_stream else "udp_timeout"
         seconds = self._kernel.sysctls.read(f"net.netfilter.nf_conntrack_{timeout}")
         original, reply = Direction(*connection.original), Direction(*connection.reply)
-        connection.flow = Flow(connection.protocol, original, reply)
+        is_opening = connection.protocol is Transport.TCP and not connection.has_seen_reply
+        connection.flow = Flow(connection.protocol, original, reply, is_opening=is_opening)
         self._kernel.conntrack.track(connection.flow, seconds)

@@ -1,4 +1,5 @@
 import subprocess
+import time
 
 import pytest
 
@@ -16,7 +17,7 @@ def flow(family, host, port, protocol=Transport.UDP):
     return Flow(protocol, original, Direction(pod, 8080, client, source_port))
 
 
-def track(kernel, flow):
+def track(kernel, flow, status="SEEN_REPLY"):
     if isinstance(kernel, FakeKernel):
         kernel.conntrack.track(flow, seconds=600)
         return
@@ -24,7 +25,10 @@ def track(kernel, flow):
     options += ["--reply-src", "--reply-port-src", "--reply-dst", "--reply-port-dst"]
     values = [v if isinstance(v, int) else format_address(v) for v in flow.original + flow.reply]
     command = ["conntrack", "-I", "-p", flow.protocol.label, "--timeout", "600"]
-    command += ["--state", "ESTABLISHED"] if flow.protocol is Transport.TCP else []
+    if flow.is_opening:
+        command += ["--state", "SYN_SENT"]
+    elif flow.protocol is Transport.TCP:
+        command += ["--state", "ESTABLISHED", "--status", status]
     command += [f"{option}={value}" for option, value in zip(options, values, strict=True)]
     subprocess.run(command, check=True, capture_output=True)
 
@@ -66,3 +70,29 @@ def test_a_later_flow_with_the_same_addresses_is_spared(kernel):
     (current,) = kernel.conntrack.flows(Family.IPV4, Transport.UDP, 53)
     assert not kernel.conntrack.delete(current._replace(id=current.id ^ 1))
     assert kernel.conntrack.delete(current)
+
+
+@pytest.mark.parametrize("family", Family)
+def test_only_a_flow_that_has_seen_nothing_but_its_syn_is_opening(kernel, family):
+    opening, answered, midway = (flow(family, host, 80, Transport.TCP) for host in (2, 3, 4))
+    track(kernel, opening._replace(is_opening=True))
+    track(kernel, answered)
+    track(kernel, midway, status="UNSET")
+    found = kernel.conntrack.flows(family, Transport.TCP, 0, only_opening=True)
+    assert directions(found) == directions([opening])
+    states = [kernel.conntrack.look_up(each).is_opening for each in (opening, answered, midway)]
+    assert states == [True, False, False]
+
+
+def test_a_flow_expires_at_the_end_of_the_lifetime_that_it_was_given(kernel):
+    brief, lasting, absent = (flow(Family.IPV4, host, 80, Transport.TCP) for host in (2, 3, 4))
+    track(kernel, brief)
+    track(kernel, lasting)
+    for each in (brief, absent):
+        kernel.conntrack.set_lifetime(each, 1)
+    assert [bool(kernel.conntrack.look_up(each)) for each in (brief, absent)] == [True, False]
+    if isinstance(kernel, FakeKernel):
+        kernel.clock.now += 1.1
+    else:
+        time.sleep(1.1)
+    assert [bool(kernel.conntrack.look_up(each)) for each in (brief, lasting)] == [False, True]

@@ -47,7 +47,7 @@ def dies_after_one_write():
 
 
 def loses_a_thread():
-    FlowReconciler.run_pass = lambda _: 1 / 0
+    FlowReconciler.run_pass = lambda *_: 1 / 0
 
 
 def hangs_on_a_change():

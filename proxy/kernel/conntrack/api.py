@@ -28,16 +28,29 @@ class Flow(NamedTuple):
     zone: int = 0
     # Tells this flow from a later one with the same addresses; 0 if unknown.
     id: int = 0
+    # A TCP flow that has carried nothing but the client's SYN.
+    is_opening: bool = False
 
 
 class Conntrack(Protocol):
     def flows(
-        self, family: Family, protocol: Transport, port: int, address: Address | None = None
+        self,
+        family: Family,
+        protocol: Transport,
+        port: int,
+        address: Address | None = None,
+        only_opening: bool = False,
     ) -> Iterator[Flow]:
         """Stream the flows first sent to this port (0 for any) and address.
 
         They may be deleted while the stream is being read.
         """
+
+    def look_up(self, flow: Flow) -> Flow | None:
+        """The flow that has this one's original direction now, whatever its id."""
+
+    def set_lifetime(self, flow: Flow, seconds: int) -> None:
+        """Have that flow, if there is one, expire then, unless a packet renews it."""
 
     def delete(self, flow: Flow) -> bool:
         """Returns False if the flow had already gone."""

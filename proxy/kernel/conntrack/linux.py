@@ -19,8 +19,11 @@ from proxy.kernel.netlink import (
 from proxy.net import Address, Family, Transport, family_of
 
 # From linux/netfilter/nfnetlink_conntrack.h.
-_GET, _DELETE = 0x101, 0x102
-_ORIGINAL, _REPLY, _ID, _ZONE, _FILTER = 1, 2, 12, 18, 25
+_UPDATE, _GET, _DELETE = 0x100, 0x101, 0x102
+_ORIGINAL, _REPLY, _STATUS, _PROTOCOL_INFO, _TIMEOUT = 1, 2, 3, 4, 7
+_ID, _ZONE, _FILTER, _STATUS_MASK = 12, 18, 25, 26
+_SEEN_REPLY = 1 << 1
+_TCP_INFO, _TCP_STATE, _SYN_SENT = 1, 1, b"\1"
 _ADDRESSES, _TRANSPORT = 1, 2
 _SOURCE = {Family.IPV4: 1, Family.IPV6: 3}
 _DESTINATION = {Family.IPV4: 2, Family.IPV6: 4}
@@ -34,31 +37,51 @@ class LinuxConntrack:
         self._netlink = NetlinkSocket(NETLINK_NETFILTER)
 
     def flows(
-        self, family: Family, protocol: Transport, port: int, address: Address | None = None
+        self,
+        family: Family,
+        protocol: Transport,
+        port: int,
+        address: Address | None = None,
+        only_opening: bool = False,
     ) -> Iterator[Flow]:
         request = netfilter_header(family.socket_family) + _filter(family, protocol, port, address)
+        if only_opening:
+            request += be32(_STATUS, 0) + be32(_STATUS_MASK, _SEEN_REPLY)
         # A socket of its own, so that flows can be deleted, or the stream abandoned, midway.
         with closing(NetlinkSocket(NETLINK_NETFILTER)) as netlink, suppress(DumpInterruptedError):
             for payload in netlink.dump(_GET, request):
-                flow = _read_flow(payload, family, protocol)
-                # Kernels before 5.8 ignore the filter.
+                # Kernels before 5.8 ignore the filter, and those before 5.15 the status.
+                attributes = attribute_map(payload, 4)
+                if only_opening and not _is_opening(attributes):
+                    continue
+                flow = _read_flow(attributes, family, protocol)
                 if flow is not None and flow.original.goes_to(address, port):
                     yield flow
 
-    def delete(self, flow: Flow) -> bool:
+    def look_up(self, flow: Flow) -> Flow | None:
+        if not (replies := self._ask_about(flow, _GET)):
+            return None
         family = family_of(flow.original.source)
-        request = netfilter_header(family.socket_family) + _tuple(family, flow)
+        return _read_flow(attribute_map(replies[0], 4), family, flow.protocol)
+
+    def set_lifetime(self, flow: Flow, seconds: int) -> None:
+        self._ask_about(flow, _UPDATE, be32(_TIMEOUT, seconds))
+
+    def delete(self, flow: Flow) -> bool:
+        return self._ask_about(flow, _DELETE, be32(_ID, flow.id) if flow.id else b"") is not None
+
+    def _ask_about(self, flow: Flow, kind: int, more: bytes = b"") -> list[bytes] | None:
+        """None if the flow has gone."""
+        family = family_of(flow.original.source)
+        request = netfilter_header(family.socket_family) + _tuple(family, flow) + more
         if flow.zone:
             request += attribute(_ZONE, flow.zone.to_bytes(2))
-        if flow.id:
-            request += be32(_ID, flow.id)
         try:
-            self._netlink.request(_DELETE, request)
+            return self._netlink.request(kind, request)
         except OSError as error:
-            if error.errno == errno.ENOENT:
-                return False
+            if error.errno in (errno.ENOENT, errno.ETIME):
+                return None
             raise
-        return True
 
 
 def _filter(family: Family, protocol: Transport, port: int, address: Address | None) -> bytes:
@@ -96,8 +119,15 @@ def _tuple(family: Family, flow: Flow) -> bytes:
     )
 
 
-def _read_flow(payload: bytes, family: Family, protocol: Transport) -> Flow | None:
-    attributes = attribute_map(payload, 4)
+def _is_opening(attributes: dict[int, bytes]) -> bool:
+    """A connection that conntrack picked up midway may have seen no reply either, but is open."""
+    if int.from_bytes(attributes[_STATUS]) & _SEEN_REPLY:
+        return False
+    tcp = attribute_map(attributes.get(_PROTOCOL_INFO, b"")).get(_TCP_INFO, b"")
+    return attribute_map(tcp).get(_TCP_STATE) == _SYN_SENT
+
+
+def _read_flow(attributes: dict[int, bytes], family: Family, protocol: Transport) -> Flow | None:
     directions = []
     for kind in (_ORIGINAL, _REPLY):
         parts = attribute_map(attributes[kind])
@@ -113,4 +143,4 @@ def _read_flow(payload: bytes, family: Family, protocol: Transport) -> Flow | No
             )
         )
     zone, flow_id = (int.from_bytes(attributes.get(kind, b"")) for kind in (_ZONE, _ID))
-    return Flow(protocol, directions[0], directions[1], zone, flow_id)
+    return Flow(protocol, directions[0], directions[1], zone, flow_id, _is_opening(attributes))

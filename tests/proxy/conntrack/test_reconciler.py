@@ -3,6 +3,7 @@ import errno
 import pytest
 
 from fakes.kernel import FakeKernel
+from proxy.conntrack.handshakes import GRACE_SECONDS
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.kernel.conntrack.api import Direction, Flow
 from proxy.net import Family, Transport, parse_address
@@ -34,10 +35,12 @@ class Node:
         self.reconciler.note(self.plan, update.changed[Family.IPV4])
         return self.reconciler.run_pass()
 
-    def flow(self, to, reached=None, protocol=Transport.UDP):
+    def flow(self, to, reached=None, protocol=Transport.UDP, **state):
         port, (host, target) = next(self.ports), reached or to
         original = Direction(CLIENT, port, parse_address(to[0]), to[1])
-        flow = Flow(protocol, original, Direction(parse_address(host), target, CLIENT, port))
+        flow = Flow(
+            protocol, original, Direction(parse_address(host), target, CLIENT, port), **state
+        )
         self.kernel.conntrack.track(flow, seconds=60)
         return flow
 
@@ -145,3 +148,75 @@ def test_flows_that_began_while_the_rules_were_missing_are_cleared_on_request():
     assert node.sync(backed_by(OLD, NEW)) == 0
     node.reconciler.note(node.plan, [], recheck_all=True)
     assert node.reconciler.run_pass() == 1
+
+
+WEB = service("web", "10.96.0.10", ports=[{"name": "", "port": 53, "nodePort": 30053}])
+
+
+def web_on(*entries):
+    return endpoints("web", *entries, ports=[{"name": "", "port": 8080}])
+
+
+@pytest.mark.parametrize("frontend", [CLUSTER_IP, NODE_PORT])
+@pytest.mark.parametrize(
+    ("before", "reached", "change"),
+    [
+        ([], None, {"objects": [WEB, web_on(NEW)]}),
+        ([WEB], None, {"objects": [web_on(NEW)]}),
+        ([WEB, web_on(OLD)], (OLD, 8080), {"objects": [web_on(NEW)]}),
+        (
+            [WEB, web_on(OLD)],
+            (OLD, 8080),
+            {"objects": [web_on(endpoint(OLD, ready=False, terminating=True), NEW)]},
+        ),
+        ([WEB, web_on(OLD)], (OLD, 8080), {"deleted": [WEB]}),
+    ],
+    ids=["no Service", "no endpoint", "replaced", "draining", "deleted"],
+)
+def test_an_unanswered_tcp_flow_is_cleared_and_an_open_one_never(frontend, before, reached, change):
+    node = Node(*before)
+    stuck, working = (
+        node.flow(frontend, reached, Transport.TCP, is_opening=each) for each in (True, False)
+    )
+    elsewhere = node.flow(("10.96.0.11", 53), reached, Transport.TCP, is_opening=True)
+    assert node.sync(*change.get("objects", ()), deleted=change.get("deleted", ())) == 1
+    node.kernel.clock.now += GRACE_SECONDS
+    assert [node.has(each) for each in (stuck, working, elsewhere)] == [False, True, True]
+
+
+def test_a_tcp_flow_may_go_on_waiting_for_an_endpoint_that_is_still_there():
+    node = Node(WEB, web_on(OLD, NEW))
+    node.flow(CLUSTER_IP, (NEW, 8080), Transport.TCP, is_opening=True)
+    assert node.sync(web_on(NEW)) == 0
+
+
+def test_a_change_that_only_adds_endpoints_searches_for_nothing():
+    node = Node(WEB, web_on(OLD))
+    node.kernel.conntrack.flows = None
+    assert node.sync(web_on(OLD, NEW)) == 0
+
+
+def test_udp_does_not_wait_while_the_search_for_tcp_flows_rests():
+    node = Node(WEB, web_on(OLD), DNS, backed_by(OLD))
+    node.reconciler.note(node.plan, [], recheck_all=True)
+    passes = []
+
+    def run_pass(protocols):
+        passes.append(protocols)
+        raise SystemExit
+
+    node.reconciler.run_pass = run_pass
+    with pytest.raises(SystemExit):
+        node.reconciler.run()
+    assert passes == [[Transport.UDP]]
+
+
+def test_inherited_frontends_lose_only_the_flows_that_no_service_serves_now():
+    node = Node(DNS, backed_by(OLD))
+    gone = "10.96.0.11", 53
+    spared = [node.flow(NODE_PORT, (OLD, 5353)), node.flow(gone)]
+    stale = node.flow(gone, (OLD, 5353))
+    # IPVS lists a NodePort under each address of the node.
+    node.reconciler.inherit({(parse_address(host), port) for host, port in (gone, NODE_PORT)})
+    assert node.reconciler.run_pass() == 1
+    assert [node.has(each) for each in (stale, *spared)] == [False, True, True]
