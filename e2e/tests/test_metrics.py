@@ -1,7 +1,10 @@
 """The metrics address serves what upstream's binary serves."""
 
 import json
+import re
+from contextlib import closing
 from datetime import UTC, datetime
+from http.client import HTTPConnection
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -98,6 +101,23 @@ def test_the_other_pages_are_upstreams(lab):
             content = json.loads(body.replace(node, "NODE")) if path == "/configz" else body
             replies.append((code, headers.keys(), headers["Content-Type"], content))
         assert replies[0] == replies[1]
+
+
+def flags_shown(lab, node):
+    with lab.nodes[node].entered(), closing(HTTPConnection("127.0.0.1", METRICS_PORT)) as link:
+        link.request("GET", "/flagz", headers={"Accept": "text/plain"})
+        page = link.getresponse().read().decode().replace(node, "NODE")
+    # Upstream picks one of several separators at random.
+    return dict(re.findall(r"^([a-z_-]+)[:= ] ?(.*)$", page, re.MULTILINE)[1:])
+
+
+def test_flagz_shows_what_upstreams_does(lab):
+    start_both(lab, "iptables", "--feature-gates=ComponentFlagz=true", "--masquerade-all")
+    ours, upstream = flags_shown(lab, OURS), flags_shown(lab, UPSTREAM)
+    assert len(ours) > 45
+    unlike = {name: (text, upstream[name]) for name, text in ours.items() if text != upstream[name]}
+    # Upstream shows the defaults of another mode's flags, though they are not in effect.
+    assert unlike == {"ipvs-min-sync-period": ("0s", "1s"), "ipvs-sync-period": ("0s", "30s")}
 
 
 def test_the_service_page_names_the_endpoint_that_packets_reach(lab):

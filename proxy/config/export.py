@@ -1,9 +1,13 @@
-"""The effective configuration, in the layouts of `--write-config-to` and `/configz`."""
+"""The effective configuration, in the layouts of `--write-config-to`, `/configz` and `/flagz`."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import to_builtins
 
+from proxy.config.effective import NFTABLES_BORROWS
+from proxy.config.flags import FLAGS
 from proxy.config.schema import KubeProxyConfiguration, fields_of
 from proxy.config.values import Duration, format_duration
 
@@ -65,3 +69,31 @@ def _go_names(section: dict[str, Any]) -> dict[str, Any]:
         go_name = name[:capitals].upper() + name[capitals:]
         named[go_name] = _go_names(value) if isinstance(value, dict) else value
     return named
+
+
+def flag_texts(config: KubeProxyConfiguration, given: Mapping[str, Any]) -> dict[str, str]:
+    """Each flag with the value in effect, be it from the command line, the file or a default."""
+    values: dict[str, Any] = {
+        path: [] if value == () else _plain(kind, value) for path, kind, value in fields_of(config)
+    }
+    if config.mode == "nftables":
+        values |= {lent: values[own] for lent, own in NFTABLES_BORROWS.items()}
+    texts = {}
+    for name, flag in sorted(FLAGS.items()):
+        if flag.field or name in given:
+            texts[name] = _flag_text(values[flag.field] if flag.field else given[name])
+    # Upstream writes this list alone without brackets.
+    texts["vmodule"] = texts["vmodule"].strip("[]")
+    if "master" in texts:
+        texts["master"] = re.sub("[^/]*@", "", texts["master"])
+    return texts
+
+
+def _flag_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ",".join(f"{name}={_flag_text(each)}" for name, each in value.items())
+    if isinstance(value, list):
+        return f"[{','.join(map(_flag_text, value))}]"
+    text = "" if value is None else str(value)
+    # Text from a command line may hold anything, even bytes that are no characters.
+    return text.lower() if isinstance(value, bool) else text if text.isprintable() else ascii(text)

@@ -5,7 +5,7 @@ import logging
 import time
 from contextlib import closing
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from proxy import __version__
 from proxy.backends import load_mode
@@ -28,10 +28,14 @@ from proxy.daemon.reporter import Reporter
 from proxy.daemon.supervisor import FatalError, Supervisor
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, format_address, parse_address
+from proxy.plan.localhost import relay_address
 from proxy.plan.planner import Planner
 from proxy.platform.linux_lock import LinuxLock
 from proxy.settings import DetectLocal
 from proxy.status.status import Status
+
+if TYPE_CHECKING:
+    from proxy.daemon.relay import Relay
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +104,7 @@ class Daemon:
         status = Status(
             self._options,
             self._families,
-            post_event=self._post_health_check_event,
+            post_event=self._post_listen_event,
             problems=self._planner.problems,
         )
         pending = self._follow_cluster(status)
@@ -137,7 +141,7 @@ class Daemon:
         self._events.record(Event("Node", name, "Starting", "StartKubeProxy", is_warning=False))
         self._spawn("events", self._events.run)
 
-    def _post_health_check_event(self, service: Key, reason: str, note: str) -> None:
+    def _post_listen_event(self, service: Key, reason: str, note: str) -> None:
         self._events.record(Event("Service", service, reason, "Listen", note))
 
     def _make_loop(self, pending: Pending, status: Status) -> SyncLoop:
@@ -151,7 +155,7 @@ class Daemon:
             node=self._node,
             planner=self._planner,
             pending=pending,
-            observer=Reporter(status, self._events, flows),
+            observer=Reporter(status, self._events, flows, self._start_relays(status)),
             periods=Periods(self._options.sync_period, self._options.min_sync_period),
             read_aside=reader.submit,
         )
@@ -161,6 +165,18 @@ class Daemon:
         flows = FlowReconciler(kernel, family, partial(status.conntrack_pass, family))
         self._spawn(f"{family} flows", flows.run)
         return flows
+
+    def _start_relays(self, status: Status) -> dict[Family, "Relay"]:
+        relays = {}
+        for family in self._families:
+            if address := relay_address(family, self._options.settings):
+                # Imported late, so that only a node that relays pays for asyncio.
+                from proxy.daemon.relay import Relay
+
+                report = partial(status.relay_listening, family)
+                relays[family] = Relay(address, report, self._post_listen_event)
+                self._spawn(f"{family} relay", relays[family].run)
+        return relays
 
     def _sync_for_ever(self, loop: SyncLoop, lock: LinuxLock) -> NoReturn:
         while not loop.has_synced:

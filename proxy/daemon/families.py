@@ -28,7 +28,8 @@ def check_families(settings: Settings, node: NodeFacts, served: Collection[Famil
         log.warning("The configuration may be incomplete or incorrect", extra={"err": fault})
 
     check("clusterCIDR", settings.cluster_cidrs, is_fatal=len(served) == 1)
-    check("nodePortAddresses", settings.node_port_cidrs)
+    if not settings.node_ports_on_primary:
+        check("nodePortAddresses", settings.node_port_cidrs)
     check("ipvs.excludeCIDRs", settings.ipvs.exclude_cidrs)
     if settings.detect_local is DetectLocal.NODE_CIDR:
         check("the Node's spec.podCIDRs", node.pod_cidrs, is_fatal=True)

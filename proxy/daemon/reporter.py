@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from proxy.cluster.events import Event, EventRecorder
 from proxy.cluster.objects import Changes, Key
@@ -11,16 +12,24 @@ from proxy.net import Family
 from proxy.plan.model import Problem
 from proxy.status.status import Status
 
+if TYPE_CHECKING:
+    from proxy.daemon.relay import Relay
+
 log = logging.getLogger(__name__)
 
 
 class Reporter:
     def __init__(
-        self, status: Status, events: EventRecorder, flows: Mapping[Family, FlowReconciler]
+        self,
+        status: Status,
+        events: EventRecorder,
+        flows: Mapping[Family, FlowReconciler],
+        relays: Mapping[Family, "Relay"] = {},
     ) -> None:
         self._status = status
         self._events = events
         self._flows = flows
+        self._relays = relays
         # By family, when each slice that is not yet in the kernel was changed.
         self._trigger_times: dict[str, dict[Key, str]] = {family: {} for family in flows}
 
@@ -47,6 +56,8 @@ class Reporter:
             return
         # Flows that began while a rule was missing went astray, whichever Service it was.
         self._flows[family].note(plan, result.changed, recheck_all=result.differed)
+        if family in self._relays:
+            self._relays[family].note(plan, result.changed)
         trigger_times, self._trigger_times[family] = self._trigger_times[family], {}
         self._status.sync_succeeded(
             plan,

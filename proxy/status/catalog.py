@@ -8,6 +8,7 @@ _DOUBLING = tuple(0.001 * 2**power for power in range(15))
 _PROGRAMMING = (0, 0.25, 0.5, *range(1, 60), *range(60, 120, 5), *range(120, 301, 30))
 _REQUEST = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 _FAMILY = ("ip_family",)
+_LOCALHOST = "kubeproxy_nftables_localhost_nodeport_"
 _RULES = "kubeproxy_sync_proxy_rules_"
 
 
@@ -59,6 +60,12 @@ RESTORE_FAILURES = Metric(_RULES + "iptables_restore_failures_total", "counter",
                           "Syncs that failed.", modes=("iptables", "ipvs"))
 PARTIAL_FAILURES = Metric(_RULES + "iptables_partial_restore_failures_total", "counter",
                           "Partial syncs that failed.", modes=("iptables",))
+RELAY_LISTENERS = Metric(_LOCALHOST + "listeners", "gauge",
+                         "NodePorts that are open on localhost.", modes=("nftables",))
+RELAY_FAILURES = Metric(_LOCALHOST + "listener_creation_failures_total", "counter",
+                        "Failures to open a NodePort on localhost.", modes=("nftables",))
+LOST_LOG_LINES = Metric("kubeproxy_log_lines_lost_total", "counter",
+                        "Log lines that standard error did not take.", ())
 API_REQUESTS = Metric("rest_client_requests_total", "counter", "Requests to the API server.",
                       ("code", "host", "method"))
 API_LATENCY = Metric("rest_client_request_duration_seconds", "histogram",

@@ -2,20 +2,24 @@
 
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from msgspec import json
 
 from proxy.cluster.objects import Key
 from proxy.config.export import configz_layout
-from proxy.config.schema import KubeProxyConfiguration
+from proxy.config.gates import is_enabled
+from proxy.config.options import Options
 from proxy.logs import set_verbosity
 from proxy.status import catalog
 from proxy.status.health import Health
 from proxy.status.http import NOT_FOUND, Request, Response
 from proxy.status.tally import Tally
+from proxy.status.zpages import flagz, statusz
 
 _SERVICES = "/debug/services/"
 
@@ -41,12 +45,12 @@ class HealthPages:
 class MetricsPages:
     def __init__(
         self,
-        config: KubeProxyConfiguration,
+        options: Options,
         tally: Tally,
         before_scrape: Callable[[], None],
         describe: Callable[[Key], dict[str, Any]],
     ) -> None:
-        self._config = config
+        self._config = config = options.config
         self._tally = tally
         self._before_scrape = before_scrape
         self._describe = describe
@@ -61,6 +65,10 @@ class MetricsPages:
         }
         if config.enable_profiling:
             self._pages |= {"/debug/flags/v": _put_verbosity, "/debug/pprof/goroutine": _stacks}
+        if is_enabled("ComponentFlagz", config.feature_gates):
+            self._pages["/flagz"] = partial(flagz, options)
+        if is_enabled("ComponentStatusz", config.feature_gates):
+            self._pages["/statusz"] = partial(statusz, time.time(), self._pages)
 
     def __call__(self, request: Request) -> Response:
         if request.path.startswith(_SERVICES):

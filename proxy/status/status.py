@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 
 from proxy.cluster.objects import Key
 from proxy.config.options import Options
+from proxy.logs import lost_log_lines
 from proxy.net import Address, Family
 from proxy.plan.model import NodePlan, Plan, Problem
 from proxy.status import catalog
@@ -59,7 +60,7 @@ class Status:
         self._ports = {
             family: HealthPorts(self._server, self._health, post_event) for family in families
         }
-        metrics_pages = MetricsPages(config, self._tally, self._read_statistics, self._describe)
+        metrics_pages = MetricsPages(options, self._tally, self._read_statistics, self._describe)
         health_pages = HealthPages(self._health, self._tally)
         sites = [
             Site("health", config.healthz_bind_address, health_pages),
@@ -148,6 +149,10 @@ class Status:
     def count_repair(self, family: Family) -> None:
         self._tally.add(catalog.REPAIRS, 1, family)
 
+    def relay_listening(self, family: Family, ports: int, failures: int) -> None:
+        self._tally.set(catalog.RELAY_LISTENERS, ports, family)
+        self._tally.add(catalog.RELAY_FAILURES, failures, family)
+
     def conntrack_pass(self, family: Family, seconds: float, deleted: int) -> None:
         self._tally.observe(catalog.CONNTRACK_PASS, seconds, family)
         self._tally.add(catalog.CONNTRACK_DELETED, deleted, family)
@@ -166,6 +171,7 @@ class Status:
             self._tally.observe(metric, seconds, family)
 
     def _read_statistics(self) -> None:
+        self._tally.set(catalog.LOST_LOG_LINES, lost_log_lines())
         for kind, age in self._contact.ages().items():
             self._tally.set(catalog.API_CONTACT_AGE, age, kind)
         for family, statistics in list(self._statistics.items()):

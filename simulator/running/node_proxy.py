@@ -10,10 +10,12 @@ from proxy.cluster.objects import Changes, Key
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family, family_of
+from proxy.plan.localhost import relay_address
 from proxy.plan.model import Plan
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster
+from simulator.running.relay import Relay
 
 T = TypeVar("T")
 
@@ -33,26 +35,29 @@ class NodeProxy:
         self._planner.update(changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
         self._reconcilers = {family: FlowReconciler(kernel, family) for family in families}
+        self.relays = {family: Relay() for family in families if relay_address(family, settings)}
         for family, plan in self._planner.plans.items():
             for sysctl, value in mode.sysctls(kernel, plan, settings).items():
                 kernel.sysctls.write(sysctl, value)
             self._backends[family].reconcile(plan)
-            self._clear_stale_flows(plan, plan.services)
+            self._follow_sync(plan, plan.services)
 
     def sync(self, cluster: Cluster, changes: Changes) -> None:
         update = self._planner.update(changes, self._facts(cluster))
         for family, plan in self._planner.plans.items():
             self._backends[family].apply(plan, update.changed[family])
-            self._clear_stale_flows(plan, update.changed[family])
+            self._follow_sync(plan, update.changed[family])
 
     def tidy(self) -> None:
         for backend in self._backends.values():
             backend.tidy()
 
-    def _clear_stale_flows(self, plan: Plan, changed: Collection[Key]) -> None:
+    def _follow_sync(self, plan: Plan, changed: Collection[Key]) -> None:
         reconciler = self._reconcilers[plan.node.family]
         reconciler.note(plan, changed)
         reconciler.run_pass()
+        if relay := self.relays.get(plan.node.family):
+            relay.follow(plan)
 
     def _facts(self, cluster: Cluster) -> NodeFacts:
         held = self._kernel.links.addresses(without=IPVS_DEVICE)

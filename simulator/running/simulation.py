@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
-from proxy.net import Address, family_of, format_address
+from proxy.net import Address, Transport, family_of, format_address
+from proxy.plan.localhost import relay_address
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster, InputError
-from simulator.model.outcome import Header, Outcome, Probe, Sender, Verdict
+from simulator.model.outcome import Cause, Header, Outcome, Probe, Sender, Verdict
 from simulator.network.model import OUTSIDE, Network, Station
 from simulator.network.topology import lay_out, uplink_addresses
 from simulator.resolve.names import find
@@ -21,6 +22,7 @@ from simulator.running.node_proxy import NodeProxy, changes_between
 from simulator.walk.branch import Branch
 from simulator.walk.journey import Journey
 from simulator.walk.linux import LinuxHost
+from simulator.walk.packet import Packet
 
 _EPHEMERAL_PORTS = range(40000, 61000)
 
@@ -144,7 +146,22 @@ class Simulation:
     def _journey(self, probe: Probe) -> Journey:
         client, header = self._station(probe.sender), self.header(probe)
         via, name = probe.sender.via, probe.lookup.outside_name if probe.lookup else ""
-        return Journey(self.network, self.host, client, probe.protocol, header, via, name)
+        relay = self._relay if self.settings.localhost_relay else None
+        return Journey(self.network, self.host, client, probe.protocol, header, via, name, relay)
+
+    def _relay(self, packet: Packet) -> Header | None:
+        _, source_port, address, port = packet.header
+        host, is_tcp = self._hosts[packet.host.name], packet.protocol is Transport.TCP
+        if not is_tcp or address != relay_address(packet.family, self.settings):
+            return None
+        if host.name not in self._proxies:
+            reason = "the proxy relays NodePorts on localhost itself, so no rule shows where to"
+            packet.end(Verdict.UNKNOWN, Cause.NO_LISTENER, reason)
+        relay = self._proxies[host.name].relays.get(packet.family)
+        endpoint = relay and relay.choose(port, packet.branch, host.kernel.clock.now)
+        if not endpoint or not (source := host.source_for(endpoint.address)):
+            return None
+        return Header(source, source_port, endpoint.address, endpoint.port)
 
     def _station(self, sender: Sender) -> Station:
         if sender.pod:

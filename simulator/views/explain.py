@@ -5,7 +5,9 @@ The walk has already decided what happens. An object is blamed only if the endin
 
 from msgspec.structs import replace
 
-from proxy.net import Address, format_address, format_host_port, is_loopback
+from proxy.net import Address, Transport, family_of, format_address, format_host_port, is_loopback
+from proxy.plan.localhost import relay_address
+from proxy.settings import Settings
 from simulator.inputs.wording import some_of
 from simulator.model.addresses import addresses_in, cidrs_in
 from simulator.model.outcome import Action, Cause, Outcome, Probe, Verdict
@@ -111,9 +113,20 @@ def _at_frontend(
         return f"the ipMode of {address} is Proxy, so nodes leave it to the load balancer"
     if owner.kind is Kind.NODE_PORT and outcome.cause is Cause.NO_LISTENER:
         if is_loopback(probe.address):
-            return "NodePorts answer on loopback only in iptables mode, and only if it allows them"
+            return _why_not_on_loopback(simulation.settings, probe)
         return f"the NodePort does not answer on {address}: see --nodeport-addresses and ipFamilies"
     return None
+
+
+def _why_not_on_loopback(settings: Settings, probe: Probe) -> str:
+    if probe.address != relay_address(family_of(probe.address), settings):
+        return (
+            "NodePorts answer on loopback only in iptables mode, if it allows them, or in nftables "
+            "mode with --nodeport-addresses=localhost and its feature gate"
+        )
+    if probe.protocol is not Transport.TCP:
+        return "nftables mode relays only TCP from localhost"
+    return "the proxy doesn't listen on localhost for a NodePort with no endpoint that it may use"
 
 
 def _refusal(simulation: Simulation, outcome: Outcome, owner: Owner, offer: Offer) -> str | None:

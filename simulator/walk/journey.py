@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.net import Transport, format_address, format_host_port, is_loopback
 from simulator.model.cluster import InputError
@@ -41,6 +42,8 @@ class Journey(Struct, frozen=True):
     via: str | None = None
     # The name that the destination was made up for, if it was.
     outside_name: str = ""
+    # Given a request that a node has received: the connection that its proxy opens in turn, if any.
+    relay: Callable[[Packet], Header | None] | None = None
 
     def branches(self) -> Iterator[tuple[Branch, Outcome]]:
         branch: Branch | None = Branch()
@@ -56,6 +59,9 @@ class Journey(Struct, frozen=True):
         try:
             server = self._carry(packet, self.client)
             seen = packet.header
+            if self.relay and server.node and not server.pod and (onward := self.relay(packet)):
+                outcome = replace(self, header=onward, relay=None)._walk(branch)
+                return replace(outcome, masqueraded=True if outcome.destination else None)
             self._accept(packet, server)
             is_datagram = self.protocol is Transport.UDP
             packet = Packet(branch, self.protocol, seen.reversed(), True, is_datagram)

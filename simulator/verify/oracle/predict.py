@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
-from proxy.net import Address, family_of, format_address, is_loopback
+from proxy.net import Address, Cidr, Transport, family_of, format_address, is_loopback
 from proxy.settings import DetectLocal, Settings
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe, Verdict
@@ -58,6 +58,8 @@ class Oracle:
         arrival = self._arrival(probe)
         frontend = self.catalog.at(probe.address, probe.protocol, probe.port)
         frontend = frontend or self._node_port(probe, arrival.node)
+        if frontend is None and (pool := self._relayed_to(probe, arrival.node)):
+            return self._relay_endings(pool, arrival)
         if frontend is None:
             return {Ending(self._unclaimed(probe.address)): 1.0}
         if _is_barred(frontend, arrival):
@@ -114,10 +116,28 @@ class Oracle:
         elif self._sites.node_by_address.get(address) != node.name:
             return False
         is_default = not settings.node_port_cidrs
-        if settings.node_ports_on_primary or (is_default and traits.node_ports_default_to_primary):
-            return address == node.primary
         ranges = [cidr for cidr in settings.node_port_cidrs if cidr.family is family_of(address)]
+        if settings.node_ports_on_primary or (is_default and traits.node_ports_default_to_primary):
+            ranges.append(Cidr.host(node.primary))
         return not ranges or any(address in cidr for cidr in ranges)
+
+    def _relayed_to(self, probe: Probe, node: NodeSite) -> list[Endpoint]:
+        """The proxy itself listens on localhost, for TCP, if a range names loopback outright."""
+        settings, family = self._settings, family_of(probe.address)
+        firsts = (cidr.first for cidr in settings.node_port_cidrs if cidr.family is family)
+        if not settings.localhost_relay or not any(map(is_loopback, firsts)):
+            return []
+        frontend = self.catalog.node_port(family, probe.protocol, probe.port)
+        is_localhost = format_address(probe.address) in ("127.0.0.1", "::1")
+        if not frontend or not is_localhost or probe.protocol is not Transport.TCP:
+            return []
+        if frontend.is_local:
+            return local_pool(frontend.offer.endpoints, node.name)
+        return cluster_pool(frontend.offer.endpoints, node, settings.node_hints)
+
+    def _relay_endings(self, pool: list[Endpoint], arrival: _Arrival) -> Endings:
+        # Its socket takes the address that masquerading would.
+        return {self._delivery(each, arrival, masquerades=True): 1 / len(pool) for each in pool}
 
     def _unclaimed(self, address: Address) -> Verdict:
         if (
