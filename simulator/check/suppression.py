@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
@@ -18,6 +17,7 @@ from simulator.model.sourced import FieldPath, Sourced
 
 ANNOTATION = "kube-proxy-sim/ignore"
 CONFIG_NAMES = (".kube-proxy-sim.yaml", ".kube-proxy-sim.yml")
+THRESHOLDS = (*map(str, Severity), "never")
 _ANNOTATION_FIELD = ("metadata", "annotations", ANNOTATION)
 _EVERY_CODE = "*"
 
@@ -33,7 +33,7 @@ class Rule(Struct, forbid_unknown_fields=True):
 
 
 class Config(Struct, forbid_unknown_fields=True, rename="camel"):
-    fail_on: Literal["error", "warning", "note", "never"] = "error"
+    fail_on: str = Severity.ERROR
     exclude: str | list[str] = []
     ignore: list[Rule] = []
 
@@ -111,6 +111,8 @@ def _read_config(path: Path) -> Config:
     for index in range(len(rules) if isinstance(rules := source.get("ignore"), list) else 0):
         _refuse_unknown_keys(source, ("ignore", index), Rule.__struct_fields__)
     config = decode(source, Config)
+    if config.fail_on not in THRESHOLDS:
+        raise source.error(f"{quoted(config.fail_on)} is none of {', '.join(THRESHOLDS)}", "failOn")
     for index, rule in enumerate(config.ignore):
         if not (rule.code or rule.path or rule.object):
             raise source.error("give a code, a path or an object", "ignore", index)

@@ -7,7 +7,13 @@ from proxy.config.rule_flags import settings_from_arguments
 from simulator.check.finding import Severity
 from simulator.check.judging import judge
 from simulator.check.outputs import FORMATS
-from simulator.check.suppression import ANNOTATION, CONFIG_NAMES, Suppression, find_config
+from simulator.check.suppression import (
+    ANNOTATION,
+    CONFIG_NAMES,
+    THRESHOLDS,
+    Suppression,
+    find_config,
+)
 from simulator.cli.files import write_whole
 from simulator.cli.options import add_shared_options, survey
 from simulator.model.cluster import InputError
@@ -29,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--fail-on",
-        choices=(*Severity, "never"),
-        metavar="error|warning|note|never",
+        choices=THRESHOLDS,
         help="the least severity that gives exit status 1 (default: error)",
     )
     parser.add_argument(
