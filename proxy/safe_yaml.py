@@ -202,8 +202,18 @@ class _Builder:
         mapping: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         while type(event := self._next()) is not events.MappingEndEvent:
-            key = self._key(event, path)
-            value = self._value(self._next(), (*path, key))
+            # Most keys and values are plain words, and calls for those took half of the time.
+            is_word = type(event) is events.ScalarEvent and event.anchor is event.tag is None
+            key = event.value if is_word else ""
+            if key in _WORDS or key[0] in _NUMBER_STARTS:
+                key = self._key(event, path)
+            inner = self._next()
+            if type(inner) is events.ScalarEvent and inner.anchor is inner.tag is None:
+                self._written += 2 + (len(key) + len(inner.value)) // 64
+                value = inner.value if inner.style else self._reading(inner.value)
+            else:
+                self._written += 1 + len(key) // 64
+                value = self._value(inner, (*path, key))
             if key == "<<" and not getattr(event, "style", ""):
                 inherited |= (merged := _merged(value, event))
                 # Unlike the standard, Go lets a merge override the keys that stand above it.

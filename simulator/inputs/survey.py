@@ -1,5 +1,6 @@
 """Tells apart the clusters of an input that may hold several."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
@@ -76,7 +77,7 @@ def _overwritten_folders(whole: Cluster, parts: list[Part], build: _Build) -> It
         if {earlier.origin, later.origin} <= found and not earlier.get("metadata", "uid")
     }
     for folder in sorted(filter(None, folders)):
-        inside = [each for each in parts if PurePath(each.name).is_relative_to(folder)]
+        inside = [each for each in parts if each.name.startswith(f"{folder}{os.sep}")]
         if len(inside) < len(parts):
             cluster = build(_documents(inside))
             cluster.name = str(folder)

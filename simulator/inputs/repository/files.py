@@ -15,6 +15,8 @@ _KINDS = "|".join((*KINDS, "Ingress", "NetworkPolicy", r"\w+Route", "Rollout"))
 _WANTED = re.compile(
     rf"""^[-\s{{,]*"?kind"? *: *["']?(?:{_KINDS})["',\s]|^{SCENARIO_KEY} *:""", re.M
 )
+# Looking for these is far quicker than parsing.
+_SIGNS = ("apiVersion", "kind:", '"kind"', SCENARIO_KEY, "expect:")
 _TEMPLATE = re.compile(r"\{\{|\{%|<%|%\{|^\s*\$\{|^#@", re.M)
 
 
@@ -50,7 +52,7 @@ class Files:
             text = text_of(path)
         except InputError as error:
             raise UnreadableError(str(error).removeprefix(f"{path}: ")) from None
-        if not any(word in text for word in ("kind", "apiVersion", SCENARIO_KEY, "expect")):
+        if not any(word in text for word in _SIGNS):
             raise NoManifestError("it holds no Kubernetes object")
         try:
             found = [

@@ -5,7 +5,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from simulator.inputs.parsing import parse
 from simulator.inputs.repository.files import Files
 from simulator.inputs.repository.programs import RenderError, output_of
 from simulator.inputs.repository.tracing import trace_to_files
-from simulator.inputs.wording import quoted
 from simulator.model.sourced import InputError, Sourced
 
 KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -37,8 +36,9 @@ class Kustomization:
         self.file = file
         self.folder = file.parent
         self.fields = fields
+        self.paths = cache(self._paths)
 
-    def paths(self, *fields: str) -> list[Path]:
+    def _paths(self, *fields: str) -> list[Path]:
         """The files and folders that those fields name, or that any field does."""
         chosen = {name: self.fields.get(name) for name in fields} if fields else self.fields
         names = (name for name in _file_names(chosen) if not _REMOTE.match(name))
@@ -60,10 +60,6 @@ def _file_names(value: Any, field: str = "") -> Iterator[str]:
         yield (value.split("=", 1)[-1] if field == "files" else value).strip()
 
 
-def _real(path: Path) -> str:
-    return os.path.realpath(path)
-
-
 class Kustomizations:
     """Those that have been come upon, within the folder that is read or outside it."""
 
@@ -71,9 +67,11 @@ class Kustomizations:
         self.files = files
         self._by_folder: dict[str, Kustomization | None] = {}
         self._used: set[str] = set()
+        self._real_folder = cache(os.path.realpath)
+        self.layers = cache(self._layers)
 
     def at(self, folder: Path) -> Kustomization | None:
-        if (real := _real(folder)) not in self._by_folder:
+        if (real := self._real(folder)) not in self._by_folder:
             file = next(filter(os.path.isfile, (folder / n for n in KUSTOMIZATION_FILES)), None)
             self._by_folder[real] = self._read(file) if file else None
         return self._by_folder[real]
@@ -84,17 +82,23 @@ class Kustomizations:
         inner: set[Kustomization] = set()
         overlays = {each: Overlay(each, self) for each in found}
         for each, overlay in overlays.items():
-            self._used.update(map(_real, (each.file, *each.paths(), *overlay.plugin_files)))
+            self._used.update(map(self._real, (each.file, *each.paths(), *overlay.plugin_files)))
             # In a circle each uses the other, and kustomize should get to say so.
-            inner.update(used for used in overlay.layers[:-1] if not self._reaches(used, each))
+            inner.update(used for used in overlay.layers[:-1] if each not in self.layers(used))
         leaves = [each for each in found if each not in inner]
         components = [each for each in leaves if each.fields.get("kind") == "Component"]
         return [overlays[each] for each in leaves if each not in components], components
 
     def uses(self, path: Path) -> bool:
-        return _real(path) in self._used
+        return self._real(path) in self._used
 
-    def layers(self, top: Kustomization) -> list[Kustomization]:
+    def _real(self, path: Path) -> str:
+        folder, name = os.path.split(path)
+        if name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
+            return os.path.realpath(path)
+        return f"{self._real_folder(folder).rstrip(os.sep)}{os.sep}{name}"
+
+    def _layers(self, top: Kustomization) -> list[Kustomization]:
         """It and all that it uses, each after those that it uses in turn."""
         ordered, seen = [], {top}
         stack = [(top, iter(top.paths(*_RESOURCES, *_PLUGINS)))]
@@ -105,9 +109,6 @@ class Kustomizations:
                 seen.add(used)
                 stack.append((used, iter(used.paths(*_RESOURCES, *_PLUGINS))))
         return ordered
-
-    def _reaches(self, start: Kustomization, goal: Kustomization) -> bool:
-        return goal in self.layers(start)
 
     def _read(self, file: Path) -> Kustomization | None:
         try:
@@ -188,7 +189,7 @@ class Overlay:
             if fault := each.fields.get(_FAULT):
                 return str(fault)
             if remote := next(filter(_REMOTE.match, _file_names(each.fields)), None):
-                return f"{each.file} names {quoted(remote)}, which would have to be fetched"
+                return f"{each.file} names {remote[:200]}, which would have to be fetched"
             if each.fields.get("helmCharts") or each.fields.get("helmChartInflationGenerator"):
                 return f"{each.file} has helmCharts, which need a plugin"
         return next(self._broken_resources(), "")
