@@ -1,12 +1,13 @@
 """The simulator reads and refuses manifests as `kubectl apply --dry-run=server` does."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
-from simulator.inputs import build_cluster, parse
-from tests.support.kubectl_cases import ACCEPTED, AMBIGUOUS, READ_ALIKE, REFUSED
+from simulator.inputs import build_cluster, load_cluster, parse
+from tests.support.kubectl_cases import ACCEPTED, AMBIGUOUS, READ_ALIKE, REFUSED, service
 
 
 @pytest.fixture
@@ -55,3 +56,12 @@ def test_ambiguous_addresses_are_refused_only_under_strict_validation(apply, req
     request.getfixturevalue("_strict_addresses")
     assert [text for text, _ in AMBIGUOUS if apply(text)] == []
     assert [text for text in ACCEPTED if not apply(text)] == []
+
+
+def test_kubectl_renders_an_overlay_where_there_is_no_kustomize(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/kubectl").symlink_to(shutil.which("kubectl"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    (tmp_path / "kustomization.yaml").write_text("{namespace: shop, resources: [service.yaml]}")
+    (tmp_path / "service.yaml").write_text(service())
+    assert list(load_cluster([tmp_path]).services) == ["shop/s"]
