@@ -58,6 +58,8 @@ class Mode(Struct, frozen=True, kw_only=True):
     """Each folder beside this file offers one, as `MODE`."""
 
     capabilities: Capabilities
+    # The name of the `Platform` whose daemon can run it.
+    platform: str = "linux"
     # Raises UnsupportedError, and writes nothing that stays.
     check_support: Callable[[Kernel, Family, Settings], None]
     create: Callable[[Kernel, Family, Settings], Backend]

@@ -13,7 +13,7 @@ from proxy.config.command_line import help_text, parse_command_line
 from proxy.config.errors import ConfigError
 from proxy.config.export import file_layout
 from proxy.config.options import Options, load_options
-from proxy.config.schema import KubeProxyConfiguration, Logging
+from proxy.config.schema import DEFAULT_MODE, KubeProxyConfiguration, Logging
 from proxy.config.values import parse_bool, quantity_bytes
 from proxy.logs import configure_logging
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 _THRESHOLDS = (logging.NOTSET, logging.WARNING, logging.ERROR, logging.ERROR)
 
 
-def configure(argv: Sequence[str]) -> Options | None:
+def configure(argv: Sequence[str], default_mode: str = DEFAULT_MODE) -> Options | None:
     """Raises ConfigError. None means done, after --help, --version or --write-config-to."""
     # So that a ConfigError can be logged like anything else.
     configure_logging()
@@ -33,7 +33,7 @@ def configure(argv: Sequence[str]) -> Options | None:
         with suppress(BrokenPipeError):
             print(text.rstrip(), flush=True)
         return None
-    options = load_options(flags)
+    options = load_options(flags, default_mode)
     _start_logging(options.config.logging, flags)
     for warning in options.warnings:
         log.warning(warning)
@@ -46,7 +46,7 @@ def configure(argv: Sequence[str]) -> Options | None:
 
 
 def _warn_of_mode(options: Options) -> None:
-    if not options.is_mode_given:
+    if not options.is_mode_given and options.settings.mode == DEFAULT_MODE:
         log.warning(
             "No proxy mode is set, so iptables is used. Set one: upstream's default becomes"
             " nftables in Kubernetes 1.40"

@@ -18,19 +18,17 @@ from proxy.cluster.reflector import Reflector
 from proxy.config.options import Options
 from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
-from proxy.daemon import host
 from proxy.daemon.audit import Reader
 from proxy.daemon.cleanup import Sweep, clean_up
-from proxy.daemon.families import check_families, primary_family
+from proxy.daemon.families import check_families
+from proxy.daemon.host import Footing
 from proxy.daemon.loop import Periods, SyncLoop
 from proxy.daemon.pending import Pending
 from proxy.daemon.reporter import Reporter
 from proxy.daemon.supervisor import FatalError, Supervisor
-from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, format_address, parse_address
 from proxy.plan.localhost import relay_address
-from proxy.plan.planner import Planner
-from proxy.platform.linux_lock import LinuxLock
+from proxy.platform.api import Lock, Platform
 from proxy.settings import DetectLocal
 from proxy.status.status import Status
 
@@ -44,14 +42,17 @@ _CONFIG_POLL_SECONDS = 1
 _HANDOVER_SECONDS = 0.1
 
 
-def run(options: Options, supervisor: Supervisor) -> None:
+def run(options: Options, supervisor: Supervisor, platform: Platform) -> None:
     """Returns only for --cleanup and --init-only."""
-    host.require_net_admin()
     try:
+        platform.require_privileges()
         if options.cleanup:
-            _clean_up_everything(options)
+            _clean_up_everything(options, platform)
             return
-        daemon = Daemon(options, supervisor)
+        mode = options.settings.mode
+        if (needed := load_mode(mode).platform) != platform.name:
+            raise FatalError(f"{mode} mode runs only on {needed.title()}")
+        daemon = Daemon(options, supervisor, platform)
         daemon.set_up_host()
         if not options.init_only:
             daemon.serve()
@@ -60,19 +61,21 @@ def run(options: Options, supervisor: Supervisor) -> None:
         raise FatalError(str(error)) from error
 
 
-def _clean_up_everything(options: Options) -> None:
-    with closing(LinuxLock(LinuxKernel())) as lock:
+def _clean_up_everything(options: Options, platform: Platform) -> None:
+    kernel = platform.open_kernel()
+    with closing(platform.open_lock(kernel)) as lock:
         if not lock.acquire(_CLEANUP_PATIENCE_SECONDS):
             raise FatalError("kube-proxy-py is running on this node, and would put its rules back")
-        if not clean_up(LinuxKernel(), host.host_families(), options.settings, heir=None):
+        if not clean_up(platform.name, kernel, platform.families(), options.settings, heir=None):
             raise FatalError("the clean-up is incomplete")
 
 
 class Daemon:
-    def __init__(self, options: Options, supervisor: Supervisor) -> None:
+    def __init__(self, options: Options, supervisor: Supervisor, platform: Platform) -> None:
         """Waits for the Node, on which the families and the plan depend."""
         config, settings = options.config, options.settings
         self._options = options
+        self._platform = platform
         self._spawn = supervisor.spawn
         if options.config_file:
             self._spawn("config", partial(_watch_config, options))
@@ -84,32 +87,24 @@ class Daemon:
         )
         node_resource = resources.node_named(options.node_name)
         self._spawn("node", Reflector(self._client, node_resource, self._nodes.deliver).run)
-        self._kernel = LinuxKernel()
-        self._mode = load_mode(settings.mode)
-        self._node = host.with_host_addresses(self._nodes.settle(), self._kernel)
-        self._families = host.supported_families(
-            self._kernel, self._mode, settings, primary_family(self._node), host.host_families()
-        )
-        check_families(settings, self._node, self._families)
-        self._planner = Planner(self._families, settings, self._mode.capabilities, self._node)
+        self._footing = footing = Footing(platform, settings, self._nodes.settle())
+        self._kernel, self._families = footing.kernel, footing.families
+        check_families(settings, footing.node, footing.families)
 
     def set_up_host(self) -> None:
-        wanted: dict[str, int] = {}
-        for plan in self._planner.plans.values():
-            wanted |= self._mode.sysctls(self._kernel, plan, self._options.settings)
-        host.set_sysctls(self._kernel, self._options.config.conntrack, wanted)
-        host.set_oom_score(self._options.config.oom_score_adj)
+        self._platform.set_limits(self._kernel, self._options.config)
+        self._footing.set_sysctls()
 
     def serve(self) -> NoReturn:
         status = Status(
             self._options,
             self._families,
             post_event=self._post_listen_event,
-            problems=self._planner.problems,
+            problems=self._footing.planner.problems,
         )
         pending = self._follow_cluster(status)
         self._spawn("status", status.serve)
-        with closing(LinuxLock(self._kernel)) as lock:
+        with closing(self._platform.open_lock(self._kernel)) as lock:
             _wait_for_turn(lock, status)
             status.bind()
             self._announce()
@@ -129,31 +124,33 @@ class Daemon:
         return pending
 
     def _announce(self) -> None:
-        name = self._node.name
+        node = self._footing.node
         fields = {
             "version": __version__,
             "mode": self._options.settings.mode,
-            "node": name,
-            "IPs": list(map(format_address, self._node.ips)),
+            "node": node.name,
+            "IPs": list(map(format_address, node.ips)),
             "ipFamilies": self._families,
         }
         log.info("Starting", extra=fields)
-        self._events.record(Event("Node", name, "Starting", "StartKubeProxy", is_warning=False))
+        event = Event("Node", node.name, "Starting", "StartKubeProxy", is_warning=False)
+        self._events.record(event)
         self._spawn("events", self._events.run)
 
     def _post_listen_event(self, service: Key, reason: str, note: str) -> None:
         self._events.record(Event("Service", service, reason, "Listen", note))
 
     def _make_loop(self, pending: Pending, status: Status) -> SyncLoop:
-        flows = {family: self._start_flow_reconciler(family, status) for family in self._families}
-        reader = Reader(LinuxKernel(beside=self._kernel))
+        tracked = self._families if self._platform.tracks_flows else ()
+        flows = {family: self._start_flow_reconciler(family, status) for family in tracked}
+        reader = Reader(self._platform.open_kernel(beside=self._kernel))
         self._spawn("audit", reader.run)
         return SyncLoop(
             kernel=self._kernel,
-            mode=self._mode,
+            mode=self._footing.mode,
             settings=self._options.settings,
-            node=self._node,
-            planner=self._planner,
+            node=self._footing.node,
+            planner=self._footing.planner,
             pending=pending,
             observer=Reporter(status, self._events, flows, self._start_relays(status)),
             periods=Periods(self._options.sync_period, self._options.min_sync_period),
@@ -161,7 +158,7 @@ class Daemon:
         )
 
     def _start_flow_reconciler(self, family: Family, status: Status) -> FlowReconciler:
-        kernel = LinuxKernel(beside=self._kernel)
+        kernel = self._platform.open_kernel(beside=self._kernel)
         flows = FlowReconciler(kernel, family, partial(status.conntrack_pass, family))
         self._spawn(f"{family} flows", flows.run)
         return flows
@@ -178,14 +175,16 @@ class Daemon:
                 self._spawn(f"{family} relay", relays[family].run)
         return relays
 
-    def _sync_for_ever(self, loop: SyncLoop, lock: LinuxLock) -> NoReturn:
+    def _sync_for_ever(self, loop: SyncLoop, lock: Lock) -> NoReturn:
         while not loop.has_synced:
             loop.wait()
             loop.step()
         log.info("The rules are in place")
         # Only now, so that no connection finds the node without rules.
         settings = self._options.settings
-        attempt = partial(clean_up, self._kernel, self._families, settings, heir=settings.mode)
+        attempt = partial(
+            clean_up, self._platform.name, self._kernel, self._families, settings, settings.mode
+        )
         sweep = Sweep(attempt, self._options.sync_period)
         sweep.run_if_due()
         # What exists now mostly stays, and a collection that walked it would delay a sync.
@@ -205,7 +204,7 @@ def _watch_config(options: Options) -> NoReturn:
     raise FatalError(f"the configuration file {options.config_file} was updated")
 
 
-def _wait_for_turn(lock: LinuxLock, status: Status) -> None:
+def _wait_for_turn(lock: Lock, status: Status) -> None:
     if not lock.try_acquire():
         status.stand_by()
         log.info("Another process holds this node's lock; standing by to take over")

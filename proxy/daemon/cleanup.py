@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 
-from proxy.backends import load_mode, mode_names
+from proxy.backends import load_mode, modes_of
 from proxy.kernel.api import Kernel
 from proxy.net import Family
 from proxy.settings import Settings
@@ -33,11 +33,15 @@ class Sweep:
 
 
 def clean_up(
-    kernel: Kernel, families: Collection[Family], settings: Settings, heir: str | None
+    platform: str,
+    kernel: Kernel,
+    families: Collection[Family],
+    settings: Settings,
+    heir: str | None,
 ) -> bool:
     """Clear all but what `heir` uses, carrying on past failures. True if there were none."""
     succeeded = True
-    for name in mode_names():
+    for name in modes_of(platform):
         for family in families:
             fields = {"mode": name, "ipFamily": family}
             try:

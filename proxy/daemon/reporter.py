@@ -31,7 +31,7 @@ class Reporter:
         self._flows = flows
         self._relays = relays
         # By family, when each slice that is not yet in the kernel was changed.
-        self._trigger_times: dict[str, dict[Key, str]] = {family: {} for family in flows}
+        self._trigger_times: dict[str, dict[Key, str]] = {each: {} for each in status.families}
 
     def taken(self, changes: Changes) -> None:
         for key, each in changes.slices.items():
@@ -55,7 +55,8 @@ class Reporter:
             self._status.sync_failed(plan, result.error, seconds=seconds, is_full=is_full)
             return
         # Flows that began while a rule was missing went astray, whichever Service it was.
-        self._flows[family].note(plan, result.changed, recheck_all=result.differed)
+        if family in self._flows:
+            self._flows[family].note(plan, result.changed, recheck_all=result.differed)
         if family in self._relays:
             self._relays[family].note(plan, result.changed)
         trigger_times, self._trigger_times[family] = self._trigger_times[family], {}

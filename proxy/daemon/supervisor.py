@@ -1,10 +1,10 @@
 """Runs the daemon's threads, and decides when the process ends."""
 
 import logging
-import os
 import signal
+import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 log = logging.getLogger(__name__)
 
@@ -19,14 +19,15 @@ class FatalError(Exception):
 class Supervisor:
     """Any thread that dies, started here or not, takes the process with it."""
 
-    def __init__(self) -> None:
-        self._endings, self._end = os.pipe()
+    def __init__(self, stop_signals: Iterable[int]) -> None:
+        # Not a pipe, since Windows can announce a signal only on a socket.
+        self._endings, self._end = socket.socketpair()
         threading.excepthook = self._on_death
         # A signal may land on any thread, and its handler would not wake the main one. The
         # interpreter writes to this descriptor wherever it lands.
-        os.set_blocking(self._end, False)
-        signal.set_wakeup_fd(self._end)
-        for number in (signal.SIGTERM, signal.SIGINT):
+        self._end.setblocking(False)
+        signal.set_wakeup_fd(self._end.fileno())
+        for number in stop_signals:
             signal.signal(number, lambda *_: None)
 
     def spawn(self, name: str, work: Callable[[], object]) -> None:
@@ -34,18 +35,18 @@ class Supervisor:
 
         def run() -> None:
             work()
-            os.write(self._end, _DONE)
+            self._end.send(_DONE)
 
         threading.Thread(target=run, name=name, daemon=True).start()
 
     def fail(self, reason: str = "") -> None:
         if reason:
             log.error("Exiting", extra={"err": reason})
-        os.write(self._end, _FAILED)
+        self._end.send(_FAILED)
 
     def wait(self) -> int:
         """The status to exit with."""
-        return 1 if os.read(self._endings, 1) == _FAILED else 0
+        return 1 if self._endings.recv(1) == _FAILED else 0
 
     def _on_death(self, death: threading.ExceptHookArgs) -> None:
         try:
@@ -55,4 +56,4 @@ class Supervisor:
                 name = death.thread.name if death.thread else ""
                 log.error("Exiting: a thread died", exc_info=death.exc_value, extra={"task": name})
         finally:
-            os.write(self._end, _FAILED)
+            self._end.send(_FAILED)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from proxy.kernel.api import Kernel
     from proxy.kernel.conntrack.api import Conntrack
     from proxy.kernel.ipset.api import Ipsets
     from proxy.kernel.iptables.api import Iptables
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 class LinuxKernel:
     """For one thread, since netlink sockets can't be shared."""
 
-    def __init__(self, beside: LinuxKernel | None = None) -> None:
+    def __init__(self, beside: Kernel | None = None) -> None:
         """`beside` is another thread's, whose choice of iptables variant this one follows."""
         self._beside = beside
 

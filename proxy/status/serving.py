@@ -2,11 +2,8 @@
 
 import logging
 import math
-import resource
 import socket
-import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +14,6 @@ from proxy.status.server import HttpServer, bind_failure
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5
-_ENOUGH_DESCRIPTORS = 2**20
-# While a sync computes, the serving thread waits this long for the interpreter after each of its
-# system calls, at worst. Python's default is 5 ms, and a reply takes several calls.
-_SWITCH_SECONDS = 0.001
 
 
 class Site(NamedTuple):
@@ -83,12 +76,3 @@ class Serving:
             self._server.listen(bytes(16), port, site.handler, dual_stack=True)
         else:
             self._server.listen(address, port, site.handler)
-
-
-def prepare_process() -> None:
-    """Make room for thousands of ports, and for answering them during a sync."""
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _ENOUGH_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

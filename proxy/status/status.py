@@ -21,7 +21,7 @@ from proxy.status.pages import HealthPages, MetricsPages
 from proxy.status.probe import SOCKET_VARIABLE
 from proxy.status.programmed import Programmed
 from proxy.status.server import HttpServer
-from proxy.status.serving import Serving, Site, prepare_process
+from proxy.status.serving import Serving, Site
 from proxy.status.tally import Tally
 
 # `Backend.statistics`. It is called at each scrape, since packet counters move between syncs.
@@ -48,6 +48,7 @@ class Status:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         config = options.config
+        self.families = families
         self._options = options
         self._problems = problems
         self._started_at = time.time()
@@ -77,7 +78,6 @@ class Status:
 
     def bind(self) -> None:
         """Call once, before any sync. Raises OSError only under `bindAddressHardFail`."""
-        prepare_process()
         self._health.begin()
         self._serving.bind(hard_fail=self._options.config.bind_address_hard_fail)
 

@@ -3,16 +3,15 @@
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from fakes.kernel import FakeKernel
-from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key
 from proxy.conntrack.reconciler import FlowReconciler
-from proxy.kernel.links.api import IPVS_DEVICE
+from proxy.daemon.families import primary_family
+from proxy.daemon.host import Footing, with_host_addresses
+from proxy.kernel.api import Kernel
 from proxy.net import Family, family_of
 from proxy.plan.localhost import relay_address
 from proxy.plan.model import Plan
-from proxy.plan.planner import Planner
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster
 from simulator.running.relay import Relay
@@ -20,30 +19,42 @@ from simulator.running.relay import Relay
 T = TypeVar("T")
 
 
+class _SimulatedHost:
+    def __init__(self, kernel: Kernel, node: NodeFacts) -> None:
+        self._kernel = kernel
+        self._node = node
+
+    def open_kernel(self, beside: Kernel | None = None) -> Kernel:
+        return self._kernel
+
+    def families(self) -> list[Family]:
+        """Those that the Node shows a use for. Rules for another would only slow a trace down."""
+        ranges = [cidr.family for cidr in self._node.pod_cidrs]
+        return [primary_family(self._node), *map(family_of, self._node.ips), *ranges]
+
+
 class NodeProxy:
     """Making one starts it. Like the daemon, it takes over what the kernel already holds."""
 
-    def __init__(self, name: str, kernel: FakeKernel, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, name: str, kernel: Kernel, cluster: Cluster, settings: Settings) -> None:
+        """Raises FatalError where the daemon would exit."""
         self._name = name
         self._kernel = kernel
-        mode = load_mode(settings.mode)
-        facts = self._facts(cluster)
-        families = [family_of(ip) for ip in facts.ips] or [Family.IPV4]
-        for family in families:
-            mode.check_support(kernel, family, settings)
-        self._planner = Planner(families, settings, mode.capabilities, facts)
+        node = NodeFacts.of(cluster.nodes[name])
+        footing = Footing(_SimulatedHost(kernel, node), settings, node)
+        footing.set_sysctls()
+        mode, families, self._planner = footing.mode, footing.families, footing.planner
         self._planner.update(changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
         self._reconcilers = {family: FlowReconciler(kernel, family) for family in families}
         self.relays = {family: Relay() for family in families if relay_address(family, settings)}
         for family, plan in self._planner.plans.items():
-            for sysctl, value in mode.sysctls(kernel, plan, settings).items():
-                kernel.sysctls.write(sysctl, value)
             self._backends[family].reconcile(plan)
             self._follow_sync(plan, plan.services)
 
     def sync(self, cluster: Cluster, changes: Changes) -> None:
-        update = self._planner.update(changes, self._facts(cluster))
+        node = with_host_addresses(NodeFacts.of(cluster.nodes[self._name]), self._kernel)
+        update = self._planner.update(changes, node)
         for family, plan in self._planner.plans.items():
             self._backends[family].apply(plan, update.changed[family])
             self._follow_sync(plan, update.changed[family])
@@ -58,10 +69,6 @@ class NodeProxy:
         reconciler.run_pass()
         if relay := self.relays.get(plan.node.family):
             relay.follow(plan)
-
-    def _facts(self, cluster: Cluster) -> NodeFacts:
-        held = self._kernel.links.addresses(without=IPVS_DEVICE)
-        return NodeFacts.of(cluster.nodes[self._name], [each.address for each in held])
 
 
 def changes_between(old: Cluster, new: Cluster) -> Changes:

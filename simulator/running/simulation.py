@@ -7,7 +7,7 @@ from random import Random
 from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
-from proxy.backends.api import UnsupportedError
+from proxy.daemon.supervisor import FatalError
 from proxy.net import Address, Transport, family_of, format_address
 from proxy.plan.localhost import relay_address
 from proxy.settings import Settings
@@ -128,7 +128,7 @@ class Simulation:
     def _start_proxy(self, node: str, kernel: FakeKernel) -> None:
         try:
             self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
-        except UnsupportedError as error:
+        except FatalError as error:
             del self._hosts[node]
             self._proxies.pop(node, None)
             raise InputError(f"the proxy would not start: {error}") from None

@@ -10,7 +10,7 @@ import os, signal, sys, threading, time, types
 from proxy.daemon.supervisor import FatalError
 from proxy.main import main
 
-def run(options, supervisor):
+def run(options, supervisor, platform):
     {work}
     time.sleep(600)
 

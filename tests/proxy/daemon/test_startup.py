@@ -5,13 +5,14 @@ from msgspec.structs import replace
 
 from fakes.faults import refusal
 from fakes.kernel import FakeKernel
-from proxy.backends import load_mode, mode_names
+from proxy.backends import load_mode, modes_of
 from proxy.backends.api import UnsupportedError
 from proxy.cluster.node_facts import NodeFacts
 from proxy.daemon import cleanup, host
 from proxy.daemon.families import check_families, primary_family
 from proxy.daemon.supervisor import FatalError
 from proxy.net import Cidr, Family
+from proxy.platform.linux import size_conntrack
 from proxy.settings import DetectLocal, Settings
 from tests.support.configs import options
 from tests.support.planning import HERE
@@ -68,7 +69,7 @@ def test_each_conntrack_flag_reaches_its_sysctl():
     flags = {"min": 900000, "max-per-core": 1, "tcp-be-liberal": "true", "udp-timeout": "3s"}
     flags |= {"udp-timeout-stream": "4s", "tcp-timeout-established": "1s"}
     chosen = options(*(f"--conntrack-{name}={value}" for name, value in flags.items()))
-    host.set_sysctls(kernel, chosen.config.conntrack, {"net.ipv4.ip_forward": 1})
+    size_conntrack(kernel, chosen.config.conntrack)
     written = dict(kernel.sysctls.values.items() - before.items())
     assert {
         name.split(".")[-1].removeprefix("nf_conntrack_"): written[name] for name in written
@@ -80,7 +81,6 @@ def test_each_conntrack_flag_reaches_its_sysctl():
         "tcp_timeout_close_wait": 3600,
         "udp_timeout": 3,
         "udp_timeout_stream": 4,
-        "ip_forward": 1,
     }
 
 
@@ -88,7 +88,7 @@ def test_conntrack_is_loaded_before_its_sysctls_are_set():
     kernel = FakeKernel()
     values, kernel.sysctls.values = kernel.sysctls.values, {}
     kernel.conntrack.flows = lambda *_: iter(kernel.sysctls.values.update(values) or ())
-    host.set_sysctls(kernel, options().config.conntrack, {})
+    size_conntrack(kernel, options().config.conntrack)
     assert kernel.sysctls.read("net.netfilter.nf_conntrack_tcp_timeout_close_wait") == 3600
 
 
@@ -106,9 +106,9 @@ def test_clean_up_visits_every_mode_despite_failures(monkeypatch, caplog, heir):
         return replace(load_mode("nftables"), clean_up=clean_up)
 
     monkeypatch.setattr(cleanup, "load_mode", load)
-    assert not cleanup.clean_up(FakeKernel(), [V4, V6], Settings(), heir)
-    assert visited == [(name, family, heir) for name in mode_names() for family in Family]
-    assert caplog.messages == ["Failed to clean up", "kept a chain"] * len(mode_names())
+    assert not cleanup.clean_up("linux", FakeKernel(), [V4, V6], Settings(), heir)
+    assert visited == [(name, family, heir) for name in modes_of("linux") for family in Family]
+    assert caplog.messages == ["Failed to clean up", "kept a chain"] * len(modes_of("linux"))
 
 
 def test_a_clean_up_that_fails_is_repeated_each_period_until_it_succeeds():
@@ -125,5 +125,5 @@ def test_a_clean_up_that_fails_is_repeated_each_period_until_it_succeeds():
 
 
 def test_clean_up_of_a_clean_host_is_quiet(caplog):
-    assert cleanup.clean_up(FakeKernel(), [V4, V6], Settings(), None)
+    assert cleanup.clean_up("linux", FakeKernel(), [V4, V6], Settings(), None)
     assert not caplog.records
