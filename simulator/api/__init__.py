@@ -40,6 +40,7 @@ class SimulatedCluster:
         nodes: int | None = None,
         namespace: str = "default",
         cluster_domain: str = DEFAULT_DOMAIN,
+        network_policy: bool = False,
     ) -> None:
         """`paths` are files and folders, and `flags` are the daemon's."""
         if not paths:
@@ -48,7 +49,7 @@ class SimulatedCluster:
         settings = _settings(flags)
         cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs, namespace)
         settings = with_default_cidr(settings, cluster, parse_command_line(flags))
-        self._simulation = Simulation(cluster, settings)
+        self._simulation = Simulation(cluster, settings, network_policy=network_policy)
         self._resolver = Resolver(cluster, self._simulation.network, domain=cluster_domain)
 
     def trace(

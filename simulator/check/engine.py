@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable
 from proxy.cluster.objects import Key
 from proxy.settings import Settings
 from simulator.check.backends import ROUTE_KINDS
-from simulator.check.families import endpoints, frontends, ports, refusals, routes, selectors
+from simulator.check.families import (
+    endpoints,
+    frontends,
+    outages,
+    policies,
+    ports,
+    refusals,
+    routes,
+    selectors,
+)
 from simulator.check.finding import Finding, worst_first
 from simulator.check.scope import Scope
 from simulator.model.cluster import Cluster
@@ -17,9 +26,11 @@ FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
     endpoints.findings,
     routes.findings,
     frontends.findings,
+    policies.findings,
+    outages.findings,
 ]
 # Besides workloads, and the kinds that the proxy reads.
-JUDGED_KINDS = {"Ingress", "ReferenceGrant", *ROUTE_KINDS}
+JUDGED_KINDS = {"Ingress", "Namespace", "NetworkPolicy", "ReferenceGrant", *ROUTE_KINDS}
 
 # These tell why a port has no endpoints.
 NO_ENDPOINT_CAUSES = {
@@ -29,6 +40,7 @@ NO_ENDPOINT_CAUSES = {
     "named-port",
     "port-protocol",
     "endpoints-port",
+    "outage-no-endpoints",
 }
 
 

@@ -24,7 +24,9 @@ class Scope:
     def __init__(
         self, cluster: Cluster, settings: Settings, services: Collection[Key] | None = None
     ) -> None:
-        self.cluster = cluster
+        # With --without, the objects are judged as they were given, and then what is left of them.
+        self.remainder = cluster if cluster.intact else None
+        self.cluster = cluster = cluster.intact or cluster
         self.settings = settings
         # Those to judge.
         self.services: Collection[Key] = cluster.services if services is None else services

@@ -24,6 +24,7 @@ _COMMANDS = {
     "trace": "follow one connection through the rules, along every branch",
     "verify": "check every frontend, from every kind of source, against what the Services mean",
     "diff": "show which connections change between two inputs, configs or proxy modes",
+    "map": "show which Service ports each workload reaches, with NetworkPolicy applied",
     "rules": "print one node's rules, as text that the real tool loads",
     "snapshot": "save what the simulator needs of a live cluster to a file",
     "collect": "save this node's rules, addresses and routes to a file, for --dump",

@@ -16,6 +16,7 @@ from simulator.check.suppression import (
 )
 from simulator.cli.files import write_whole
 from simulator.cli.options import add_shared_options, survey
+from simulator.cli.what_if import add_what_if_options, each_supposed
 from simulator.model.cluster import InputError
 
 
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"what to suppress and exclude (default: {CONFIG_NAMES[0]})",
     )
+    add_what_if_options(parser)
     add_shared_options(parser)
 
 
@@ -51,6 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.files = [*arguments.files, *arguments.paths]
     suppression = Suppression(arguments.check_config or find_config(arguments.files))
     found = survey(arguments)
+    found = found._replace(clusters=each_supposed(arguments, found.clusters))
     report = judge(found, settings_from_arguments(arguments), suppression)
     threshold = arguments.fail_on or suppression.config.fail_on
     report.fail_on = None if threshold == "never" else Severity(threshold)

@@ -16,6 +16,7 @@ from simulator.cli.options import (
     with_cluster_cidr,
 )
 from simulator.cli.progress import with_progress
+from simulator.cli.what_if import add_what_if_options, supposed
 from simulator.diff import output
 from simulator.diff.changes import difference
 from simulator.inputs import Sourced, read_file
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "Examples: -f old/ --then -f new/; "
         "-f app/ --proxy-mode ipvs --then --proxy-mode nftables; "
+        "-f app/ --without zone/zone-a; "
         "-f app/ --config a.yaml --then --config b.yaml"
     )
     _add_options(parser)
@@ -41,6 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.then and arguments.without:
+        arguments.then = [f"--without={name}" for name in arguments.without]
+        arguments.without = []
     if not arguments.then:
         raise InputError("say what changes after --then, as in: diff -f old/ --then -f new/")
     later = _later(arguments)
@@ -54,9 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
         cluster = read_cluster(later, settings, old_cluster, new_documents)
     if not old_cluster.services and not cluster.services:
         raise InputError("neither side holds a Service, so nothing can be compared")
+    before, rest = (supposed(arguments, old_cluster), old_settings), supposed(later, cluster)
     later.quiet = True
-    after = cluster, with_cluster_cidr(later, settings, cluster)
-    found = difference((old_cluster, old_settings), after, with_progress)
+    found = difference(before, (rest, with_cluster_cidr(later, settings, cluster)), with_progress)
     print(_FORMATS[later.output](found))
     failing = {"change": found.changes or found.shifts, "regression": found.regressions}
     return int(bool(failing.get(later.fail_on)))
@@ -70,6 +75,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         default="change",
         help="what gives exit status 1; a regression is something that worked and stops working",
     )
+    add_what_if_options(parser)
     add_shared_options(parser)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
+from simulator.cli.what_if import add_what_if_options, supposed
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Probe
 from simulator.resolve.dns import UnresolvedError
@@ -65,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="save the packet at each hop, for Wireshark; a .pcapng file also names the hops",
     )
+    add_what_if_options(parser)
     add_dump_option(parser)
     add_shared_options(parser)
 
@@ -85,13 +87,16 @@ def run(arguments: argparse.Namespace) -> int:
 def _check(arguments: argparse.Namespace) -> None:
     if arguments.pcap and (arguments.source or arguments.destination or arguments.protocol):
         raise InputError("--pcap takes the place of --from, --to and --protocol")
+    if arguments.dumps and arguments.without:
+        raise InputError("--without can't go with --dump, whose rules were made for every node")
     if not arguments.pcap and not (arguments.source and arguments.destination):
         raise InputError("trace needs both --from and --to, or else --pcap")
 
 
 def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     if not arguments.dumps:
-        simulation = Simulation(*load(arguments))
+        cluster, settings = load(arguments)
+        simulation = Simulation(supposed(arguments, cluster), settings, network_policy=True)
         return simulation, _named_probes(simulation, arguments)
     from simulator.cli.dumps import load_dumped, load_sketch
     from simulator.dumps.simulation import simulate_dumps

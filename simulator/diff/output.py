@@ -46,6 +46,7 @@ def as_json(difference: Difference) -> str:
         "changes": [_entry(change) for change in difference.changes],
         "otherChanges": [
             {"subject": each.subject, "change": each.summary, "regression": each.is_regression}
+            | ({"clients": each.clients} if each.clients else {})
             for each in difference.shifts
         ],
         "regressions": difference.regressions,

@@ -1,6 +1,6 @@
-"""Changes that no walk shows: names in DNS, and what `check` finds on one side only."""
+"""Changes that no walk shows: names in DNS, policy, and what `check` finds on one side only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -10,7 +10,12 @@ from simulator.check.backends import backends
 from simulator.check.engine import findings_in
 from simulator.check.finding import Finding, Severity
 from simulator.check.suppression import Annotations
+from simulator.diff.reach import ReachChange, reach_changes
+from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
+from simulator.policy.reading import without_policies
+from simulator.reach.outage import Effect, consequences
+from simulator.reach.surveyor import Reach
 
 # Simulated pods answer on every port, and no walk passes through an Ingress.
 _UNSEEN_BY_WALKS = (
@@ -28,10 +33,35 @@ class Shift(Struct, frozen=True):
     subject: str
     summary: str
     is_regression: bool
+    # Those that a policy connects or cuts off. The summary names only a few.
+    clients: Sequence[str] = ()
 
 
 def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) -> list[Shift]:
-    return [*_of_names(before[0], after[0]), *_of_findings(before, after)]
+    return [
+        *_of_outage(before[0], after[0]),
+        *_of_names(before[0], after[0]),
+        *_of_findings(before, after),
+        *map(_of_reach, reach_changes(before, after)),
+    ]
+
+
+def _of_outage(old: Cluster, new: Cluster) -> Iterator[Shift]:
+    known = {(each.effect, each.service, each.port) for each in consequences(old)}
+    for each in consequences(new):
+        if (each.effect, each.service, each.port) not in known:
+            summary = f"without {each.lost}, port {each.port} {each.message}"
+            yield Shift(f"Service {each.service}", summary, each.effect is not Effect.REBALANCED)
+
+
+def _of_reach(change: ReachChange) -> Shift:
+    after, who = change.after, some_of(change.clients, 5)
+    how = "partly " * (after.reach is Reach.PARTLY)
+    summary = f"policy {how}connects {who}"
+    if change.is_loss:
+        summary = f"policy {how}cuts off {who}: {'; '.join(after.reasons)}"
+    summary = "; but ".join([summary, *after.caveats])
+    return Shift(change.target, summary, change.is_loss, change.clients)
 
 
 def _of_names(old: Cluster, new: Cluster) -> Iterator[Shift]:
@@ -89,7 +119,7 @@ def _findings(cluster: Cluster, settings: Settings) -> dict[object, Finding]:
     annotations = Annotations(cluster)
     return {
         (each.code, each.object, each.port or each.message): each
-        for each in findings_in(cluster, settings)
+        for each in findings_in(without_policies(cluster), settings)
         if each.severity is not Severity.NOTE and not annotations.cover(each)
     }
 

@@ -23,7 +23,8 @@ _UNREAD = {
 def check_spelling(source: Sourced, shape: type[schema.Object], assumptions: Assumptions) -> None:
     """A field that resembles no known one passes, since it may be from a newer Kubernetes."""
     for path, parent in _unknown_fields(source.value, shape, ()):
-        name = str(path[-1])
+        if (name := str(path[-1])) in _UNREAD:
+            continue
         if near := _near_field(name, parent, shape in _FULLY_KNOWN):
             raise source.error(f"unknown field; did you mean {near!r}?", *path)
         if shape not in _FULLY_KNOWN:
@@ -31,6 +32,15 @@ def check_spelling(source: Sourced, shape: type[schema.Object], assumptions: Ass
         if home := _homes(shape).get(name):
             raise source.error(f"unknown field here; did you mean {field_name(home)}?", *path)
         assumptions.add("Ignored unknown fields", f"{field_name(path)} of {source.subject}")
+
+
+def refuse_unknown_fields(source: Sourced, shape: type[schema.Object]) -> None:
+    """For a kind in which a field that is passed over would change the meaning of the rest."""
+    for path, parent in _unknown_fields(source.value, shape, ()):
+        if path[0] != "status" and (path[0] == "spec" or path[-1] not in _UNREAD):
+            near = _near_field(str(path[-1]), parent, True)
+            advice = f"did you mean {near!r}?" if near else f"use {', '.join(_fields(parent))}"
+            raise source.error(f"unknown field; {advice}", *path)
 
 
 @lru_cache(maxsize=1024)
@@ -72,5 +82,5 @@ def _unknown_fields(
         for name, inner in value.items():
             if part := fields.get(name):
                 yield from _unknown_fields(inner, part, (*path, name))
-            elif name not in fields and name not in _UNREAD:
+            elif name not in fields:
                 yield (*path, name), shape

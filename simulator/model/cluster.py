@@ -73,6 +73,8 @@ class Cluster(Struct, kw_only=True):
     others: list[Other] = []
     # What was wrong with the input, if the loader was asked to keep going.
     refused: list[Refusal] = []
+    # If nodes have been taken away to see what happens: the cluster with them.
+    intact: "Cluster | None" = None
 
     def of_kind(self, group: str, kind: str) -> list[Other]:
         return [each for each in self.others if each.kind == kind and each.group == group]

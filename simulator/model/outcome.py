@@ -71,6 +71,7 @@ class Cause(StrEnum):
     NO_ROUTE = "no route"
     MARTIAN = "martian"
     STRAY_REPLY = "stray reply"
+    POLICY = "policy"  # a NetworkPolicy
 
 
 class Action(StrEnum):
@@ -137,7 +138,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
     # Otherwise: why not, in the network's terms. `views.explain` puts it in Kubernetes' terms.
     cause: Cause | None = None
     reason: str = ""
-    # Why a real cluster may differ.
+    # What let it past each NetworkPolicy that isolates one of its ends.
+    allowed_by: tuple[str, ...] = ()
+    # Why a real cluster may differ, as clauses that can follow "but".
     caveats: tuple[str, ...] = ()
     # Of the request and then the reply, along the likeliest branch that ends in this way.
     hops: tuple[Hop, ...] = ()

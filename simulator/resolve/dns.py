@@ -16,7 +16,7 @@ from simulator.resolve.zone import Record, Zone
 
 # What stands for a host whose address only DNS outside the cluster knows.
 _STAND_INS = tuple(map(parse_address, ("203.0.113.200", "2001:db8:ffff::200")))
-_DNS_SERVICES = ("kube-system/kube-dns", "kube-system/coredns")
+DNS_SERVICES = ("kube-system/kube-dns", "kube-system/coredns", "openshift-dns/dns-default")
 # Where NodeLocal DNSCache listens.
 _LINK_LOCAL = Cidr.parse("169.254.0.0/16")
 # Besides countries' two letters. Endings such as shop and dev are as likely to be a namespace's.
@@ -80,7 +80,7 @@ def _client_of(zone: Zone, pod: Pod) -> _Client:
 
 
 def _cluster_dns(zone: Zone) -> tuple[Address, ...]:
-    services = filter(None, map(zone.cluster.services.get, _DNS_SERVICES))
+    services = filter(None, map(zone.cluster.services.get, DNS_SERVICES))
     return next((tuple(cluster_ips(service)) for service in services), ())
 
 

@@ -15,6 +15,9 @@ from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Cause, Header, Outcome, Probe, Sender, Verdict
 from simulator.network.model import OUTSIDE, Network, Station
 from simulator.network.topology import lay_out, uplink_addresses
+from simulator.policy.enforcement import enforce
+from simulator.policy.lookup import Asking, ask
+from simulator.policy.plugin import Plugin
 from simulator.resolve.names import find
 from simulator.resolve.owners import Owners
 from simulator.resolve.resolver import Resolver
@@ -31,8 +34,14 @@ class Simulation:
     """A node's proxy starts when a packet first reaches the node, or its kernel is asked for."""
 
     def __init__(
-        self, cluster: Cluster, settings: Settings, seed: int = 0, network: Network | None = None
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        seed: int = 0,
+        network: Network | None = None,
+        network_policy: bool = False,
     ) -> None:
+        self.plugin = Plugin(cluster) if network_policy else None
         self.cluster = cluster
         self.settings = settings
         self.network = network or lay_out(cluster, settings)
@@ -73,6 +82,7 @@ class Simulation:
         old, self.cluster = self.cluster, cluster
         self.network = lay_out(cluster, self.settings)
         vars(self).pop("owners", None)
+        self.plugin = self.plugin and Plugin(cluster)
         changes = changes_between(old, cluster)
         for name, host in list(self._hosts.items()):
             host.network = self.network
@@ -125,6 +135,18 @@ class Simulation:
             self._start_proxy(node, self.install(node).kernel)
         return self._hosts[node]
 
+    def _branches(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
+        if (plugin := self.plugin) is None or plugin.is_idle:
+            return self._walks(probe)
+        sender = self.cluster.pods.get(probe.sender.pod or "")
+        asking = ask(plugin, probe, sender, self.trace) if sender else Asking()
+        if asking.failure:
+            return iter([(Branch(), asking.failure)])
+        return (
+            (branch, asking.then(enforce(plugin, outcome, probe.protocol, sender)))
+            for branch, outcome in self._walks(probe)
+        )
+
     def _start_proxy(self, node: str, kernel: FakeKernel) -> None:
         try:
             self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
@@ -133,7 +155,7 @@ class Simulation:
             self._proxies.pop(node, None)
             raise InputError(f"the proxy would not start: {error}") from None
 
-    def _branches(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
+    def _walks(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
         if probe.lookup is None:
             return self._journey(probe).branches()
         addresses = probe.addresses
@@ -191,7 +213,7 @@ def _merged(outcomes: list[Outcome]) -> list[Outcome]:
     for outcome in sorted(outcomes, key=_likeliest_first):
         is_delivered = outcome.verdict is Verdict.DELIVERED
         where = outcome.destination if is_delivered else outcome.hops[-1].node
-        key = outcome.verdict, where, outcome.source, outcome.reason
+        key = outcome.verdict, where, outcome.source, outcome.reason, outcome.caveats
         if known := endings.get(key):
             outcome = replace(known, probability=known.probability + outcome.probability)
         endings[key] = outcome

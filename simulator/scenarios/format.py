@@ -93,6 +93,7 @@ class File(_Strict, kw_only=True):
     families: Families = field(default_factory=lambda: [Family.IPV4])
     flags: list[str] | None = None
     config: Document | None = None
+    network_policy: bool = False
     nodes: Annotated[dict[str, NodeShorthand], Meta(max_length=1000)] = {}
     pods: dict[str, str] = {}
     addresses: dict[str, Names] = {}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from simulator.inputs import Sourced, read_file, read_sources
 from simulator.model.cluster import Cluster, InputError
+from simulator.policy.reading import read_policies
 from simulator.scenarios.checks import CheckMaker
 from simulator.scenarios.format import (
     DEFAULT_MODES,
@@ -51,6 +52,7 @@ def scenario_from(source: Sourced) -> Scenario:
         cluster=steps.first_cluster,
         options=options,
         actions=steps.actions(),
+        network_policy=file.network_policy,
     )
 
 
@@ -60,7 +62,7 @@ class _Steps:
         self._source = source
         self._world = world
         self._checks = CheckMaker(file.families)
-        self.first_cluster, self._resolver = world.settle()
+        self.first_cluster = self._settle()
 
     def actions(self) -> tuple[Action, ...]:
         actions: list[Action] = []
@@ -93,7 +95,12 @@ class _Steps:
         if step.apply:
             self._world.apply(self._source.child("steps", index, "apply"))
         self._world.set_endpoints(step.endpoints or {})
+        return self._settle()
+
+    def _settle(self) -> Cluster:
         cluster, self._resolver = self._world.settle()
+        if self._file.network_policy and (errors := read_policies(cluster)[1]):
+            raise errors[0]
         return cluster
 
 

@@ -105,6 +105,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     cluster: Cluster
     options: ProxyOptions
     actions: tuple[Action, ...]
+    # Whether its NetworkPolicies are enforced.
+    network_policy: bool = False
 
     def clusters(self) -> Iterator[Cluster]:
         """Every state of the cluster, for a bed that would rather make all its pods at once."""

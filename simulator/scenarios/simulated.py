@@ -14,7 +14,8 @@ class SimulatedBed:
     tells_drops_from_unreachable = True
 
     def __init__(self, scenario: Scenario, mode: str, seed: int = 0) -> None:
-        self.simulation = Simulation(scenario.cluster, scenario.options.settings(mode), seed)
+        settings, is_enforced = scenario.options.settings(mode), scenario.network_policy
+        self.simulation = Simulation(scenario.cluster, settings, seed, network_policy=is_enforced)
         # Start every proxy now, so that it meets later changes as changes.
         for node in scenario.cluster.nodes:
             self.simulation.kernel(node)

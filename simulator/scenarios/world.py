@@ -9,7 +9,7 @@ from proxy.cluster.objects import ZONE_LABEL, EndpointSlice, Key, Service
 from proxy.net import format_address
 from proxy.settings import Settings
 from simulator.inputs import Sourced, build_cluster
-from simulator.inputs.kinds import KINDS, objects_in, read_object
+from simulator.inputs.kinds import is_namespaced, objects_in, read_object
 from simulator.inputs.wording import suggestion
 from simulator.model.cluster import Cluster, Document, InputError, key_of
 from simulator.network.topology import lay_out
@@ -48,8 +48,7 @@ class World:
 
     def delete(self, name: str) -> None:
         kind, _, rest = name.partition("/")
-        is_namespaced = kind in KINDS and KINDS[kind].is_namespaced
-        key = key_of(rest) if is_namespaced else rest
+        key = key_of(rest) if is_namespaced(kind) else rest
         if self._objects.pop((kind, key), None) is None:
             known = (f"{each}/{key.removeprefix('default/')}" for each, key in self._objects)
             raise InputError(f"delete: there is no {name!r}{suggestion(name, known)}")

@@ -14,6 +14,7 @@ from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Verdict
+from simulator.policy.reading import without_policies
 from simulator.verify.blame import RealNodes, blame
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
@@ -57,7 +58,8 @@ class Verifier:
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)
-        found, annotations = findings_in(*self._given), Annotations(self._given[0])
+        cluster, settings = self._given
+        found, annotations = findings_in(without_policies(cluster), settings), Annotations(cluster)
         suite.findings = [finding for finding in found if not annotations.cover(finding)]
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)

@@ -7,6 +7,8 @@ from simulator.inputs.wording import some_of
 from simulator.model.cluster import Pod
 from simulator.model.outcome import Action, Hop, Outcome, Verdict
 from simulator.model.pods import Basis
+from simulator.policy.foreign import ForeignPolicies
+from simulator.policy.reading import policy_objects
 from simulator.running.simulation import Simulation
 
 
@@ -17,6 +19,8 @@ def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome)
     number = arrival.header.destination_port
     wanted = f"{number}/{protocol.name}"
     pod = receiver(simulation, protocol, arrival)
+    if simulation.plugin is None:
+        yield from _unapplied(simulation, outcome.hops[0].place, pod.key if pod else "")
     if pod is None:
         if not arrival.place:
             yield f"the input doesn't show whether anything there listens on {wanted}"
@@ -24,6 +28,14 @@ def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome)
         yield f"the input lacks this pod, so it doesn't show whether it listens on {wanted}"
     elif not any((port.number, port.protocol) == (number, protocol.name) for port in pod.ports):
         yield f"the pod declares {declared_ports(pod)}, so it may not listen on {wanted}"
+
+
+def _unapplied(simulation: Simulation, *pods: str) -> Iterator[str]:
+    client, server = (key.partition("/")[0] for key in pods)
+    policies = policy_objects(simulation.cluster)
+    if keys := [each.key for each in policies if each.namespace in (client, server)]:
+        yield f"NetworkPolicy is not applied here, and may change this: {some_of(keys)}"
+    yield from ForeignPolicies(simulation.cluster).caveats(client, server, is_allowed=True)
 
 
 def declared_ports(pod: Pod) -> str:

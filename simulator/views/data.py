@@ -31,6 +31,7 @@ def _outcome(ending: Ending) -> dict[str, Any]:
         "source": outcome.source,
         "masqueraded": outcome.masqueraded,
         "reason": ending.reason or None,
+        "allowedBy": list(outcome.allowed_by),
         "caveats": list(outcome.caveats),
         "hops": list(map(_hop, outcome.hops, objects_behind(outcome.hops))),
     }

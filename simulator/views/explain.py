@@ -22,7 +22,8 @@ from simulator.views.findings import why_no_endpoints
 def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     """Empty for a connection that was delivered."""
     is_lost = outcome.hops[-1].header.destination in simulation.network.lost_pods
-    if is_lost or outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
+    is_told = is_lost or outcome.cause is Cause.POLICY
+    if is_told or outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
         return outcome.reason
     # A name may have had several addresses to choose from.
     probe = replace(probe, address=outcome.hops[0].header.destination)

@@ -6,6 +6,7 @@ from proxy.cluster.objects import Key
 from simulator.check.engine import NO_ENDPOINT_CAUSES, findings_about
 from simulator.check.finding import Finding, worst_first
 from simulator.model.outcome import Probe
+from simulator.policy.reading import without_policies
 from simulator.resolve.owners import Owner
 from simulator.running.simulation import Simulation
 from simulator.verify.oracle.catalog import Kind, Offer
@@ -17,6 +18,9 @@ _ONLY_AT: dict[str, set[Kind]] = {
     "external-local-drops": _EXTERNAL,
     "frontend-collision": _EXTERNAL,
     "skipped-address": _EXTERNAL,
+    "policy-blocks-outside": _EXTERNAL,
+    "policy-masquerade": _EXTERNAL,
+    "policy-blocks-route": set(),
     "source-ranges": {Kind.LOAD_BALANCER},
     **{code: set() for code in ("route-service", "route-port", "route-grant", "unknown-code")},
 }
@@ -36,10 +40,11 @@ def findings_on_path(simulation: Simulation, probe: Probe) -> list[Finding]:
 
 
 def findings_of(simulation: Simulation, services: Iterable[Key], port: str = "") -> list[Finding]:
+    cluster = simulation.cluster if simulation.plugin else without_policies(simulation.cluster)
     return [
         finding
         for service in dict.fromkeys(services)
-        for finding in findings_about(simulation.cluster, simulation.settings, service, port)
+        for finding in findings_about(cluster, simulation.settings, service, port)
     ]
 
 

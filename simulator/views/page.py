@@ -73,7 +73,8 @@ def _article(ending: Ending, anchor: str, is_open: bool) -> str:
     return (
         f'<article id="{anchor}" class="{verdict}">'
         f"<h2><b>{ending.share} {verdict}</b>{escape(whom)}</h2>"
-        f"<p>{escape(ending.summary)}</p>{_paragraphs(caveats, 'caveat')}{ways}"
+        f"<p>{escape(ending.summary)}</p>{_paragraphs(ending.outcome.allowed_by, 'faint')}"
+        f"{_paragraphs(caveats, 'caveat')}{ways}"
         f"<details{' open' if is_open else ''}><summary>Rule by rule</summary><table>"
         "<tr><th>Where</th><th>Hook</th><th>Chain</th><th>Rule or step</th><th>For</th></tr>"
         f"{''.join(_rows(ending.outcome.hops))}</table></details></article>\n"

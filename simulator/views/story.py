@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.net import Transport, format_address, format_host_port
 from proxy.plan.model import FrontendKind
 from simulator.check.finding import Finding
 from simulator.model.outcome import Action, Header, Hop, Outcome, Probe, Sender, Verdict
+from simulator.policy.lookup import QUERY
 from simulator.running.simulation import Simulation
 from simulator.views.caveats import receiver
 from simulator.views.explain import explain, explained
@@ -107,7 +109,7 @@ def tell(simulation: Simulation, probe: Probe) -> Story:
         simulation.settings.mode,
         [_ending(simulation, probe, outcome) for outcome in outcomes],
         findings_on_path(simulation, probe),
-        list(_dns_trouble(simulation, probe)),
+        list(_dns_trouble(simulation, probe, outcomes[0])),
     )
 
 
@@ -143,9 +145,12 @@ def place_of(hop: Hop) -> str:
     return hop.node or (f"pod {hop.place}" if hop.place else "outside")
 
 
-def _dns_trouble(simulation: Simulation, probe: Probe) -> Iterator[str]:
+def _dns_trouble(simulation: Simulation, probe: Probe, likeliest: Outcome) -> Iterator[str]:
     """If the input has the cluster's DNS Service, the query itself is traced too."""
     pod, lookup = simulation.cluster.pods.get(probe.sender.pod or ""), probe.lookup
+    if lookup and likeliest.reason.startswith(QUERY):
+        yield _by_address(simulation, replace(probe, lookup=replace(lookup, took_query=False)))
+        return
     if not (pod and lookup and lookup.nameservers):
         return
     query = Probe(Sender(pod=pod.key), lookup.nameservers[0], 53, Transport.UDP)
@@ -154,6 +159,16 @@ def _dns_trouble(simulation: Simulation, probe: Probe) -> Iterator[str]:
             if reason := explain(simulation, query, outcome):
                 yield f"the DNS query for {lookup.name} can be {outcome.verdict}: {reason}"
                 return
+
+
+def _by_address(simulation: Simulation, probe: Probe) -> str:
+    """What mending DNS would leave."""
+    outcomes = simulation.trace(probe)
+    failure = next((each for each in outcomes if each.verdict is not Verdict.DELIVERED), None)
+    if failure is None:
+        return "with an answer from DNS, the connection would be delivered"
+    how, reason = "could" if outcomes[1:] else "would", explain(simulation, probe, failure)
+    return f"with an answer from DNS, the connection {how} be {failure.verdict}: {reason}"
 
 
 def _named_by_rules(outcome: Outcome) -> str:

@@ -76,6 +76,8 @@ def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
     yield styled(f"{ending.share:>6}  ", (verdict.value, VERDICT_STYLES[verdict]), whom)
     if is_delivered:
         yield styled(_INDENT, ending.summary)
+    for permission in ending.outcome.allowed_by:
+        yield styled(_INDENT, permission)
     for caveat in ending.outcome.caveats:
         yield styled(_INDENT, (f"but {caveat}", "yellow"))
     if every_rule:

@@ -12,19 +12,22 @@ _PLACEHOLDER = re.compile(r"\$[{(A-Za-z_]|\{\{|<[\w .-]+>|__[A-Z_]+__|%[A-Z_]+%|
 
 
 def findings(scope: Scope) -> Iterator[Finding]:
-    for refusal in scope.cluster.refused:
-        place, subject = refusal.place, refusal.source.subject
-        code, severity, remedy = _judged(scope, refusal)
-        yield Finding(
-            code=code,
-            severity=severity,
-            object=subject,
-            message=": ".join(filter(None, (refusal.field_name, refusal.reason))),
-            remedy=remedy,
-            file=place.file,
-            line=place.line,
-            service=subject.removeprefix("Service ") if subject.startswith("Service ") else "",
-        )
+    return (about_refusal(scope, refusal) for refusal in scope.cluster.refused)
+
+
+def about_refusal(scope: Scope, refusal: Refusal) -> Finding:
+    place, subject = refusal.place, refusal.source.subject
+    code, severity, remedy = _judged(scope, refusal)
+    return Finding(
+        code=code,
+        severity=severity,
+        object=subject,
+        message=": ".join(filter(None, (refusal.field_name, refusal.reason))),
+        remedy=remedy,
+        file=place.file,
+        line=place.line,
+        service=subject.removeprefix("Service ") if subject.startswith("Service ") else "",
+    )
 
 
 def _judged(scope: Scope, refusal: Refusal) -> tuple[str, Severity, str]:

@@ -6,6 +6,7 @@ from proxy.cluster.client import ApiClient, ApiError
 from simulator.cli import main
 from simulator.inputs import load_cluster
 from tests.support.manifests import applied, endpoint, endpoint_slice, pod, service
+from tests.support.policies import namespace, policy
 
 
 class Server:
@@ -20,6 +21,8 @@ class Server:
             "pods": [applied(backend, annotations={"last-applied": "hunter2"})],
             "nodes": [],
             "servicecidrs": [],
+            "namespaces": [applied(namespace("default", team="x"))],
+            "networkpolicies": [applied(policy(ingress=[{}]), annotations={"note": "hunter2"})],
         }
 
     def stream(self, path, query):
@@ -51,6 +54,22 @@ def test_pods_that_may_not_be_listed_are_inferred(server, tmp_path, capsys):
     assert main(["snapshot", str(tmp_path / "cluster.json")]) == 0
     assert "can't list Pods" in capsys.readouterr().err
     assert list(load_cluster([tmp_path]).pods) == ["default/a"]
+
+
+@pytest.mark.usefixtures("server")
+def test_a_snapshot_holds_policies_and_namespaces(tmp_path):
+    assert main(["snapshot", str(tmp_path / "cluster.json")]) == 0
+    kept = {each.kind: each.value for each in load_cluster([tmp_path]).others}
+    assert kept["NetworkPolicy"]["spec"] == {"podSelector": {}, "ingress": [{}]}
+    assert kept["Namespace"]["metadata"]["labels"] == {"team": "x"}
+
+
+def test_policies_that_may_not_be_listed_give_a_warning(server, tmp_path, capsys):
+    del server.lists["networkpolicies"], server.lists["namespaces"]
+    assert main(["snapshot", str(tmp_path / "cluster.json")]) == 0
+    warnings = capsys.readouterr().err
+    assert "can't list NetworkPolicies" in warnings
+    assert "can't list Namespaces" in warnings
 
 
 def test_a_failed_snapshot_leaves_the_earlier_one(server, tmp_path, capsys):

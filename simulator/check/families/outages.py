@@ -1,0 +1,31 @@
+"""What `--without` does to Services."""
+
+from collections.abc import Iterator
+
+from simulator.check.finding import Finding, Severity
+from simulator.check.scope import Scope
+from simulator.reach.outage import Effect, consequences
+
+_FINDINGS = {
+    Effect.NO_ENDPOINTS: (
+        "outage-no-endpoints",
+        Severity.ERROR,
+        "Run more replicas, and spread them with topologySpreadConstraints.",
+    ),
+    Effect.LOCAL_DROP: (
+        "outage-local-drops",
+        Severity.WARNING,
+        "Run an endpoint on every node, or use the policy Cluster.",
+    ),
+    Effect.REBALANCED: ("outage-rebalanced", Severity.NOTE, ""),
+}
+
+
+def findings(scope: Scope) -> Iterator[Finding]:
+    for each in consequences(scope.remainder) if scope.remainder else ():
+        if each.service in scope.services:
+            code, severity, remedy = _FINDINGS[each.effect]
+            message = f"without {each.lost}, port {each.port} {each.message}"
+            yield scope.finding(
+                code, severity, ("Service", each.service), message, remedy, port=each.port
+            )

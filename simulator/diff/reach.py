@@ -1,0 +1,93 @@
+"""The workloads that a change of policy connects or cuts off."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from proxy.net import format_address
+from proxy.settings import Settings
+from simulator.model.cluster import Cluster
+from simulator.policy.plugin import Plugin
+from simulator.reach.chart import OUTSIDE, clients_of
+from simulator.reach.dns import Queries
+from simulator.reach.outside import clients_among, ranges_drawn
+from simulator.reach.surveyor import Access, Reach, Surveyor, in_short
+from simulator.reach.targets import Target, bare_targets, service_targets
+
+# A client's name, and its access on each side.
+_Pairs: TypeAlias = Iterator[tuple[str, Access, Access]]
+
+
+class ReachChange(NamedTuple):
+    target: str
+    clients: list[str]
+    before: Access
+    after: Access
+
+    @property
+    def is_loss(self) -> bool:
+        return self.after.share < self.before.share
+
+
+class _Side:
+    def __init__(self, cluster: Cluster, settings: Settings, plugin: Plugin) -> None:
+        self.surveyor = Surveyor(cluster, settings, plugin)
+        services = service_targets(cluster, self.surveyor.catalog)
+        everything = *services, *bare_targets(cluster, services)
+        self.targets = {f"{each.kind} {each}": each for each in everything}
+        self.clients = {str(each): each.pods for each in clients_of(cluster) if each.pods}
+        self._queries = Queries(self.surveyor, services)
+
+    def to_dns(self, client: str) -> Access:
+        failure = self._queries.first_failure(self.clients[client])
+        if failure is None or failure.refusal is None:
+            return Access(Reach.WHOLLY, 1)
+        if failure.is_guess:
+            return Access(Reach.WHOLLY, 1, (), failure.caveats)
+        return Access(Reach.NOT_AT_ALL, 0, (in_short(failure.refusal),), failure.caveats)
+
+
+def reach_changes(
+    before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]
+) -> list[ReachChange]:
+    """Only those in which policy has a part, between workloads and ports that both sides have."""
+    plugins = Plugin(before[0]), Plugin(after[0])
+    if not any(plugin.policies for plugin in plugins):
+        return []
+    old, new = _Side(*before, plugins[0]), _Side(*after, plugins[1])
+    clients = [name for name in new.clients if name in old.clients]
+    found = _grouped("DNS", ((each, old.to_dns(each), new.to_dns(each)) for each in clients))
+    for name, target in new.targets.items():
+        if earlier := old.targets.get(name):
+            found += _grouped(name, _from_outside(old.surveyor, new.surveyor, earlier, target))
+            found += _grouped(name, _from_pods(old, new, earlier, target, clients))
+    return found
+
+
+def _from_pods(old: _Side, new: _Side, was: Target, now: Target, clients: list[str]) -> _Pairs:
+    for name in clients:
+        before = old.surveyor.from_pods(old.clients[name], was)
+        yield name, before, new.surveyor.from_pods(new.clients[name], now)
+
+
+def _from_outside(old: Surveyor, new: Surveyor, was: Target, now: Target) -> _Pairs:
+    """Each side's own clients might all lie where the two agree."""
+    ranges = [*ranges_drawn(old.plugin, was), *ranges_drawn(new.plugin, now)]
+    for client in clients_among(new.cluster, new.catalog, ranges) if now.entrances else ():
+        before, after = old.from_address(client, was), new.from_address(client, now)
+        if before and after:
+            yield f"{OUTSIDE} ({format_address(client)})", before, after
+
+
+def _grouped(target: str, pairs: _Pairs) -> list[ReachChange]:
+    clients: dict[tuple[Access, Access], list[str]] = defaultdict(list)
+    for client, was, now in pairs:
+        if was.share != now.share and _is_policys_doing(was, now):
+            clients[was, now].append(client)
+    return [ReachChange(target, names, was, now) for (was, now), names in clients.items()]
+
+
+def _is_policys_doing(was: Access, now: Access) -> bool:
+    """A share that only follows the number of replicas is none."""
+    worse = min(was, now, key=lambda each: each.share)
+    return worse.is_filtered and was.reach is not now.reach

@@ -1,0 +1,1 @@
+"""NetworkPolicy: what a network plugin would do with a connection. Nothing here enforces it."""
