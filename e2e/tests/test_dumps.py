@@ -209,7 +209,6 @@ def test_collect_changes_nothing_and_needs_no_objects(network, tmp_path):
         *simulator, "trace", "--dump", file, "--from=203.0.113.9", "--to=192.168.0.1:8081"
     )
     assert "100%  delivered to pod 10.244.1.11 on node-1" in traced.stdout
-    assert "Only the main routing table is used" in traced.stderr
     assert "ip address" not in traced.stderr
 
     listings = [("address",), ("route",), ("-6", "route")]

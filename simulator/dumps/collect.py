@@ -1,24 +1,33 @@
 """Gathers this machine's rules, addresses and routes as one dump. It changes nothing."""
 
 import errno
-import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from proxy.kernel.iptables.programs import installed_programs, run_program
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.kernel.linux import LinuxKernel
-from proxy.net import Family
-from simulator.dumps.host import SYSCTLS
-from simulator.dumps.reader import CLOSING, LEFT_OUT, OPENING
+from proxy.net import Family, format_host_port
+from simulator.dumps.collect_network import list_network
+from simulator.dumps.reader import CLOSING, LEFT_OUT, NO_BRIDGE_NETFILTER, OPENING
 from simulator.model.cluster import InputError
+from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING, IPVS_CONNTRACK, interface_sysctl
 
-_MAIN_TABLE = 254
-_USUAL_TABLES = {253: "default", _MAIN_TABLE: "main", 255: "local"}
-_ROUTE_KINDS = {1: "", 6: "blackhole ", 7: "unreachable ", 8: "prohibit ", 9: "throw "}
+_SYSCTLS = (
+    *FORWARDING.values(),
+    *BRIDGE_NETFILTER.values(),
+    IPVS_CONNTRACK,
+    "net.netfilter.nf_conntrack_count",
+    "net.netfilter.nf_conntrack_max",
+)
+_INTERFACE_OPTIONS = ("forwarding", "rp_filter", "route_localnet", "src_valid_mark")
+# Before Linux 5.3, only the first network namespace has the sysctls.
+_SIGNS_OF_BRIDGE_NETFILTER = Path("/proc/sys/net/bridge"), Path("/sys/module/br_netfilter")
+# The state of a socket that listens, as the kernel numbers it and as `ss` names it.
+_LISTENING = {"tcp": ("0A", "LISTEN"), "udp": ("07", "UNCONN")}
 
 
 def collect(host_name: str, warn: Callable[[str], None]) -> str:
@@ -48,7 +57,8 @@ def _sources() -> Iterator[tuple[str, Callable[[], str]]]:
     # Merely asking would load IPVS's module.
     if Path("/proc/thread-self/net/ip_vs").exists():
         yield "ipvsadm-save -n", _virtual_servers
-    yield "ip address, ip route and ip rule", _interfaces
+    yield "ip address, ip link, ip neighbour, bridge fdb, ip route and ip rule", list_network
+    yield "ss -lntu", _sockets
     yield "sysctl", _sysctls
 
 
@@ -62,48 +72,37 @@ def _virtual_servers() -> str:
     return "\n".join(lines)
 
 
-def _interfaces() -> str:
-    from pyroute2 import IPRoute
-
-    with IPRoute() as netlink:
-        names = {link["index"]: link.get("IFLA_IFNAME") for link in netlink.get_links()}
-        lines = [_address(each, names) for each in netlink.get_addr()]
-        for family in Family:
-            routes = netlink.get_routes(family=family.socket_family, table=_MAIN_TABLE)
-            lines += [_route(each, names) for each in routes if each["type"] in _ROUTE_KINDS]
-            lines += map(_policy, netlink.get_rules(family=family.socket_family))
-    return "\n".join(lines)
-
-
-def _address(held: Any, names: dict[int, str]) -> str:
-    kind = "inet" if held["family"] == socket.AF_INET else "inet6"
-    address = held.get("IFA_LOCAL") or held.get("IFA_ADDRESS")
-    return f"{held['index']}: {names.get(held['index'])} {kind} {address}/{held['prefixlen']}"
-
-
-def _route(route: Any, names: dict[int, str]) -> str:
-    anywhere = "0.0.0.0" if route["family"] == socket.AF_INET else "::"
-    hop = next(iter(route.get("RTA_MULTIPATH") or ()), route)
-    foreign_gateway = hop.get_attr("RTA_VIA")
-    options = {
-        "via": hop.get_attr("RTA_GATEWAY") or (foreign_gateway and foreign_gateway["addr"]),
-        "dev": names.get(route.get("RTA_OIF") if hop is route else hop["oif"]),
-        "src": route.get("RTA_PREFSRC"),
-        "metric": route.get("RTA_PRIORITY"),
-    }
-    place = f"{_ROUTE_KINDS[route['type']]}{route.get('RTA_DST') or anywhere}/{route['dst_len']}"
-    return " ".join([place, *(f"{name} {value}" for name, value in options.items() if value)])
-
-
-def _policy(rule: Any) -> str:
-    table = rule.get("FRA_TABLE") or rule["table"]
-    priority, source = rule.get("FRA_PRIORITY") or 0, rule.get("FRA_SRC") or "all"
-    return f"{priority}: from {source} lookup {_USUAL_TABLES.get(table, table)}"
-
-
 def _sysctls() -> str:
     sysctls, lines = LinuxKernel().sysctls, []
-    for name in SYSCTLS:
+    for name in _SYSCTLS:
         with suppress(FileNotFoundError):
             lines.append(f"{name} = {sysctls.read(name)}")
+    if not any(path.exists() for path in _SIGNS_OF_BRIDGE_NETFILTER):
+        lines += [NO_BRIDGE_NETFILTER, *(f"{name} = 0" for name in BRIDGE_NETFILTER.values())]
+    for option in _INTERFACE_OPTIONS:
+        for path in sorted(Path("/proc/sys/net/ipv4/conf").glob(f"*/{option}")):
+            # A pod may end meanwhile.
+            with suppress(FileNotFoundError):
+                name = interface_sysctl(path.parent.name, option)
+                lines.append(f"{name} = {path.read_text().strip()}")
     return "\n".join(lines)
+
+
+def _sockets() -> str:
+    """As `ss` lists those that listen."""
+    lines = ["Netid State Recv-Q Send-Q Local Address:Port Peer Address:Port"]
+    for protocol, (code, state) in _LISTENING.items():
+        for path in Path("/proc/thread-self/net").glob(f"{protocol}*"):
+            if path.name in (protocol, f"{protocol}6"):
+                rows = map(str.split, path.read_text().splitlines()[1:])
+                places = {_socket_address(row[1]) for row in rows if row[3] == code}
+                lines += [f"{protocol} {state} 0 0 {place} *:*" for place in sorted(places)]
+    return "\n".join(lines)
+
+
+def _socket_address(text: str) -> str:
+    """The kernel prints an address as words in its own byte order."""
+    address, _, port = text.partition(":")
+    words = (int(address[start : start + 8], 16) for start in range(0, len(address), 8))
+    packed = b"".join(word.to_bytes(4, sys.byteorder) for word in words)
+    return format_host_port(packed, int(port, 16))

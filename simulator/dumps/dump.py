@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from fakes.kernel import FakeKernel
 from proxy.net import Family
-from simulator.network.wiring import HeldAddress, Route
+from simulator.network.fabric import Fabric, HeldAddress, Route
 
 
 class Dump(Struct, kw_only=True):
@@ -23,6 +23,10 @@ class Dump(Struct, kw_only=True):
     addresses: list[HeldAddress] = []
     # Those of the main table.
     routes: list[Route] = []
+    fabric: Fabric = field(default_factory=Fabric)
+    # By name, with dots between the parts and a slash for a dot in an interface's name.
     sysctls: dict[str, int] = {}
+    # Whether `collect` found that the module isn't loaded. Its sysctls are then given as 0.
+    lacks_bridge_netfilter: bool = False
     # What was left out or had to be guessed, in sentences for the user.
     assumptions: list[str] = []

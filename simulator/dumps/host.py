@@ -7,13 +7,9 @@ from proxy.net import Family, format_address
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.inputs.wording import some_of
+from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING, IPVS_CONNTRACK, ROUTE_LOCALNET
 from simulator.network.wiring import Wiring
-from simulator.walk.linux import FORWARDING, ROUTE_LOCALNET, LinuxHost
-
-_IPVS_CONNTRACK = "net.ipv4.vs.conntrack"
-_BRIDGE_NETFILTER = ("net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables")
-# Those that a walk reads, or that would make it wrong.
-SYSCTLS = (*FORWARDING.values(), ROUTE_LOCALNET, _IPVS_CONNTRACK, *_BRIDGE_NETFILTER)
+from simulator.walk.linux import LinuxHost
 
 
 def set_up(host: LinuxHost, dump: Dump) -> Iterator[str]:
@@ -66,12 +62,12 @@ def _set_sysctls(host: LinuxHost, dump: Dump) -> Iterator[str]:
     if clues.routes_localnet(dump):
         usual[ROUTE_LOCALNET] = 1
     if host.kernel.ipvs.services:
-        usual[_IPVS_CONNTRACK] = 1
-    given = {name: value for name, value in dump.sysctls.items() if name in SYSCTLS}
+        usual[IPVS_CONNTRACK] = 1
+    given = dump.sysctls
     host.kernel.sysctls.values |= usual | given
     if missing := [name for name in usual if name not in given]:
         yield f"These are 1 on {host.name}: {', '.join(missing)}."
-    if off := [name for name in _BRIDGE_NETFILTER if given.get(name) == 0]:
+    if off := [name for name in BRIDGE_NETFILTER.values() if given.get(name) == 0]:
         yield (
             f"Bridged packets meet the rules, yet {host.name} has 0 for {' and '.join(off)}. "
             "On the node, a Service's reply between two pods of one bridge is not un-NATed, "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from simulator.dumps import interfaces, ipset, iptables, ipvs
+from simulator.dumps import interfaces, ipset, iptables, ipvs, routes, sockets
 from simulator.dumps.dump import Dump
 from simulator.dumps.limits import MAX_JSON_DOCUMENTS, MAX_STRAY_LINES
 from simulator.dumps.lines import Lines, error_at
@@ -18,9 +18,11 @@ from simulator.inputs.wording import Assumptions, some_of
 OPENING = "# kube-proxy-sim collect, on host "
 CLOSING = "# end of kube-proxy-sim collect"
 LEFT_OUT = "# not collected: "
+NO_BRIDGE_NETFILTER = "# br_netfilter is not loaded"
+WHOLE_NETWORK = "# every link, tunnel end, routing table and policy is listed"
 
 _FORMATS = "nft list ruleset, iptables-save or ipvsadm-save -n"
-_SYSCTL = re.compile(r"(net\.[\w./-]+) ?= ?(\d{1,10})$")
+_SYSCTL = re.compile(r"(net\.[^\s=]+) ?= ?(\d{1,10})$")
 _OTHER_FORMATS = {
     r"Chain \S+ \((policy|\d+ references)": "this is from iptables -L; use iptables-save",
     r"-[PN] \S+( ACCEPT| DROP)?$": "this is from iptables -S; use iptables-save",
@@ -56,17 +58,22 @@ class _Reader:
         self._ipsets = ipset.SetReader(dump.kernel)
         self._is_open = self._was_collected = False
         self._stray_lines = self._json_documents = 0
-        links = interfaces.LinkReader(dump, self._notes)
+        links, routing = interfaces.LinkReader(dump), routes.RouteReader(dump)
         readers: dict[str, Callable[[str, Lines], None]] = {
             listing.TABLE.pattern: self._read_table,
             r'\{\s*("nftables"|$)': self._read_json,
             iptables.START: self._iptables.read,
             ipvs.START: self._ipvs.read,
             interfaces.ADDRESS_START: links.read_address,
-            interfaces.ROUTE_START: links.read_route,
-            interfaces.POLICY_START: links.read_policy,
+            interfaces.NEIGHBOUR_START: links.read_neighbour,
+            routes.ROUTE_START: routing.read_route,
+            routes.TABLE_START: routing.read_table_row,
+            routes.POLICY_START: routing.read_policy,
+            sockets.START: sockets.SocketReader(dump.fabric).read,
             _SYSCTL.pattern: self._read_sysctl,
-            f"{OPENING}|{CLOSING}|{LEFT_OUT}": self._read_remark,
+            "|".join(
+                (OPENING, CLOSING, LEFT_OUT, NO_BRIDGE_NETFILTER, WHOLE_NETWORK)
+            ): self._read_remark,
         }
         self._readers: list[tuple[Callable[[str], object], Callable[[str, Lines], None]]] = [
             (self._ipsets.claims, self._ipsets.read),
@@ -141,6 +148,10 @@ class _Reader:
             self._notes.add("What collect could not read holds no rules", line[len(LEFT_OUT) :])
         elif line.startswith(CLOSING):
             self._is_open = False
+        elif line.startswith(NO_BRIDGE_NETFILTER):
+            self._dump.lacks_bridge_netfilter = True
+        elif line.startswith(WHOLE_NETWORK):
+            self._dump.fabric.is_complete = True
         elif self._was_collected:
             raise lines.error("a second node's dump starts here; give each its own --dump")
         else:

@@ -2,31 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
-
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Cidr, Family, family_of, is_loopback
+from simulator.network.fabric import HeldAddress, Route
 
 LOOPBACK = "lo"
 UPLINK = "eth0"
 _VIRTUAL = ("br", "cali", "cilium", "cni", "docker", "flannel", "kube-", "nodelocal", "tunl", "v")
-
-
-class HeldAddress(Struct, frozen=True, gc=False):
-    interface: str
-    address: Address
-    prefix_length: int
-
-
-class Route(Struct, frozen=True, gc=False):
-    destination: Cidr
-    # Empty for a route that refuses packets, such as a blackhole.
-    interface: str
-    has_gateway: bool = False
-    source: Address | None = None
-    metric: int = 0
-    # None also for a gateway of the other family.
-    gateway: Address | None = None
 
 
 class Wiring:

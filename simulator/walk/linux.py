@@ -6,15 +6,13 @@ from fakes.kernel import FakeKernel
 from proxy.net import Address, Family, format_address, is_loopback, parse_address
 from simulator.model.outcome import Action, Cause, Verdict
 from simulator.network.model import Network
+from simulator.network.sysctls import FORWARDING, ROUTE_LOCALNET
 from simulator.network.wiring import LOOPBACK
 from simulator.walk import host_ports
 from simulator.walk.engines import Handler, engines_of
 from simulator.walk.hooks import Step, arrange
 from simulator.walk.host import Host
 from simulator.walk.packet import Packet
-
-FORWARDING = {Family.IPV4: "net.ipv4.ip_forward", Family.IPV6: "net.ipv6.conf.all.forwarding"}
-ROUTE_LOCALNET = "net.ipv4.conf.all.route_localnet"
 
 
 class LinuxHost(Host):
