@@ -22,8 +22,6 @@ _MOST_ROUNDS = 3
 class LabBed:
     """Making one starts a proxy on each node of the lab."""
 
-    tells_drops_from_unreachable = True
-
     def __init__(self, lab: Lab, program: str, mode: str, options: ProxyOptions) -> None:
         self.lab = lab
         self._program = program

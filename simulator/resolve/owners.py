@@ -11,7 +11,7 @@ from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe
 from simulator.network.model import Network
 from simulator.resolve.frontends import cluster_ips, load_balancer_ips
-from simulator.verify.oracle.catalog import Catalog, Kind, Offer
+from simulator.verify.oracle.catalog import Catalog, Kind, ServedPort
 
 
 class Owner(Struct, frozen=True):
@@ -20,7 +20,7 @@ class Owner(Struct, frozen=True):
     # None if the Service has the probe's address, but not its port.
     port: ServicePort | None
     # None if proxies are not to serve it there.
-    offer: Offer | None = None
+    offer: ServedPort | None = None
     # The Services that claim the same address and port, and lose.
     rivals: tuple[Key, ...] = ()
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from simulator.model.cluster import Cluster
-from simulator.model.outcome import Outcome, Probe, Verdict
+from simulator.model.outcome import Outcome, Probe
 from simulator.scenarios.expectation import Expectation
 from simulator.scenarios.script import (
     Action,
@@ -26,10 +26,6 @@ _MOST_PACED_CONNECTIONS = 30
 
 class Bed(Protocol):
     """A cluster that already runs `scenario.cluster` with `scenario.options`, in one mode."""
-
-    @property
-    def tells_drops_from_unreachable(self) -> bool:
-        """False with real sockets, to which both may be silence."""
 
     def update(self, cluster: Cluster) -> None:
         """Make the objects equal these, and return once rules and flows have caught up."""
@@ -133,19 +129,10 @@ class _Run:
 
     def _judge(self, check: Check, outcomes: Sequence[Outcome], *, complete: bool) -> Result:
         expectation = self._expected(check)
-        silent = (Verdict.DROPPED, Verdict.UNREACHABLE)
-        judged = outcomes
-        if expectation.verdict in silent and not self._bed.tells_drops_from_unreachable:
-            judged = [
-                replace(outcome, verdict=expectation.verdict)
-                if outcome.verdict in silent
-                else outcome
-                for outcome in outcomes
-            ]
         return Result(
             step=check.step,
             connection=check.connection,
-            faults=tuple(expectation.faults(judged, complete=complete)),
+            faults=tuple(expectation.faults(outcomes, complete=complete)),
             upstream_differs=check.upstream_differs.get(self._mode),
             probe=check.probe,
             outcomes=tuple(outcomes),

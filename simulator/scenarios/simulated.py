@@ -11,8 +11,6 @@ from simulator.views.explain import explained
 
 
 class SimulatedBed:
-    tells_drops_from_unreachable = True
-
     def __init__(self, scenario: Scenario, mode: str, seed: int = 0) -> None:
         settings, is_enforced = scenario.options.settings(mode), scenario.network_policy
         self.simulation = Simulation(scenario.cluster, settings, seed, network_policy=is_enforced)

@@ -13,7 +13,7 @@ from simulator.model.addresses import addresses_in, cidrs_in
 from simulator.model.outcome import Action, Cause, Outcome, Probe, Verdict
 from simulator.resolve.owners import Owner
 from simulator.running.simulation import Simulation
-from simulator.verify.oracle.catalog import Kind, Offer
+from simulator.verify.oracle.catalog import Kind, ServedPort
 from simulator.verify.oracle.endpoints import any_usable
 from simulator.views.caveats import caveats_about, declared_ports
 from simulator.views.findings import why_no_endpoints
@@ -130,7 +130,9 @@ def _why_not_on_loopback(settings: Settings, probe: Probe) -> str:
     return "the proxy doesn't listen on localhost for a NodePort with no endpoint that it may use"
 
 
-def _refusal(simulation: Simulation, outcome: Outcome, owner: Owner, offer: Offer) -> str | None:
+def _refusal(
+    simulation: Simulation, outcome: Outcome, owner: Owner, offer: ServedPort
+) -> str | None:
     spec, node = owner.service.spec, outcome.hops[-1].node
     source, ranges = outcome.hops[0].header.source, offer.source_ranges
     is_guarded = owner.kind is Kind.LOAD_BALANCER and outcome.verdict is Verdict.DROPPED

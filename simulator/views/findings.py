@@ -9,7 +9,7 @@ from simulator.model.outcome import Probe
 from simulator.policy.reading import without_policies
 from simulator.resolve.owners import Owner
 from simulator.running.simulation import Simulation
-from simulator.verify.oracle.catalog import Kind, Offer
+from simulator.verify.oracle.catalog import Kind, ServedPort
 
 _EXTERNAL = {Kind.LOAD_BALANCER, Kind.EXTERNAL_IP, Kind.NODE_PORT}
 # The codes that bear only on some kinds of frontend. A trace goes through no Ingress or Gateway.
@@ -48,7 +48,7 @@ def findings_of(simulation: Simulation, services: Iterable[Key], port: str = "")
     ]
 
 
-def why_no_endpoints(simulation: Simulation, owner: Owner, offer: Offer) -> str:
+def why_no_endpoints(simulation: Simulation, owner: Owner, offer: ServedPort) -> str:
     lack = "no endpoints"
     if unready := len(offer.endpoints):
         lack = f"no ready endpoint ({unready} not ready)"

@@ -25,7 +25,7 @@ class Kind(StrEnum):
     NODE_PORT = "NodePort"
 
 
-class Offer(Struct, frozen=True, kw_only=True, eq=False):
+class ServedPort(Struct, frozen=True, kw_only=True, eq=False):
     """One port of a Service, in one family."""
 
     service: Service
@@ -40,7 +40,7 @@ class Offer(Struct, frozen=True, kw_only=True, eq=False):
 
 
 class Frontend(Struct, frozen=True, eq=False):
-    offer: Offer
+    offer: ServedPort
     kind: Kind
     # None for a NodePort.
     address: Address | None
@@ -90,7 +90,7 @@ class Catalog:
     def node_port(self, family: Family, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((family, protocol, port))
 
-    def why_undefined(self, offer: Offer) -> str | None:
+    def why_undefined(self, offer: ServedPort) -> str | None:
         """Why the API doesn't say where this port's connections go, if it doesn't."""
         for endpoint in offer.endpoints:
             if endpoint.is_disputed:
@@ -99,7 +99,7 @@ class Catalog:
                 return f"the endpoint {endpoint.text} is a loopback or Service address"
         return None
 
-    def _is_virtual(self, endpoint: Endpoint, offer: Offer) -> bool:
+    def _is_virtual(self, endpoint: Endpoint, offer: ServedPort) -> bool:
         address, spot = endpoint.address, (offer.protocol, endpoint.port)
         if address in self.sites.node_by_address and self.node_port(offer.family, *spot):
             return True
@@ -142,7 +142,7 @@ def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Front
         for port in spec.ports:
             if port.protocol not in Transport.__members__:
                 continue
-            offer = Offer(
+            offer = ServedPort(
                 service=service,
                 port=port,
                 name=f"{service.key}:{port.name or port.port}",

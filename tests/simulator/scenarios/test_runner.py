@@ -76,14 +76,10 @@ def test_a_difference_from_upstream_is_passed_on_and_excuses_nothing():
     assert all(each.faults for each in results.values())
 
 
-def test_only_a_bed_that_hears_silence_may_confuse_dropped_with_unreachable():
+def test_unreachable_is_neither_dropped_nor_rejected():
     story = scenario(*(send(each, to="203.0.113.99:80") for each in ("dropped", "rejected")))
     bed = SimulatedBed(story, "nftables")
     assert all(result.faults for result in run_scenario(story, "nftables", bed))
-
-    bed.tells_drops_from_unreachable = False
-
-    assert [bool(each.faults) for each in run_scenario(story, "nftables", bed)] == [False, True]
 
 
 def test_a_plain_restart_keeps_the_latest_flags():
