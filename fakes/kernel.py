@@ -29,7 +29,7 @@ class FakeKernel:
     def nftables(self) -> FakeNftables:
         from fakes.nftables import FakeNftables
 
-        return FakeNftables(self.faults)
+        return FakeNftables(self.faults, self.clock)
 
     @cached_property
     def iptables(self) -> FakeIptables:

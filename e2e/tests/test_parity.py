@@ -10,9 +10,8 @@ from msgspec.structs import replace
 from e2e.lab.network import Network
 from e2e.lab.parity import compare, services_at
 from e2e.lab.zones import TELL_ZONE, confirm_zones
-from proxy.backends.nftables.sets import STICKY_PINS
 from proxy.kernel.linux import LinuxKernel
-from proxy.net import Family, family_of, format_address
+from proxy.net import format_address
 from simulator.running.node_proxy import NodeProxy, changes_between
 from simulator.running.simulation import Simulation
 from tests.support.random_cluster import RandomCluster
@@ -85,10 +84,12 @@ class RealNodes:
             host.ip([f"address {verb} 100::2/128 dev lo" for verb in ("add", "delete")])
 
     def _flush_pins(self):
-        for name, host in self.network.nodes.items():
-            families = map(family_of, self.network.facts[name].ips)
-            tables = ["ip" if family is Family.IPV4 else "ip6" for family in families]
-            host.run("nft", ";".join(f"flush map {t} kube-proxy {STICKY_PINS}" for t in tables))
+        for host in self.network.nodes.values():
+            listing = json.loads(host.run("nft", "--json", "--terse", "list", "sets").stdout)
+            sets = [each["set"] for each in listing["nftables"] if "set" in each]
+            pins = [each for each in sets if each["name"].startswith("pins.")]
+            flushes = ["flush set {family} {table} {name}\n".format(**each) for each in pins]
+            host.run("nft", "-f", "-", stdin="".join(flushes))
 
     def _clear_recent_lists(self):
         for host in self.network.nodes.values():

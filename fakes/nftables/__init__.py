@@ -1,12 +1,15 @@
 """nf_tables in memory."""
 
-from collections.abc import Collection, Sequence
+import errno
+import math
+from collections.abc import Container, Sequence
 from typing import TypeAlias
 
-from fakes.faults import Faults
+from fakes.clock import FakeClock
+from fakes.faults import Faults, refusal
 from fakes.nftables.transaction import Transaction
 from fakes.quotes import Quotes
-from proxy.kernel.nftables.api import Operation, Table, TableId
+from proxy.kernel.nftables.api import AddExpiring, Expiring, Operation, Table, TableId
 
 # What rules have put in a dynamic set: for each key, its data and when it expires.
 DynamicElements: TypeAlias = dict[bytes, tuple[bytes | None, float]]
@@ -23,8 +26,9 @@ class _Watch:
 
 
 class FakeNftables:
-    def __init__(self, faults: Faults) -> None:
+    def __init__(self, faults: Faults, clock: FakeClock | None = None) -> None:
         self._faults = faults
+        self._clock = clock or FakeClock()
         self._watches: list[_Watch] = []
         # A commit replaces the Table that it changes, and leaves the old one as it was.
         self.tables: dict[TableId, Table] = {}
@@ -45,10 +49,13 @@ class FakeNftables:
             for name, spec in result.sets.items():
                 if spec.is_dynamic:
                     self.dynamic.setdefault((table, name), {})
+            for each in operations:
+                if isinstance(each, AddExpiring):
+                    self._add_expiring(table, each)
         self.generation += 1
 
     def read(
-        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+        self, table: TableId, elements_of: Container[str] | None = None, *, roughly: bool = False
     ) -> Table | None:
         self._faults.check("nftables read")
         found = self.tables.get(table)
@@ -60,6 +67,16 @@ class FakeNftables:
         }
         return Table(dict(found.chains), dict(found.sets), elements, found.is_dormant)
 
+    def read_expiring(self, table: TableId, name: str) -> dict[bytes, Expiring]:
+        self._faults.check("nftables read")
+        if (table, name) not in self.dynamic:
+            raise refusal(errno.ENOENT, f"set {name}")
+        return {
+            key: Expiring(data, round((end - self._clock.now) * 1000))
+            for key, (data, end) in self.dynamic[table, name].items()
+            if self._clock.now < end < math.inf
+        }
+
     def watch(self, table: TableId) -> _Watch:
         self._watches.append(_Watch(table))
         return self._watches[-1]
@@ -68,3 +85,8 @@ class FakeNftables:
         self.commit(table, operations)
         for watch in self._watches:
             watch.is_touched |= watch.table == table
+
+    def _add_expiring(self, table: TableId, added: AddExpiring) -> None:
+        for key, ms_left in added.ms_left.items():
+            end = self._clock.now + min(ms_left, added.timeout_ms) / 1000
+            self.dynamic[table, added.set][key] = None, end

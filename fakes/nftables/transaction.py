@@ -10,6 +10,7 @@ from fakes.nftables import checks
 from proxy.kernel.nftables.api import (
     AddChain,
     AddElements,
+    AddExpiring,
     AddSet,
     AddTable,
     AppendRule,
@@ -58,6 +59,8 @@ class Transaction:
                 self._delete_set(name)
             case AddElements():
                 self._add_elements(operation)
+            case AddExpiring(name):
+                checks.set_named(self._table, name)
             case DeleteElements():
                 self._delete_elements(operation)
 

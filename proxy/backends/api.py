@@ -8,7 +8,7 @@ from msgspec import Struct
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Plan
+from proxy.plan.model import Capabilities, Plan, Problem
 from proxy.settings import Settings
 
 # The same fault must give the same members each time, whatever else has changed meanwhile.
@@ -47,8 +47,11 @@ class Backend(Protocol):
     def has_drifted(self) -> bool:
         """Whether another program may have altered our rules. Cheap: it is asked twice a second."""
 
-    def tidy(self) -> None:
-        """Do what waits on time rather than on the plan. It is called every sync period."""
+    def tidy(self) -> list[Problem]:
+        """Do what waits on time rather than on the plan. It is called every sync period.
+
+        Returns what the kernel shows to be going wrong for some Service at present.
+        """
 
     def statistics(self) -> Mapping[tuple[str, str], int]:
         """This mode's own figures, by upstream's metric name (after `kubeproxy_`) and table."""
@@ -69,3 +72,6 @@ class Mode(Struct, frozen=True, kw_only=True):
     # Quiet on a host that lacks the mode. The last argument names the mode that has taken over,
     # whose own state must stay; it is None for `--cleanup`.
     clean_up: Callable[[Kernel, Family, Settings, str | None], list[str]]
+    # Has the kernel judge a plan's rules, without their meeting a packet or staying. It raises
+    # OSError as a sync would. None if the kernel takes or refuses each Service by itself.
+    rehearse: Callable[[Kernel, Plan], None] | None = None

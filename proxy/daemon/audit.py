@@ -75,11 +75,15 @@ class Audit:
     """For the sync loop's thread, which it never holds up."""
 
     def __init__(
-        self, backend: Backend, plan: Plan, submit: Callable[[Reading], None], now: float
+        self,
+        backend: Backend,
+        current_plan: Callable[[], Plan],
+        submit: Callable[[Reading], None],
+        now: float,
     ) -> None:
         self.seconds = 0.0
         self._backend = backend
-        self._plan = plan
+        self._current_plan = current_plan
         self._submit = submit
         self._suspects: Differences | None = None
         self._readings_left = _MOST_READINGS
@@ -92,7 +96,7 @@ class Audit:
         if (found := self._reading.found) is not None:
             self._suspects = found if self._suspects is None else self._suspects & found
             if not self._suspects:
-                fields = {"ipFamily": self._plan.node.family, "elapsed": round(self.seconds, 6)}
+                fields = {"ipFamily": self._family, "elapsed": round(self.seconds, 6)}
                 log.log(logging.INFO - 2, "The audit passed", extra=fields)
                 return Finding.INTACT
         if not self._readings_left:
@@ -104,13 +108,14 @@ class Audit:
         self._reading.is_abandoned = True
 
     def _doubt(self, reason: str) -> Finding:
-        fields = {"ipFamily": self._plan.node.family, "reason": reason}
+        fields = {"ipFamily": self._family, "reason": reason}
         log.info("The audit calls for a full sync", extra=fields)
         return Finding.IN_DOUBT
 
     def _read(self, now: float) -> None:
         self._readings_left -= 1
         self._deadline = now + _PATIENCE_SECONDS
-        snapshot = Plan(self._plan.node, dict(self._plan.services))
-        self._reading = Reading(self._backend.survey(snapshot))
+        plan = self._current_plan()
+        self._family = plan.node.family
+        self._reading = Reading(self._backend.survey(Plan(plan.node, dict(plan.services))))
         self._submit(self._reading)

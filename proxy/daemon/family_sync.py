@@ -11,7 +11,8 @@ from proxy.backends.api import Backend
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.daemon.audit import Audit, Finding, Reading
-from proxy.plan.model import Plan
+from proxy.daemon.refusals import Refusals
+from proxy.plan.model import Plan, Problem
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _REST_AFTER_FALSE_ALARM = 3
 
 
 class SyncResult(Struct, frozen=True, kw_only=True):
+    # Without the Services that the kernel refuses.
     plan: Plan
     is_full: bool
     error: OSError | None = None
@@ -36,6 +38,8 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     differed: bool = False
     # They were another program's doing.
     is_repair: bool = False
+    # Those refusals, and whatever else the kernel shows to be going wrong for a Service.
+    problems: Collection[Problem] = ()
     statistics: Callable[[], Mapping[tuple[str, str], int]] = dict
 
 
@@ -47,12 +51,15 @@ class FamilySync:
         retry_seconds: float,
         clock: Callable[[], float],
         read_aside: Callable[[Reading], None],
+        rehearse: Callable[[Plan], None] | None = None,
     ) -> None:
         self.has_synced = False
         # Until a `reconcile` succeeds, the backend may be asked for nothing else.
         self.knows_kernel = False
         self._backend = backend
         self._plan = plan
+        self._refusals = Refusals(plan, rehearse)
+        self._troubles: list[Problem] = []
         self._retry_seconds = retry_seconds
         self._clock = clock
         self._read_aside = read_aside
@@ -75,7 +82,9 @@ class FamilySync:
         now = self._clock()
         if now < self._audit_at:
             return None
-        audit = self._audit = self._audit or Audit(self._backend, self._plan, self._read_aside, now)
+        audit = self._audit = self._audit or Audit(
+            self._backend, self._refusals.accepted, self._read_aside, now
+        )
         match audit.advance(now):
             case Finding.NOT_YET:
                 self._audit_at = now + AUDIT_POLL_SECONDS
@@ -95,10 +104,11 @@ class FamilySync:
 
     def sync(self, changed: Collection[Key]) -> SyncResult:
         self._owed.update(changed)
+        self._refusals.retry(changed)
         if not self.knows_kernel:
             return self.sync_fully()
         try:
-            self._backend.apply(self._plan, self._owed)
+            self._backend.apply(self._refusals.accepted(), self._owed)
         except OSError as error:
             # Most often the rules were altered since the last check, and reading them mends that.
             self._suspects_drift |= error.errno == errno.ENOENT
@@ -109,7 +119,7 @@ class FamilySync:
     def sync_fully(self) -> SyncResult:
         started = self._clock()
         try:
-            differed = self._backend.reconcile(self._plan)
+            differed = self._reconcile()
         except OSError as error:
             self._lose_track(retry_in=self._retry_seconds)
             return SyncResult(plan=self._plan, is_full=True, error=error)
@@ -123,23 +133,39 @@ class FamilySync:
         self._regain_track()
         return self._succeed(is_full=True, differed=differed, is_repair=is_repair)
 
-    def tidy(self) -> None:
-        if self.knows_kernel:
-            try:
-                self._backend.tidy()
-            except OSError as error:
-                self._stumble("Failed to tidy up", error)
+    def tidy(self) -> bool:
+        """True if it found something that a `sync` should write or report."""
+        if not self.knows_kernel:
+            return False
+        before = self._troubles
+        try:
+            self._troubles = self._backend.tidy()
+        except OSError as error:
+            self._stumble("Failed to tidy up", error)
+            return False
+        self._owed |= self._refusals.retry(list(self._refusals.problems))
+        return bool(self._owed) or self._troubles != before
+
+    def _reconcile(self) -> bool:
+        try:
+            return self._backend.reconcile(self._refusals.accepted())
+        except OSError:
+            if not (refused := self._refusals.search()):
+                raise
+        self._owed |= refused
+        return self._backend.reconcile(self._refusals.accepted())
 
     def _succeed(
         self, is_full: bool, differed: bool = False, is_repair: bool = False
     ) -> SyncResult:
         owed, self._owed = self._owed, set()
         return SyncResult(
-            plan=self._plan,
+            plan=self._refusals.accepted(),
             is_full=is_full,
             changed=owed,
             differed=differed,
             is_repair=is_repair,
+            problems=[*self._refusals.problems.values(), *self._troubles],
             statistics=self._backend.statistics,
         )
 

@@ -72,9 +72,15 @@ class SyncLoop:
         self._observer = observer
         self._periods = periods
         self._clock = clock
+        rehearse = partial(mode.rehearse, kernel) if mode.rehearse else None
         self._families = {
             family: FamilySync(
-                mode.create(kernel, family, settings), plan, periods.retry, clock, read_aside
+                mode.create(kernel, family, settings),
+                plan,
+                periods.retry,
+                clock,
+                read_aside,
+                rehearse,
             )
             for family, plan in planner.plans.items()
         }
@@ -132,7 +138,8 @@ class SyncLoop:
     def _do_chores(self) -> NodeFacts:
         self._chores_at = self._clock() + self._periods.sync
         for family in self._families.values():
-            family.tidy()
+            if family.tidy():
+                self._report(partial(family.sync, ()))
         try:
             return with_host_addresses(self._node, self._kernel)
         except OSError as error:

@@ -32,6 +32,7 @@ class Reporter:
         self._relays = relays
         # By family, when each slice that is not yet in the kernel was changed.
         self._trigger_times: dict[str, dict[Key, str]] = {each: {} for each in status.families}
+        self._reported: dict[Family, set[Problem]] = {}
 
     def taken(self, changes: Changes) -> None:
         for key, each in changes.slices.items():
@@ -42,9 +43,9 @@ class Reporter:
     def found(self, problem: Problem) -> None:
         fields = {"kind": problem.kind, "object": problem.key, "field": problem.field}
         log.warning("Skipping part of an object", extra={**fields, "err": problem.message})
-        if problem.is_conflict:
+        if problem.event:
             note = f"{problem.field}: {problem.message}"
-            self._events.record(Event("Service", problem.key, "AddressConflict", "Sync", note))
+            self._events.record(Event(problem.kind, problem.key, problem.event, "Sync", note))
 
     def synced(self, result: SyncResult, seconds: float) -> None:
         plan, is_full = result.plan, result.is_full
@@ -59,6 +60,9 @@ class Reporter:
             self._flows[family].note(plan, result.changed, recheck_all=result.differed)
         if family in self._relays:
             self._relays[family].note(plan, result.changed)
+        for problem in sorted(set(result.problems) - self._reported.get(family, set())):
+            self.found(problem)
+        self._reported[family] = set(result.problems)
         trigger_times, self._trigger_times[family] = self._trigger_times[family], {}
         self._status.sync_succeeded(
             plan,
@@ -66,6 +70,7 @@ class Reporter:
             seconds=seconds,
             is_full=is_full,
             trigger_times=trigger_times.values(),
+            problems=result.problems,
             statistics=result.statistics,
         )
         if result.is_repair:

@@ -6,9 +6,11 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Key
 from proxy.net import Cidr, Family, Transport, format_host_port, outermost
 from proxy.plan.claims import Claims
-from proxy.plan.endpoints import Candidate, Candidates, choose_pools
+from proxy.plan.endpoints import Candidates, choose_pools
 from proxy.plan.model import (
+    ADDRESS_CONFLICT,
     Capabilities,
+    Endpoint,
     Frontend,
     FrontendKind,
     HealthCheck,
@@ -94,9 +96,9 @@ class FamilyPlanner:
     def _plan_service(
         self, request: Request, candidates: Candidates, problems: list[Problem]
     ) -> ServicePlan:
+        allowed = self._allowed_sources(request) if request.source_ranges else ()
         ports = [
-            self._plan_port(request, port, candidates.of_port(port.name, port.protocol), problems)
-            for port in request.ports
+            self._plan_port(request, port, candidates, allowed, problems) for port in request.ports
         ]
         return ServicePlan(
             request.key,
@@ -104,17 +106,18 @@ class FamilyPlanner:
             tuple(ports),
             request.affinity_seconds,
             _health_check(request, candidates) if request.health_check_node_port else None,
-            request.internal_policy_local,
-            request.external_policy_local,
+            request.internal_policy_local or request.external_policy_local,
         )
 
     def _plan_port(
         self,
         request: Request,
         port: PortRequest,
-        candidates: list[Candidate],
+        all_candidates: Candidates,
+        allowed_sources: tuple[Cidr, ...],
         problems: list[Problem],
     ) -> PortPlan:
+        candidates = all_candidates.of_port(port.name, port.protocol)
         pools = choose_pools(candidates, self._node, self._settings.node_hints)
         frontends = []
         for listener, kind in port.listeners.items():
@@ -129,20 +132,31 @@ class FamilyPlanner:
             routes = decide(
                 self._policy, is_external, is_local, bool(pools.cluster), bool(pools.local)
             )
-            allowed = self._allowed_sources(request) if kind is FrontendKind.LOAD_BALANCER else ()
+            allowed = allowed_sources if kind is FrontendKind.LOAD_BALANCER else ()
             frontends.append(Frontend(kind, listener.address, listener.port, routes, allowed))
         targets = [route.target for frontend in frontends for route in frontend.routes]
         has_flows = port.protocol is Transport.UDP
+        cluster = pools.cluster if Target.CLUSTER in targets else ()
+        local = pools.local if Target.LOCAL in targets else ()
         return PortPlan(
             port.name,
             port.protocol,
             tuple(frontends),
-            pools.cluster if Target.CLUSTER in targets else (),
-            pools.local if Target.LOCAL in targets else (),
+            cluster,
+            local,
             tuple([each.endpoint for each in candidates if each.serving or each.ready])
             if has_flows
             else (),
+            self._hairpins(frontends, cluster, local),
         )
+
+    def _hairpins(
+        self, frontends: list[Frontend], cluster: tuple[Endpoint, ...], local: tuple[Endpoint, ...]
+    ) -> tuple[Endpoint, ...]:
+        pooled = tuple(dict.fromkeys(cluster + local)) if cluster and local else cluster or local
+        if self._capabilities.hairpins_for_all or any(map(_admits_other_nodes_pods, frontends)):
+            return pooled
+        return tuple([each for each in pooled if each.is_local])
 
     def _allowed_sources(self, request: Request) -> tuple[Cidr, ...]:
         ranges = list(request.source_ranges)
@@ -155,6 +169,13 @@ class FamilyPlanner:
                 if kind is FrontendKind.LOAD_BALANCER and listener.address
             ]
         return outermost(ranges)
+
+
+def _admits_other_nodes_pods(frontend: Frontend) -> bool:
+    """To other nodes' endpoints, unmasqueraded. Their own node takes their ClusterIP traffic."""
+    routes = frontend.routes
+    is_external = frontend.kind is not FrontendKind.CLUSTER_IP
+    return is_external and routes.leads_to(Target.CLUSTER) and not routes.pod.masquerade
 
 
 def _health_check(request: Request, candidates: Candidates) -> HealthCheck:
@@ -171,4 +192,4 @@ def _conflict(loser: Key, listener: Listener, kind: FrontendKind, winner: Key) -
     address, protocol, port = listener
     place = format_host_port(address, port) if address else f"NodePort {port}"
     message = f"{place}/{protocol.name} is taken by Service {winner}"
-    return Problem("Service", loser, _FIELDS[kind], message, is_conflict=True)
+    return Problem("Service", loser, _FIELDS[kind], message, ADDRESS_CONFLICT)

@@ -1,6 +1,7 @@
 """The plan for one IP family on one node: where each new connection goes."""
 
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -12,6 +13,14 @@ from proxy.net import Address, Cidr, Family, Transport
 Place: TypeAlias = tuple[Address | None, int]
 
 
+class Feature(StrEnum):
+    """What a Service may ask for, and a mode may be unable to give."""
+
+    AFFINITY = "session affinity"
+    SOURCE_RANGES = "loadBalancerSourceRanges"
+    SCTP = "SCTP"
+
+
 class Capabilities(Struct, frozen=True, kw_only=True):
     """Where a proxy mode can't do, or by tradition doesn't do, what the others do."""
 
@@ -21,6 +30,10 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     node_ports_on_primary_by_default: bool = False
     # Whether a NodePort can match "any local address" without the addresses being listed.
     wildcard_node_ports: bool = True
+    # If not, an endpoint on another node is a hairpin only where it has a reason to come here.
+    hairpins_for_all: bool = True
+    # A Service that asks for one of these is served without it, and reported.
+    refuses: frozenset[Feature] = frozenset()
 
 
 class FrontendKind(StrEnum):
@@ -44,6 +57,19 @@ class Target(StrEnum):
 class Route(NamedTuple):
     target: Target
     masquerade: bool = False
+    reason: str = ""
+
+
+class Source(StrEnum):
+    POD = "pod"
+    NODE = "node"
+    OUTSIDE = "outside"
+
+
+class Case(NamedTuple):
+    source: Source
+    target: Target
+    masquerade: bool
 
 
 class Routes(NamedTuple):
@@ -56,15 +82,61 @@ class Routes(NamedTuple):
     node: Route
     outside: Route
 
+    @property
+    def is_refusal(self) -> bool:
+        return self.outside.target is Target.REJECT
+
+    def leads_to(self, target: Target) -> bool:
+        return target in (self.pod.target, self.node.target, self.outside.target)
+
+    def cases(self) -> tuple[Case, ...]:
+        """The fewest tests that sort packets, in order. The last, OUTSIDE, takes all the rest."""
+        return _cases(self)
+
+    def masqueraded(self) -> frozenset[Source]:
+        return _masqueraded(self)
+
+    def dropped(self) -> frozenset[Source]:
+        """Nobody, outsiders alone (which pods count as if they aren't detected), or everybody."""
+        return _dropped(self)
+
+
+@cache
+def _masqueraded(routes: Routes) -> frozenset[Source]:
+    return frozenset(each.source for each in _every_case(routes) if each.masquerade)
+
+
+@cache
+def _dropped(routes: Routes) -> frozenset[Source]:
+    return frozenset(each.source for each in _every_case(routes) if each.target is Target.DROP)
+
+
+def _every_case(routes: Routes) -> tuple[Case, ...]:
+    return tuple(
+        Case(source, route.target, route.masquerade)
+        for source, route in zip(Source, routes, strict=True)
+    )
+
+
+@cache
+def _cases(routes: Routes) -> tuple[Case, ...]:
+    pod, node, outside = _every_case(routes)
+    if node[1:] != outside[1:]:
+        # The node may send from an address in the pods' range, and then it counts as a pod.
+        return pod, node, outside
+    return (outside,) if pod[1:] == outside[1:] else (pod, outside)
+
 
 class Endpoint(Struct, frozen=True, order=True, gc=False):
-    """Besides what its route says, a connection from an endpoint to itself is masqueraded."""
-
     address: Address
     port: int
     is_local: bool
     # Its slice names no node, so it may be on this one although it doesn't count as local.
     is_unplaced: bool = False
+
+    @property
+    def may_be_here(self) -> bool:
+        return self.is_local or self.is_unplaced
 
 
 class Frontend(Struct, frozen=True, gc=False):
@@ -88,6 +160,9 @@ class PortPlan(Struct, frozen=True, gc=False):
     local_pool: tuple[Endpoint, ...] = ()
     # UDP only: every endpoint that may keep its flows, whether or not it gets new ones.
     serving: tuple[Endpoint, ...] = ()
+    # Whatever its route says, a connection from one of these to itself is masqueraded. Its
+    # answer would otherwise never leave the pod, and so never be translated back.
+    hairpins: tuple[Endpoint, ...] = ()
 
     def pool(self, target: Target) -> tuple[Endpoint, ...]:
         if target is Target.CLUSTER:
@@ -107,8 +182,7 @@ class ServicePlan(Struct, frozen=True, gc=False):
     # How long a client stays with its endpoint after its latest connection; 0 for no affinity.
     affinity_seconds: int = 0
     health_check: HealthCheck | None = None
-    internal_policy_local: bool = False
-    external_policy_local: bool = False
+    has_local_policy: bool = False
 
     def label(self, port: PortPlan) -> str:
         """A Service port's name as upstream writes it: "namespace/name:port"."""
@@ -141,15 +215,22 @@ class Plan(Struct):
     services: dict[Key, ServicePlan] = {}
 
 
+# The reasons of the Events that a Problem may call for.
+ADDRESS_CONFLICT = "AddressConflict"
+AFFINITY_FULL = "AffinityFull"
+RULES_REFUSED = "RulesRefused"
+UNSUPPORTED = "UnsupportedFeature"
+
+
 class Problem(Struct, frozen=True, order=True):
-    """A part of an object that was left out of the plan."""
+    """A part of an object that this node doesn't honour."""
 
     kind: str
     key: Key
     field: str
     message: str
-    # Lost to another Service, rather than malformed.
-    is_conflict: bool = False
+    # The reason of the Event that tells the object's owner, if one is posted.
+    event: str = ""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.key}: {self.field}: {self.message}"

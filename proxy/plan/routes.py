@@ -1,12 +1,12 @@
-"""The decision table: for each class of source, which pool, and whether to masquerade."""
+"""The decision table: for each class of source, which pool, whether to masquerade, and why."""
 
 from functools import cache
 from typing import NamedTuple
 
 from proxy.plan.model import Route, Routes, Target
 
-_DROP = Route(Target.DROP)
-_REJECT = Route(Target.REJECT)
+_REJECT = Route(Target.REJECT, reason="no endpoint is ready, or serving while it terminates")
+_FOR_REPLIES = "so that replies return through this node"
 
 
 class Policy(NamedTuple):
@@ -24,7 +24,7 @@ def decide(
 ) -> Routes:
     """`is_local`: the traffic policy that governs this frontend is Local."""
     if not has_endpoints:
-        return Routes(_REJECT, _REJECT, _REJECT)
+        return _for_all(_REJECT)
     if is_external:
         routes = _external(policy, is_local, has_local)
     else:
@@ -33,20 +33,37 @@ def decide(
 
 
 def _internal(policy: Policy, is_local: bool, has_local: bool) -> Routes:
+    reason = f"internalTrafficPolicy is {'Local' if is_local else 'Cluster'}"
     if is_local and not has_local:
-        return Routes(_DROP, _DROP, _DROP)
-    target = Target.LOCAL if is_local else Target.CLUSTER
+        return _for_all(_drop(reason))
+    pod = Route(Target.LOCAL if is_local else Target.CLUSTER, reason=reason)
+    if policy.masquerade_all:
+        return _for_all(_masquerade(pod, "because masqueradeAll is set"))
     # A reply finds its way back through this node only if the client is a pod.
-    stranger = Route(target, masquerade=policy.masquerade_all or policy.detects_pods)
-    return Routes(pod=Route(target, policy.masquerade_all), node=stranger, outside=stranger)
+    stranger = _masquerade(pod, _FOR_REPLIES) if policy.detects_pods else pod
+    return Routes(pod=pod, node=stranger, outside=stranger)
 
 
 def _external(policy: Policy, is_local: bool, has_local: bool) -> Routes:
+    reason = f"externalTrafficPolicy is {'Local' if is_local else 'Cluster'}"
     if not is_local:
-        anyone = Route(Target.CLUSTER, masquerade=True)
-        return Routes(anyone, anyone, anyone)
-    # Clients inside the cluster never pass the load balancer, which would have picked a node
-    # that has an endpoint, so they are sent where it would have sent them.
-    inside = Target.CLUSTER if policy.pools_by_source or not has_local else Target.LOCAL
-    outside = Route(Target.LOCAL) if has_local else _DROP
-    return Routes(pod=Route(inside), node=Route(inside, masquerade=True), outside=outside)
+        return _for_all(_masquerade(Route(Target.CLUSTER, reason=reason), _FOR_REPLIES))
+    inside = outside = Route(Target.LOCAL, reason=reason) if has_local else _drop(reason)
+    if policy.pools_by_source or not has_local:
+        # Clients inside the cluster never pass the load balancer, which would have picked a node
+        # that has an endpoint, so they are sent where it would have sent them.
+        reason += ", which doesn't bind clients inside the cluster"
+        inside = Route(Target.CLUSTER, reason=reason)
+    return Routes(pod=inside, node=_masquerade(inside, _FOR_REPLIES), outside=outside)
+
+
+def _for_all(route: Route) -> Routes:
+    return Routes(route, route, route)
+
+
+def _drop(policy: str) -> Route:
+    return Route(Target.DROP, reason=f"{policy}, and every endpoint is on another node")
+
+
+def _masquerade(route: Route, why: str) -> Route:
+    return Route(route.target, True, f"{route.reason}; masqueraded {why}")

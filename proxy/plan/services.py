@@ -16,7 +16,7 @@ from proxy.net import (
     is_unicast,
     parse_address,
 )
-from proxy.plan.model import FrontendKind, Problem
+from proxy.plan.model import UNSUPPORTED, Feature, FrontendKind, Problem
 
 # Of one Service: its ports, times its external addresses and their source ranges. An object that
 # fits in etcd can ask for a billion, which would exhaust every node's memory.
@@ -25,6 +25,11 @@ MAX_EXTERNAL_ENTRIES = 250_000
 _DEFAULT_AFFINITY_SECONDS = 10800
 _MAX_AFFINITY_SECONDS = 86400
 _PROTOCOLS = {protocol.name: protocol for protocol in Transport}
+_WITHOUT = {
+    Feature.AFFINITY: "each connection may reach a different endpoint",
+    Feature.SOURCE_RANGES: "it lets in any client that the load balancer itself lets in",
+    Feature.SCTP: "the port is not served",
+}
 
 
 class Listener(NamedTuple):
@@ -55,17 +60,20 @@ class Request(Struct, frozen=True, gc=False):
     health_check_node_port: int
 
 
-def read_service(service: Service) -> tuple[dict[Family, Request], list[Problem]]:
+def read_service(
+    service: Service, refused: frozenset[Feature] = frozenset()
+) -> tuple[dict[Family, Request], list[Problem]]:
     spec = service.spec
     if service.is_excluded or spec.type == "ExternalName" or spec.cluster_ip == "None":
         return {}, []
-    reader = _Reader(service)
+    reader = _Reader(service, refused)
     return reader.requests(), reader.problems
 
 
 class _Reader:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, refused: frozenset[Feature]) -> None:
         self.problems: list[Problem] = []
+        self._refused = refused
         self._service = service
         self._spec = service.spec
         self._key = service.key
@@ -78,6 +86,9 @@ class _Reader:
         spec = self._spec
         ports, external = self._ports(), self._external_addresses()
         ranges = list(self._source_ranges())
+        is_guarded = ranges and FrontendKind.LOAD_BALANCER in external.values()
+        if is_guarded and self._refuses(Feature.SOURCE_RANGES, "spec.loadBalancerSourceRanges"):
+            ranges = []
         if external and not self._fits(len(ports), external, len(ranges)):
             external = {}
         affinity_seconds, health_port = self._affinity_seconds(), self._health_check_node_port()
@@ -98,6 +109,12 @@ class _Reader:
 
     def _skip(self, field: str, reason: str) -> None:
         self.problems.append(Problem("Service", self._key, field, reason))
+
+    def _refuses(self, feature: Feature, field: str) -> bool:
+        if feature in self._refused:
+            message = f"this node's proxy mode has no {feature}, so {_WITHOUT[feature]}"
+            self.problems.append(Problem("Service", self._key, field, message, UNSUPPORTED))
+        return feature in self._refused
 
     def _address(self, field: str, text: str) -> Address | None:
         try:
@@ -183,6 +200,8 @@ class _Reader:
             field = f"spec.ports[{index}]"
             if port.protocol not in _PROTOCOLS:
                 self._skip(f"{field}.protocol", f"{port.protocol!r} is not TCP, UDP or SCTP")
+            elif port.protocol == "SCTP" and self._refuses(Feature.SCTP, f"{field}.protocol"):
+                continue
             elif port.name in ports:
                 self._skip(f"{field}.name", f"an earlier port is also named {port.name!r}")
             elif self._is_port(f"{field}.port", port.port):
@@ -210,6 +229,8 @@ class _Reader:
 
     def _affinity_seconds(self) -> int:
         if self._spec.session_affinity != "ClientIP":
+            return 0
+        if self._refuses(Feature.AFFINITY, "spec.sessionAffinity"):
             return 0
         seconds = self._spec.session_affinity_config.client_ip.timeout_seconds
         if seconds is not None and not 0 < seconds <= _MAX_AFFINITY_SECONDS:

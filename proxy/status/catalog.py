@@ -45,6 +45,11 @@ NO_LOCAL_ENDPOINTS = Metric(_RULES + "no_local_endpoints_total", "gauge",
                             (*_FAMILY, "traffic_policy"))
 REPAIRS = Metric(_RULES + "repairs_total", "counter",
                  "Times that another program's change to the rules was undone.")
+REFUSED_SERVICES = Metric(_RULES + "refused_services", "gauge",
+                          "Services that have no rules, because the kernel refuses them.",
+                          modes=("iptables", "nftables"))
+FULL_AFFINITY = Metric(_RULES + "full_affinity_services", "gauge",
+                       "Services that lately had no room to pin a client.", modes=("nftables",))
 HEALTHZ = Metric("kubeproxy_proxy_healthz_total", "counter", "Replies to /healthz.", ("code",))
 LIVEZ = Metric("kubeproxy_proxy_livez_total", "counter", "Replies to /livez.", ("code",))
 READYZ = Metric("kubeproxy_proxy_readyz_total", "counter", "Replies to /readyz.", ("code",))

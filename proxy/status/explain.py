@@ -7,19 +7,17 @@ from proxy.net import format_address, format_host_port
 from proxy.plan.model import (
     Endpoint,
     Frontend,
-    FrontendKind,
     NodePlan,
     PodInterface,
     PortPlan,
-    Route,
-    ServicePlan,
-    Target,
 )
 from proxy.status.programmed import Programmed
 
 
 def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, Any] | None:
     """None if the family has no rules for the Service and wants none."""
+    if refusal := programmed.refused.get(key):
+        return {"upToDate": False, "lastSyncError": refusal, "ports": []}
     service, wanted = programmed.services.get(key), programmed.wanted.get(key)
     if service is None and wanted is None:
         return None
@@ -37,7 +35,7 @@ def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, A
     return facts | {
         "podTraffic": _pod_traffic(programmed.node),
         "affinitySeconds": service.affinity_seconds,
-        "ports": [_port(port, service, programmed.node) for port in service.ports],
+        "ports": [_port(port, programmed.node) for port in service.ports],
     }
 
 
@@ -47,11 +45,11 @@ def _pod_traffic(node: NodePlan) -> str:
     return f"comes from {node.pods}" if node.pods else "is not detected, and counts as outside"
 
 
-def _port(port: PortPlan, service: ServicePlan, node: NodePlan) -> dict[str, Any]:
+def _port(port: PortPlan, node: NodePlan) -> dict[str, Any]:
     return {
         "name": port.name,
         "protocol": port.protocol.name,
-        "frontends": [_frontend(frontend, service, node) for frontend in port.frontends],
+        "frontends": [_frontend(frontend, node) for frontend in port.frontends],
         "pools": {"cluster": _pool(port.cluster_pool), "local": _pool(port.local_pool)},
     }
 
@@ -60,7 +58,7 @@ def _pool(endpoints: tuple[Endpoint, ...]) -> list[str]:
     return [format_host_port(endpoint.address, endpoint.port) for endpoint in endpoints]
 
 
-def _frontend(frontend: Frontend, service: ServicePlan, node: NodePlan) -> dict[str, Any]:
+def _frontend(frontend: Frontend, node: NodePlan) -> dict[str, Any]:
     addresses = (frontend.address,) if frontend.address else node.node_port_addresses
     return {
         "kind": frontend.kind,
@@ -71,26 +69,8 @@ def _frontend(frontend: Frontend, service: ServicePlan, node: NodePlan) -> dict[
             source: {
                 "to": route.target.value,
                 "masquerade": route.masquerade,
-                "why": _why(route, frontend, service),
+                "why": route.reason,
             }
             for source, route in frontend.routes._asdict().items()
         },
     }
-
-
-def _why(route: Route, frontend: Frontend, service: ServicePlan) -> str:
-    is_internal = frontend.kind is FrontendKind.CLUSTER_IP
-    is_local = service.internal_policy_local if is_internal else service.external_policy_local
-    field = "internalTrafficPolicy" if is_internal else "externalTrafficPolicy"
-    policy = f"{field} is {'Local' if is_local else 'Cluster'}"
-    if route.target is Target.REJECT:
-        return "no endpoint is ready, or serving while it terminates"
-    if route.target is Target.DROP:
-        return f"{policy}, and every endpoint is on another node"
-    if is_local and route.target is Target.CLUSTER:
-        policy += ", which doesn't bind clients inside the cluster"
-    if not route.masquerade:
-        return policy
-    if is_internal and frontend.routes.pod.masquerade:
-        return f"{policy}; masqueraded because masqueradeAll is set"
-    return f"{policy}; masqueraded so that replies return through this node"

@@ -4,7 +4,15 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from proxy.cluster.objects import Key
-from proxy.plan.model import FrontendKind, NodePlan, Plan, ServicePlan, Target
+from proxy.plan.model import (
+    RULES_REFUSED,
+    FrontendKind,
+    NodePlan,
+    Plan,
+    Problem,
+    ServicePlan,
+    Target,
+)
 
 
 class Programmed:
@@ -14,11 +22,18 @@ class Programmed:
         # What is wanted, which is ahead of `services` while syncs fail.
         self.wanted: dict[Key, ServicePlan] = {}
         self.error = ""
+        self.problems: Collection[Problem] = ()
+        # Why the kernel won't take these Services' rules.
+        self.refused: dict[Key, str] = {}
         # By traffic policy, "internal" or "external".
         self.without_local_endpoints: Counter[str] = Counter()
 
-    def sync_succeeded(self, plan: Plan, changed: Collection[Key]) -> None:
+    def sync_succeeded(
+        self, plan: Plan, changed: Collection[Key], problems: Collection[Problem]
+    ) -> None:
         self.node, self.wanted, self.error = plan.node, plan.services, ""
+        self.problems = problems
+        self.refused = {each.key: each.message for each in problems if each.event == RULES_REFUSED}
         for key in changed:
             old, new = self.services.get(key), plan.services.get(key)
             for policy in _starved_policies(old):
@@ -36,10 +51,10 @@ class Programmed:
 
 def _starved_policies(service: ServicePlan | None) -> Iterator[str]:
     """For each port, the policies that drop traffic because all its endpoints are elsewhere."""
-    if service and (service.internal_policy_local or service.external_policy_local):
+    if service and service.has_local_policy:
         for port in service.ports:
             yield from {
                 "internal" if frontend.kind is FrontendKind.CLUSTER_IP else "external"
                 for frontend in port.frontends
-                if frontend.routes.outside.target is Target.DROP
+                if frontend.routes.leads_to(Target.DROP)
             }

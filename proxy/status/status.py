@@ -120,12 +120,15 @@ class Status:
         seconds: float,
         is_full: bool,
         trigger_times: Iterable[str] = (),
+        problems: Collection[Problem] = (),
         statistics: Statistics = dict,
     ) -> None:
         """`changed` names every Service that changed since the family's last successful sync."""
         family, now = plan.node.family, time.time()
         programmed = self._programmed[family]
-        programmed.sync_succeeded(plan, changed)
+        programmed.sync_succeeded(plan, changed, problems)
+        self._tally.set(catalog.REFUSED_SERVICES, len(programmed.refused), family)
+        self._tally.set(catalog.FULL_AFFINITY, len(problems) - len(programmed.refused), family)
         self._health.sync_succeeded(family)
         self._ports[family].update(plan, changed, self._health_check_addresses(plan.node))
         self._time_sync(family, seconds, is_full)
@@ -195,13 +198,16 @@ class Status:
             for family, programmed in self._programmed.items()
             if (facts := explain(key, programmed, self._ports[family].is_listening(key)))
         }
+        problems = self._problems(key) + [
+            each for held in self._programmed.values() for each in held.problems if each.key == key
+        ]
         description = {
             "service": key,
             "mode": self._options.config.mode,
             "secondsSinceApiContact": round(max(self._contact.ages().values()), 1),
             "doubts": sorted(set().union(*doubts.values())),
             "families": families,
-            "leftOut": list(map(str, self._problems(key))),
+            "leftOut": list(map(str, problems)),
         }
         return description if families else description | {"why": _NOTHING_PROGRAMMED}
 

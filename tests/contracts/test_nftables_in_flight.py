@@ -34,8 +34,7 @@ table ip sink {
     }
 }
 """
-# Says that it has begun, floods until its input ends, and says how many packets that was. It has
-# many clients, since each change leaves a dead pin that slows its client for up to a second.
+# Says that it has begun, floods until its input ends, and says how many packets that was.
 FLOOD = """
 import contextlib, select, socket, sys
 clients, sent = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(1000)], 0
@@ -62,14 +61,12 @@ def dns(size=1, first=1, affinity="None"):
 
 
 STICKY = "ClientIP"
-# Two states, and how many packets a typical flood may lose between them.
 CASES = {
-    "scaling": (dns(1), dns(2), 0),
-    "scaling with affinity": (dns(1, affinity=STICKY), dns(2, affinity=STICKY), 0),
-    "scaling a large pool": (dns(LARGEST_MOVED + 1), dns(LARGEST_MOVED + 2), 0),
-    "turning affinity on and off": (dns(), dns(affinity=STICKY), 0),
-    # Every packet writes a new pin, which now and then outlasts the staging. Unstaged, 40 are lost.
-    "replacing with affinity": (dns(affinity=STICKY), dns(first=2, affinity=STICKY), 5),
+    "scaling": (dns(1), dns(2)),
+    "scaling with affinity": (dns(1, affinity=STICKY), dns(2, affinity=STICKY)),
+    "scaling a large pool": (dns(LARGEST_MOVED + 1), dns(LARGEST_MOVED + 2)),
+    "turning affinity on and off": (dns(), dns(affinity=STICKY)),
+    "replacing with affinity": (dns(affinity=STICKY), dns(first=2, affinity=STICKY)),
 }
 
 
@@ -84,8 +81,8 @@ def packets_lost_during(work):
     return sent - int(re.search(r"packets (\d+)", run("nft", "list", "table", "ip", "sink"))[1])
 
 
-@pytest.mark.parametrize(("one", "other", "allowed"), CASES.values(), ids=CASES)
-def test_first_packets_survive_a_change(linux, one, other, allowed):
+@pytest.mark.parametrize(("one", "other"), CASES.values(), ids=CASES)
+def test_first_packets_survive_a_change(linux, one, other):
     run("ip", "-batch", "-", text=NETWORK)
     cluster = planner()
     cluster.update(one)
@@ -98,4 +95,4 @@ def test_first_packets_survive_a_change(linux, one, other, allowed):
 
     # The median, since a busy machine may stall a packet inside the rules.
     losses = [packets_lost_during(change_to_and_fro) for _ in range(FLOODS)]
-    assert statistics.median(losses) <= allowed, losses
+    assert statistics.median(losses) == 0, losses

@@ -8,10 +8,12 @@ import pytest
 
 from e2e.newer_nft import newer_nft
 from proxy.backends.nftables import MODE
+from proxy.backends.nftables.affinity import endpoint_tag
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import TableId
+from proxy.kernel.nftables.rules import DataType
 from proxy.kernel.nftables.text import format_table
-from proxy.net import Family
+from proxy.net import Family, parse_address
 from proxy.settings import DetectLocal, Settings
 from tests.support.planning import changes, endpoints, every_feature, planner, service
 
@@ -70,7 +72,7 @@ def nft(request):
 
     def run(*arguments, text=None):
         done = subprocess.run([program, *arguments], input=text, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+        assert (done.returncode, done.stderr) == (0, "")
         return done.stdout
 
     return run
@@ -132,7 +134,7 @@ def test_a_foreign_edit_is_noticed_and_undone(linux, edit):
 
 @pytest.mark.root
 def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linux):
-    pin = "192.0.2.7 . 8000:1 timeout 1h : 10.244.1.3"
+    pin = "192.0.2.7 . a226:78d7 timeout 1h : 10.244.1.3"
     subprocess.run(["nft", "-f", Path(__file__).with_name("fixtures") / "one-map-of-pools.nft"])
     subprocess.run(["nft", f"add element ip kube-proxy sticky-pins {{ {pin} }}"], check=True)
     plan = planner(
@@ -144,4 +146,7 @@ def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linu
     backend = MODE.create(linux, Family.IPV4, Settings())
     assert backend.reconcile(plan)
     assert not backend.survey(plan)(linux)
-    assert b"192.0.2.7" in subprocess.check_output(["nft", "list map ip kube-proxy sticky-pins"])
+    pins = linux.nftables.read_expiring(TableId(Family.IPV4, TABLE_NAME), "pins.ns.cart")
+    tag = endpoint_tag(parse_address("10.244.1.3"), 8080)
+    assert list(pins) == [parse_address("192.0.2.7") + DataType.INTEGER.pack(tag)]
+    assert all(3_500_000 < each.ms_left <= 3_600_000 for each in pins.values())

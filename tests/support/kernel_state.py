@@ -5,6 +5,7 @@ from collections import defaultdict
 from proxy.backends.nftables.pools import holds_pools
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import TableId
+from proxy.kernel.nftables.rules import Compare, Random
 from proxy.net import Family
 from tests.support import iptables, ipvs
 
@@ -27,11 +28,26 @@ def _nftables(kernel):
         table = kernel.nftables.read(TableId(family, TABLE_NAME))
         if table is None:
             continue
-        yield from (((family, "chain", name), chain) for name, chain in table.chains.items())
+        for name, chain in table.chains.items():
+            yield (
+                (family, "chain", name),
+                _in_any_order(chain) if name.startswith("pin-") else chain,
+            )
         yield from (((family, "set", name), spec) for name, spec in table.sets.items())
         for name, elements in table.elements.items():
             held = _in_slot_order(elements) if holds_pools(name) else elements
             yield from (((family, name, key), data) for key, data in held.items())
+
+
+def _in_any_order(chain):
+    """Which endpoint with affinity has served longest is history. The odds of each rule are not."""
+    odds, actions = [], set()
+    for rule in chain.rules:
+        first = rule.statements[0]
+        is_draw = isinstance(first, Compare) and isinstance(first.operand, Random)
+        odds.append(first if is_draw else type(first))
+        actions.add(rule.statements[is_draw:])
+    return odds, actions
 
 
 def _in_slot_order(elements):

@@ -78,6 +78,15 @@ def planner(*objects, capabilities=None, node=HERE, **settings):
     return result
 
 
+def guarded_balancer(ports, ranges):
+    """No two of its source ranges touch."""
+    cidrs = [f"198.{18 + n // 16384}.{n // 64 % 256}.{n % 64 * 4}/31" for n in range(ranges)]
+    numbered = [{"name": f"p{n}", "port": 1000 + n} for n in range(ports)]
+    return service(
+        "lb", "10.96.9.9", ports=numbered, ingress=["203.0.113.9"], loadBalancerSourceRanges=cidrs
+    )
+
+
 def every_feature():
     """Objects that use each kind of rule and element, in both families."""
     ports = [
@@ -86,6 +95,8 @@ def every_feature():
     ]
     targets = [port | {"port": 8080} for port in ports]
     objects = [service_cidr("10.96.0.0/12", "fd00:10:96::/112")]
+    many_ranges = [f"198.18.{n}.0/{24 + n % 2}" for n in range(9)] + ["255.255.255.0/24"]
+    many_ranges += [f"2001:db8:{n}::/48" for n in range(9)] + ["::/96"]
     specs = {
         "plain": {},
         "empty": {},
@@ -93,6 +104,7 @@ def every_feature():
         "remote": {"externalTrafficPolicy": "Local", "internalTrafficPolicy": "Local"},
         "sticky": {"sessionAffinity": "ClientIP", "externalTrafficPolicy": "Local"},
         "guarded": {"loadBalancerSourceRanges": ["192.0.2.0/25", "198.18.0.7/32", "2001:db8::/61"]},
+        "listed": {"loadBalancerSourceRanges": many_ranges},
     }
     for n, (name, spec) in enumerate(specs.items(), start=1):
         own_ports = [port | {"nodePort": 30000 + n} for port in ports]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from proxy.backends import xtables
 from proxy.backends.api import Backend, Mode, UnsupportedError
-from proxy.backends.iptables.backend import COUNTER_METRICS, IptablesBackend
+from proxy.backends.iptables.backend import COUNTER_METRICS, IptablesBackend, rehearse
 from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import NAT
 from proxy.net import Family
@@ -45,4 +45,5 @@ MODE = Mode(
     create=_create,
     sysctls=_sysctls,
     clean_up=_clean_up,
+    rehearse=rehearse,
 )

@@ -6,14 +6,15 @@ from functools import partial
 
 from proxy.backends.api import Differences, Survey
 from proxy.backends.chain_keeper import ChainKeeper, Layout
-from proxy.backends.iptables import skeleton
+from proxy.backends.iptables import names, skeleton
 from proxy.backends.iptables.contents import Contents
 from proxy.backends.iptables.skeleton import Abilities
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
-from proxy.kernel.iptables.api import FILTER, NAT, Rules
+from proxy.kernel.iptables.api import FILTER, NAT, DeleteChain, Rules, SetChain
+from proxy.kernel.iptables.rules import Rule
 from proxy.net import Family
-from proxy.plan.model import Plan
+from proxy.plan.model import Plan, Problem
 
 # Each counts both families' packets.
 COUNTER_METRICS = {
@@ -22,6 +23,8 @@ COUNTER_METRICS = {
 }
 _TOTAL = "sync_proxy_rules_iptables_total"
 _LAST = "sync_proxy_rules_iptables_last"
+# With this prefix, either proxy removes it if a crash leaves it behind.
+_REHEARSAL = names.ENDPOINT + "REHEARSAL"
 _BE_LIBERAL = "net.netfilter.nf_conntrack_tcp_be_liberal"
 
 
@@ -59,8 +62,9 @@ class IptablesBackend:
     def has_drifted(self) -> bool:
         return self._keeper.has_drifted()
 
-    def tidy(self) -> None:
+    def tidy(self) -> list[Problem]:
         self._keeper.look_again()
+        return []
 
     def statistics(self) -> Mapping[tuple[str, str], int]:
         figures = dict(self._figures)
@@ -77,6 +81,15 @@ class IptablesBackend:
         after = sum(new_sizes.values())
         self._figures[_LAST, table] += after
         self._figures[_TOTAL, table] += after - before
+
+
+def rehearse(kernel: Kernel, plan: Plan) -> None:
+    """Writes the rules, without their jumps, into a chain that no packet meets."""
+    family = plan.node.family
+    for table, chains in _render(plan, kernel)[1].chains.items():
+        rules = [Rule(r.matches) if r.next_chain else r for held in chains.values() for r in held]
+        kernel.iptables.commit(family, table, [SetChain(_REHEARSAL, tuple(rules))])
+        kernel.iptables.commit(family, table, [DeleteChain(_REHEARSAL)])
 
 
 def _survey(plan: Plan, kernel: Kernel) -> Differences:

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from proxy.backends.iptables.keys import port_key
 from proxy.backends.iptables.service import MARK_FOR_MASQUERADE, Rendering
-from proxy.backends.iptables.skeleton import Abilities, Door, tree_specs
+from proxy.backends.iptables.skeleton import Abilities, Lookup, tree_specs
 from proxy.backends.iptables.tree import Tree
 from proxy.cluster.objects import Key
 from proxy.kernel.iptables import rules as r
@@ -23,7 +23,7 @@ class Contents:
     def __init__(self, node: NodePlan, abilities: Abilities) -> None:
         self.node = node
         self._abilities = abilities
-        self._trees = {door: Tree(spec) for door, spec in tree_specs(node).items()}
+        self._trees = {lookup: Tree(spec) for lookup, spec in tree_specs(node).items()}
         # Rendering a Service's old plan again costs less than keeping its rules would.
         self._services: dict[Key, ServicePlan] = {}
         self._endpoints: Counter[Address] = Counter()
@@ -38,26 +38,26 @@ class Contents:
             if service := plan.services.get(key):
                 self._services[key] = service
                 new.add(service)
-        entries = {door: _edits(old.entries[door], new.entries[door]) for door in Door}
-        entries[Door.HAIRPIN] = _recount(self._endpoints, old.endpoints, new.endpoints, _hairpin)
-        entries[Door.HEALTH_CHECKS] = _recount(
+        entries = {lookup: _edits(old.entries[lookup], new.entries[lookup]) for lookup in Lookup}
+        entries[Lookup.HAIRPIN] = _recount(self._endpoints, old.endpoints, new.endpoints, _hairpin)
+        entries[Lookup.HEALTH_CHECKS] = _recount(
             self._health_ports, old.health_ports, new.health_ports, _health_check
         )
         # A refusal doesn't touch a translated packet. So refusals come before nat changes and go
         # after it, and no packet slips out with neither.
-        added = {door: _only(entries[door], deletions=False) for door in Door}
-        removed = {door: _only(entries[door], deletions=True) for door in Door}
+        added = {lookup: _only(entries[lookup], deletions=False) for lookup in Lookup}
+        removed = {lookup: _only(entries[lookup], deletions=True) for lookup in Lookup}
         return [
             (FILTER, self._change_trees(FILTER, added)),
             (NAT, _edits(old.chains, new.chains) | self._change_trees(NAT, entries)),
             (FILTER, self._change_trees(FILTER, removed)),
         ]
 
-    def _change_trees(self, table: str, entries: Mapping[Door, Edits]) -> Edits:
+    def _change_trees(self, table: str, entries: Mapping[Lookup, Edits]) -> Edits:
         chains: Edits = {}
-        for door, tree in self._trees.items():
+        for lookup, tree in self._trees.items():
             if tree.spec.table == table:
-                chains |= tree.change(entries[door])
+                chains |= tree.change(entries[lookup])
         return chains
 
 

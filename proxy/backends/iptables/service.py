@@ -6,8 +6,8 @@ from functools import cache
 from proxy.backends.chain_keeper import MARK_MASQ
 from proxy.backends.iptables import names
 from proxy.backends.iptables.keys import original_matches, port_key
-from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Door
-from proxy.backends.sources import Matches, coming_from, not_coming_from
+from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Lookup
+from proxy.backends.sources import Matches, coming_from, from_source, from_sources
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.iptables.api import Rules
 from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
@@ -18,8 +18,6 @@ from proxy.plan.model import (
     FrontendKind,
     NodePlan,
     PortPlan,
-    Route,
-    Routes,
     ServicePlan,
     Target,
 )
@@ -27,12 +25,13 @@ from proxy.plan.model import (
 MARK_FOR_MASQUERADE = Jump(MARK_MASQ)
 # It ends the nat table with the packet as it came, so that no NodePort takes it instead.
 _LEAVE_TO_FILTER = Verdict.ACCEPT
+_STARVED = "has no local endpoints"
 _POOL_PREFIXES = {Target.CLUSTER: names.CLUSTER_POOL, Target.LOCAL: names.LOCAL_POOL}
-_REFUSAL_DOORS = {
-    FrontendKind.CLUSTER_IP: Door.REFUSED_CLUSTER_IPS,
-    FrontendKind.LOAD_BALANCER: Door.REFUSED_EXTERNAL_IPS,
-    FrontendKind.EXTERNAL_IP: Door.REFUSED_EXTERNAL_IPS,
-    FrontendKind.NODE_PORT: Door.REFUSED_NODE_PORTS,
+_REFUSALS = {
+    FrontendKind.CLUSTER_IP: Lookup.REFUSED_CLUSTER_IPS,
+    FrontendKind.LOAD_BALANCER: Lookup.REFUSED_EXTERNAL_IPS,
+    FrontendKind.EXTERNAL_IP: Lookup.REFUSED_EXTERNAL_IPS,
+    FrontendKind.NODE_PORT: Lookup.REFUSED_NODE_PORTS,
 }
 
 
@@ -44,7 +43,7 @@ class Rendering:
         self.abilities = abilities
         # All in the nat table.
         self.chains: dict[str, Rules] = {}
-        self.entries: dict[Door, dict[str, Rules]] = {door: {} for door in Door}
+        self.entries: dict[Lookup, dict[str, Rules]] = {lookup: {} for lookup in Lookup}
         # Services may share these, so they are counted.
         self.endpoints: Counter[Address] = Counter()
         self.health_ports: Counter[int] = Counter()
@@ -70,6 +69,7 @@ class _PortRenderer:
         for target, prefix in _POOL_PREFIXES.items():
             if self._port.pool(target):
                 self._out.chains[prefix + self._digest] = self._pool_rules(target)
+        self._out.endpoints.update(e.address for e in self._port.hairpins if not e.may_be_here)
         for frontend in self._port.frontends:
             self._add_frontend(frontend)
 
@@ -93,8 +93,7 @@ class _PortRenderer:
         One that may be on this node does: its hairpin must be marked before FORWARD sees it.
         """
         dnat = r.Dnat(endpoint.address, endpoint.port)
-        if not (endpoint.is_local or endpoint.is_unplaced):
-            self._out.endpoints[endpoint.address] += 1
+        if not endpoint.may_be_here:
             return dnat
         chain = self._name_of(endpoint)
         hairpin = Rule((r.Source(Cidr.host(endpoint.address)),), MARK_FOR_MASQUERADE)
@@ -112,21 +111,21 @@ class _PortRenderer:
         if address:
             place = (r.Destination(Cidr.host(address)), *place)
         named = (*place, names.comment(f"{self._label} {frontend.kind}"))
-        door = Door.ADDRESSES if address else Door.NODE_PORTS
-        self._out.entries[door][key] = (Rule(named, self._way_in(frontend)),)
+        lookup = Lookup.ADDRESSES if address else Lookup.NODE_PORTS
+        self._out.entries[lookup][key] = (Rule(named, self._way_in(frontend)),)
         if refusals := self._refusals(frontend, place):
-            self._out.entries[_REFUSAL_DOORS[frontend.kind]][key] = refusals
+            self._out.entries[_REFUSALS[frontend.kind]][key] = refusals
         # A TCP ClusterIP is left out: most Services are only that, and would all cost a rule more.
         if protocol is not Transport.TCP or frontend.kind is not FrontendKind.CLUSTER_IP:
             self._admit_unanswered(key, address)
 
     def _admit_unanswered(self, key: str, address: Address | None) -> None:
-        door = Door.ADMITTED_ADDRESSES if address else Door.ADMITTED_NODE_PORTS
+        lookup = Lookup.ADMITTED_ADDRESSES if address else Lookup.ADMITTED_NODE_PORTS
         matches = original_matches(key, len(address or b""))
-        self._out.entries[door][key] = (Rule(matches, Verdict.ACCEPT),)
+        self._out.entries[lookup][key] = (Rule(matches, Verdict.ACCEPT),)
 
     def _way_in(self, frontend: Frontend) -> r.Target:
-        if not any(route.target in _POOL_PREFIXES for route in frontend.routes):
+        if not any(map(frontend.routes.leads_to, _POOL_PREFIXES)):
             return _LEAVE_TO_FILTER
         if frontend.kind is FrontendKind.CLUSTER_IP and frontend.address:
             return self._cluster_ip_way(frontend, frontend.address)
@@ -139,26 +138,21 @@ class _PortRenderer:
 
     def _cluster_ip_way(self, frontend: Frontend, address: Address) -> r.Target:
         """All sources share a pool, so a rule at the head of its chain saves a chain."""
-        pod, _, stranger = frontend.routes
-        chain = _POOL_PREFIXES[stranger.target] + self._digest
-        sources = not_coming_from(None if pod.masquerade else self._out.node.pods)
-        if stranger.masquerade and sources is not None:
+        chain = _POOL_PREFIXES[frontend.routes.node.target] + self._digest
+        sources = from_sources(frontend.routes.masqueraded(), self._out.node.pods)
+        if sources is not None:
             matches = r.in_listed_order(r.Destination(Cidr.host(address)), *sources)
             self._out.chains[chain] = (Rule(matches, MARK_FOR_MASQUERADE), *self._out.chains[chain])
         return Jump(chain)
 
     def _route_rules(self, frontend: Frontend) -> Rules:
-        routes, pods = frontend.routes, self._out.node.pods
-        classes: list[tuple[tuple[Match, ...], Route]] = []
-        if pods and not routes.pod == routes.node == routes.outside:
-            classes.append((coming_from(pods), routes.pod))
-        if routes.node != routes.outside:
-            classes.append(((r.AddressType(r.Side.SOURCE),), routes.node))
         rules = []
-        for matches, route in [*classes, ((), routes.outside)]:
-            if route.masquerade:
+        for source, target, masquerade in frontend.routes.cases():
+            if (matches := from_source(source, self._out.node.pods)) is None:
+                continue
+            if masquerade:
                 rules.append(Rule(matches, MARK_FOR_MASQUERADE))
-            prefix = _POOL_PREFIXES.get(route.target)
+            prefix = _POOL_PREFIXES.get(target)
             rules.append(Rule(matches, Jump(prefix + self._digest) if prefix else _LEAVE_TO_FILTER))
         return tuple(rules)
 
@@ -180,25 +174,16 @@ class _PortRenderer:
             return Rule(r.in_listed_order(*sources, *place, *comment), target)
 
         allowed = [coming_from(cidr) for cidr in frontend.allowed_sources]
-        if frontend.routes.outside.target is Target.REJECT:
+        if frontend.routes.is_refusal:
             rules = [rule(each, r.Reject(), "has no endpoints") for each in allowed or [()]]
         else:
-            starved = self._dropped_sources(frontend.routes)
-            rules = [rule(each, Verdict.DROP, "has no local endpoints") for each in starved]
+            starved = from_sources(frontend.routes.dropped(), self._out.node.pods)
+            rules = [] if starved is None else [rule(starved, Verdict.DROP, _STARVED)]
             rules += [rule(each, Verdict.RETURN) for each in allowed]
         if allowed:
             why = "has no loadBalancerSourceRanges entry for this source"
             rules.append(rule((), Verdict.DROP, why))
         return tuple(rules)
-
-    def _dropped_sources(self, routes: Routes) -> list[Matches]:
-        """A Local policy drops nobody, outsiders alone, or everybody."""
-        if routes.outside.target is not Target.DROP:
-            return []
-        if routes.node.target is Target.DROP:
-            return [()]
-        not_pods = not_coming_from(self._out.node.pods)
-        return [] if not_pods is None else [(*not_pods, r.AddressType(r.Side.SOURCE, negated=True))]
 
     def _chain(self, prefix: str, rules: Rules) -> Jump:
         self._out.chains[prefix + self._digest] = rules

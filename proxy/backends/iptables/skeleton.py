@@ -49,7 +49,7 @@ class Abilities(Struct, frozen=True, kw_only=True):
     drops_invalid: bool
 
 
-class Door(Enum):
+class Lookup(Enum):
     """The trees. nat translates what it may, and filter refuses what nat left untranslated."""
 
     ADDRESSES = auto()
@@ -66,7 +66,7 @@ class Door(Enum):
 _UNLESS_TRANSLATED = (Rule((in_state(State.DNAT),), Verdict.RETURN),)
 
 
-def tree_specs(node: NodePlan) -> dict[Door, TreeSpec]:
+def tree_specs(node: NodePlan) -> dict[Lookup, TreeSpec]:
     def spec(
         table: str, root: str, tag: str, size: int, before: Rules = (), after: Rules = ()
     ) -> TreeSpec:
@@ -80,17 +80,17 @@ def tree_specs(node: NodePlan) -> dict[Door, TreeSpec]:
 
     size = node.family.address_size
     return {
-        Door.ADDRESSES: spec(NAT, SERVICES, "A", size, after=_to_node_ports(node, _NODE_PORTS)),
-        Door.NODE_PORTS: spec(NAT, _NODE_PORTS, "N", 0),
-        Door.HAIRPIN: replace(spec(NAT, _HAIRPIN, "H", size), branch_matches=hairpin_matches),
-        Door.REFUSED_CLUSTER_IPS: spec(FILTER, SERVICES, "C", size, before=_UNLESS_TRANSLATED),
-        Door.REFUSED_EXTERNAL_IPS: spec(
+        Lookup.ADDRESSES: spec(NAT, SERVICES, "A", size, after=_to_node_ports(node, _NODE_PORTS)),
+        Lookup.NODE_PORTS: spec(NAT, _NODE_PORTS, "N", 0),
+        Lookup.HAIRPIN: replace(spec(NAT, _HAIRPIN, "H", size), branch_matches=hairpin_matches),
+        Lookup.REFUSED_CLUSTER_IPS: spec(FILTER, SERVICES, "C", size, before=_UNLESS_TRANSLATED),
+        Lookup.REFUSED_EXTERNAL_IPS: spec(
             FILTER, PROXY_FIREWALL, "X", size, before=_UNLESS_TRANSLATED
         ),
-        Door.REFUSED_NODE_PORTS: spec(FILTER, _REFUSED_NODE_PORTS, "N", 0),
-        Door.HEALTH_CHECKS: spec(FILTER, _NODE_PORTS, "K", 0),
-        Door.ADMITTED_ADDRESSES: admitted(_ADMITTED, "F", size),
-        Door.ADMITTED_NODE_PORTS: admitted(_ADMITTED_NODE_PORTS, "G", 0),
+        Lookup.REFUSED_NODE_PORTS: spec(FILTER, _REFUSED_NODE_PORTS, "N", 0),
+        Lookup.HEALTH_CHECKS: spec(FILTER, _NODE_PORTS, "K", 0),
+        Lookup.ADMITTED_ADDRESSES: admitted(_ADMITTED, "F", size),
+        Lookup.ADMITTED_NODE_PORTS: admitted(_ADMITTED_NODE_PORTS, "G", 0),
     }
 
 

@@ -34,7 +34,9 @@ def _sysctls(kernel: Kernel, plan: Plan, settings: Settings) -> Mapping[str, int
 
 
 MODE = Mode(
-    capabilities=Capabilities(pools_by_source=False, wildcard_node_ports=False),
+    capabilities=Capabilities(
+        pools_by_source=False, wildcard_node_ports=False, hairpins_for_all=False
+    ),
     check_support=check_support,
     create=_create,
     sysctls=_sysctls,

@@ -20,7 +20,7 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.ipvs.api import Listener, Timeouts
 from proxy.net import Address, Family
-from proxy.plan.model import NodePlan, Plan
+from proxy.plan.model import NodePlan, Plan, Problem
 from proxy.settings import IpvsSettings
 
 log = logging.getLogger(__name__)
@@ -91,10 +91,11 @@ class IpvsBackend:
             or self._chains.has_drifted()
         )
 
-    def tidy(self) -> None:
+    def tidy(self) -> list[Problem]:
         self._servers.end_drains()
         self._write({}, *self._device.follow_host())
         self._chains.look_again()
+        return []
 
     def statistics(self) -> Mapping[tuple[str, str], int]:
         return {}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from proxy.backends import xtables
 from proxy.backends.chain_keeper import MARK_MASQ, Layout
 from proxy.backends.ipvs.sets import MASQUERADE_ROLES, Role
-from proxy.backends.sources import not_coming_from
+from proxy.backends.sources import from_sources, not_coming_from
 from proxy.backends.xtables import hookup
 from proxy.kernel.ipset.api import SetType
 from proxy.kernel.iptables.api import FILTER, NAT, Rules
@@ -80,6 +80,7 @@ class _Rules:
     def __init__(self, node: NodePlan) -> None:
         self._family = node.family
         self._discard = DISCARD[node.family]
+        self._pods = node.pods
         self._not_from_pod = not_coming_from(node.pods)
 
     def services(self) -> Iterator[Rule]:
@@ -90,10 +91,8 @@ class _Rules:
         # Linux gives the node's connections to a local address that same address as their source.
         from_bound = InSet(Role.BOUND.set_name(self._family), (_FROM,))
         yield Rule((Comment("from a Service's address"), from_bound, self._in(Role.BOUND)), _MARK)
-        for (pods, node, outside), role in MASQUERADE_ROLES.items():
-            sources = () if pods else self._not_from_pod
-            if node and sources is not None:
-                sources += () if outside else (_FROM_NODE,)
+        for masqueraded, role in MASQUERADE_ROLES.items():
+            if (sources := from_sources(masqueraded, self._pods)) is not None:
                 yield Rule((*sources, self._in(role)), _MARK)
             # Later rules, such as those of a hostPort, would take the packet for the node's own.
             yield Rule((self._in(role),), Verdict.ACCEPT)

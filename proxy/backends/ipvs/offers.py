@@ -15,6 +15,7 @@ class Offer(Struct, frozen=True, gc=False):
     frontend: Frontend
     protocol: Transport
     pool: tuple[Endpoint, ...]
+    hairpins: tuple[Endpoint, ...]
     affinity_seconds: int
     health_check_port: int
 
@@ -89,6 +90,14 @@ def _offers_of(service: ServicePlan | None) -> Iterator[Offer]:
     health_check_port = service.health_check.node_port if service.health_check else 0
     for port in service.ports:
         for frontend in port.frontends:
-            # Whoever gets through shares one pool, and if anyone does, the node does.
+            # In this mode all sources that get through share one pool. The node's route names it,
+            # since a policy that drops the node drops everyone.
             pool = port.pool(frontend.routes.node.target)
-            yield Offer(frontend, port.protocol, pool, service.affinity_seconds, health_check_port)
+            yield Offer(
+                frontend,
+                port.protocol,
+                pool,
+                port.hairpins,
+                service.affinity_seconds,
+                health_check_port,
+            )

@@ -7,7 +7,7 @@ from proxy.backends.ipvs.offers import Offer
 from proxy.kernel.ipset.api import MAX_NAME_LENGTH, Entry, Ipsets, SetSpec, SetType
 from proxy.kernel.ipvs.api import Listener
 from proxy.net import Cidr, Family, Transport
-from proxy.plan.model import FrontendKind, Target
+from proxy.plan.model import Source
 
 # A limit, not an allocation: the kernel grows a set as it fills. Its default is 65,536.
 _MAX_ENTRIES = 1 << 30
@@ -59,12 +59,12 @@ class Role(Enum):
         return SetSpec(name, kind, family, _MAX_ENTRIES)
 
 
-# By whether pods, the node and outside clients are masqueraded.
+# By the sources that are masqueraded.
 MASQUERADE_ROLES = {
-    (True, True, True): Role.MASQUERADE_ALL,
-    (False, True, True): Role.MASQUERADE_BUT_PODS,
-    (False, True, False): Role.MASQUERADE_NODE,
-    (False, False, False): Role.MASQUERADE_NONE,
+    frozenset(Source): Role.MASQUERADE_ALL,
+    frozenset({Source.NODE, Source.OUTSIDE}): Role.MASQUERADE_BUT_PODS,
+    frozenset({Source.NODE}): Role.MASQUERADE_NODE,
+    frozenset[Source](): Role.MASQUERADE_NONE,
 }
 
 
@@ -87,10 +87,9 @@ def memberships(listener: Listener, offer: Offer) -> Iterator[tuple[Role, Entry]
     """A frontend's entries in every set but BOUND, which follows the dummy device."""
     address, protocol, port = listener.address, listener.protocol, listener.port
     entry = Entry(address, protocol, port)
-    pod, node, outside = offer.frontend.routes
-    yield MASQUERADE_ROLES[pod.masquerade, node.masquerade, outside.masquerade], entry
-    if outside.target is Target.DROP:
-        yield Role.DROP_ALL if node.target is Target.DROP else Role.DROP_OUTSIDE, entry
+    yield MASQUERADE_ROLES[offer.frontend.routes.masqueraded()], entry
+    if dropped := offer.frontend.routes.dropped():
+        yield Role.DROP_ALL if Source.NODE in dropped else Role.DROP_OUTSIDE, entry
     allowed = offer.frontend.allowed_sources
     # A set can't hold a /0, which restricts nothing anyway.
     if allowed and allowed[0].length:
@@ -99,8 +98,5 @@ def memberships(listener: Listener, offer: Offer) -> Iterator[tuple[Role, Entry]
             yield Role.ALLOWED_SOURCES, Entry(address, protocol, port, cidr)
     if offer.health_check_port:
         yield Role.HEALTH_CHECKS, Entry(port=offer.health_check_port)
-    # Another node's pod comes here only for a frontend on this node's own address.
-    serves_other_nodes = offer.frontend.kind is not FrontendKind.CLUSTER_IP and not pod.masquerade
-    for each in offer.pool:
-        if each.is_local or serves_other_nodes:
-            yield Role.HAIRPIN, Entry(each.address, protocol, each.port, Cidr.host(each.address))
+    for each in offer.hairpins:
+        yield Role.HAIRPIN, Entry(each.address, protocol, each.port, Cidr.host(each.address))

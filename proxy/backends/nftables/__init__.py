@@ -1,10 +1,10 @@
-"""nftables mode. Services are elements of shared maps, so chains and sets don't multiply."""
+"""nftables mode. Services are elements of shared maps, but for those with affinity."""
 
 import errno
 from collections.abc import Mapping
 
 from proxy.backends.api import Backend, Mode, UnsupportedError
-from proxy.backends.nftables.backend import NftablesBackend
+from proxy.backends.nftables.backend import NftablesBackend, rehearse
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import DeleteTable, TableId
@@ -54,4 +54,5 @@ MODE = Mode(
     create=_create,
     sysctls=_sysctls,
     clean_up=_clean_up,
+    rehearse=rehearse,
 )

@@ -6,15 +6,19 @@ from functools import partial
 from itertools import pairwise
 
 from proxy.backends.api import Differences, Survey, two_sided
+from proxy.backends.nftables import affinity
 from proxy.backends.nftables.contents import Contents
 from proxy.backends.nftables.difference import difference, unmatched
-from proxy.backends.nftables.sets import TABLE_NAME
+from proxy.backends.nftables.guards import holds_ranges
+from proxy.backends.nftables.inherited_pins import OLD_PINS, inherit_pins
+from proxy.backends.nftables.pools import holds_pools
+from proxy.backends.nftables.sets import OVERFLOWS, TABLE_NAME, set_specs
 from proxy.backends.nftables.stages import stages
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
-from proxy.kernel.nftables.api import AddTable, DeleteTable, Nftables, Table, TableId
+from proxy.kernel.nftables.api import AddTable, Chain, DeleteTable, Nftables, Table, TableId
 from proxy.net import Family
-from proxy.plan.model import Plan
+from proxy.plan.model import Plan, Problem
 
 # How the kernel says that the table holds something that reading it didn't reveal.
 _MISREAD = (errno.EBUSY, errno.EEXIST, errno.EINVAL, errno.ENOENT, errno.EOPNOTSUPP)
@@ -28,28 +32,26 @@ class NftablesBackend:
         self._contents = Contents()
 
     def reconcile(self, plan: Plan) -> bool:
-        wanted = self._contents.whole(plan)
         # Whatever was done to the table so far is about to be seen.
         self._watch.was_touched()
-        found = self._nftables.read(self._id, elements_of=wanted.sets)
-        if found is None or found.is_dormant:
-            self._replace(wanted)
-            return True
+        found = self._nftables.read(self._id, elements_of=_OurSets(self._id.family))
+        self._contents.adopt_seniority(plan, found.chains if found else {})
+        wanted = self._contents.whole(plan)
         # Mending, rather than replacing, keeps the clients' pins.
-        operations = difference(found, wanted)
-        try:
-            if operations:
-                self._nftables.commit(self._id, operations)
-        except OSError as error:
-            if error.errno not in _MISREAD:
-                raise
-            self._replace(wanted)
-        return bool(operations)
+        if found is not None and not found.is_dormant:
+            try:
+                is_old = OLD_PINS in found.sets
+                return self._pass_through(
+                    self._upgrade(plan, wanted) if is_old else [found, wanted]
+                )
+            except OSError as error:
+                if error.errno not in _MISREAD:
+                    raise
+        self._replace(wanted)
+        return True
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
-        for old, new in pairwise(stages(*self._contents.change(plan, changed))):
-            if operations := difference(old, new):
-                self._nftables.commit(self._id, operations)
+        self._pass_through(stages(*self._contents.change(plan, changed)))
 
     def survey(self, plan: Plan) -> Survey:
         return partial(_survey, self._id, self._contents.successor(), plan)
@@ -57,16 +59,55 @@ class NftablesBackend:
     def has_drifted(self) -> bool:
         return self._watch.was_touched()
 
-    def tidy(self) -> None:
-        """Nothing in this mode waits on time."""
+    def tidy(self) -> list[Problem]:
+        """Names the Services that have more clients than pins."""
+        try:
+            tags = self._nftables.read_expiring(self._id, OVERFLOWS)
+        except FileNotFoundError:
+            return []  # Another program removed it, which `has_drifted` is there to notice.
+        return affinity.overflows(tags, self._contents.services()) if tags else []
 
     def statistics(self) -> Mapping[tuple[str, str], int]:
         return {}
+
+    def _pass_through(self, states: list[Table]) -> bool:
+        """True if any of them differs from the one before."""
+        differed = False
+        for old, new in pairwise(states):
+            if operations := difference(old, new):
+                self._nftables.commit(self._id, operations)
+                differed = True
+        return differed
+
+    def _upgrade(self, plan: Plan, wanted: Table) -> list[Table]:
+        found = self._nftables.read(self._id) or Table()
+        found = inherit_pins(self._nftables, self._id, found, plan)
+        # Old and new rules can stand side by side only if they agree on the sets that both use.
+        agree = all(found.sets.get(name, spec) == spec for name, spec in wanted.sets.items())
+        return stages(found, wanted) if agree else [found, wanted]
 
     def _replace(self, wanted: Table) -> None:
         contents = difference(Table(), wanted)
         # Adding it first lets the deletion succeed whether or not there is a table.
         self._nftables.commit(self._id, [AddTable(), DeleteTable(), AddTable(), *contents])
+
+
+class _OurSets:
+    """Upstream's sets may be large, and are about to be deleted, so only ours are read."""
+
+    def __init__(self, family: Family) -> None:
+        self._fixed = set_specs(family)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._fixed or holds_pools(str(name)) or holds_ranges(str(name))
+
+
+def rehearse(kernel: Kernel, plan: Plan) -> None:
+    """Writes the rules into a table that no packet meets, and that the same commit deletes."""
+    wanted = Contents().whole(plan)
+    wanted.chains = {name: Chain(chain.rules) for name, chain in wanted.chains.items()}
+    operations = [AddTable(), *difference(Table(), wanted), DeleteTable()]
+    kernel.nftables.commit(TableId(plan.node.family, f"{TABLE_NAME}-rehearsal"), operations)
 
 
 def _survey(table: TableId, contents: Contents, plan: Plan, kernel: Kernel) -> Differences:

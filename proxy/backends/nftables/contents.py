@@ -1,16 +1,15 @@
 """Remembers which Services are in the table, and works out the part that a change touches."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import islice
 from typing import TypeVar
 
 from proxy.backends.nftables import sets
 from proxy.backends.nftables.elements import Rendering
-from proxy.backends.nftables.pools import PoolMap
-from proxy.backends.nftables.shapes import Entry, Shape
+from proxy.backends.nftables.shapes import ChainShape, SetShape, Shape
 from proxy.backends.nftables.skeleton import skeleton
-from proxy.backends.nftables.slots import StickyIds, keep_slots
+from proxy.backends.nftables.slots import keep_order, order_as_found
 from proxy.cluster.objects import Key
 from proxy.kernel.nftables.api import Chain, Table
 from proxy.net import Address
@@ -23,37 +22,45 @@ class Contents:
     def __init__(self) -> None:
         self._node: NodePlan | None = None
         self._services: dict[Key, ServicePlan] = {}
-        self._sticky_ids = StickyIds()
         # How many users each shared thing has.
-        self._entries: Counter[Entry] = Counter()
+        self._first_shapes: Counter[Shape] = Counter()
         self._shapes: Counter[Shape] = Counter()
         self._hairpins: Counter[Address] = Counter()
         self._cluster_ips: Counter[Address] = Counter()
 
     def successor(self) -> "Contents":
-        """Another, whose `whole` keeps the slots and ids that this one has given out."""
+        """Another, whose `whole` keeps the order that this one has given to each pool."""
         other = Contents()
-        other._services, other._sticky_ids = dict(self._services), self._sticky_ids.copy()
+        other._services = dict(self._services)
         return other
+
+    def adopt_seniority(self, plan: Plan, chains: Mapping[str, Chain]) -> None:
+        """The kernel's chains are the only record of which endpoints have served longest."""
+        for key, service in plan.services.items():
+            if service.affinity_seconds:
+                self._services[key] = order_as_found(service, chains)
+
+    def services(self) -> Collection[ServicePlan]:
+        return self._services.values()
 
     def whole(self, plan: Plan) -> Table:
         """Take in the whole plan, and return the table that it comes to."""
         for key in self._services.keys() - plan.services.keys():
             self._take_in(key, None)
-        rendering = Rendering(self._sticky_ids)
+        rendering = Rendering()
         for key, service in plan.services.items():
             self._take_in(key, service)
             rendering.add(self._services[key])
-        for users in (self._entries, self._shapes, self._hairpins, self._cluster_ips):
+        for users in (self._first_shapes, self._shapes, self._hairpins, self._cluster_ips):
             users.clear()
-        _, table = self._swap(Rendering(self._sticky_ids), rendering, plan.node)
+        _, table = self._swap(Rendering(), rendering, plan.node)
         table.sets = sets.set_specs(plan.node.family) | table.sets
         self._node = plan.node
         return _with_node(table, plan.node, ())
 
     def change(self, plan: Plan, changed: Collection[Key]) -> tuple[Table, Table]:
         """Take in some Services, and return their part of the table, before and after."""
-        old, new = Rendering(self._sticky_ids), Rendering(self._sticky_ids)
+        old, new = Rendering(), Rendering()
         for key in changed:
             if key in self._services:
                 old.add(self._services[key])
@@ -68,21 +75,23 @@ class Contents:
 
     def _take_in(self, key: Key, service: ServicePlan | None) -> None:
         old = self._services.pop(key, None)
-        self._sticky_ids.replace(old, service)
         if service is not None:
-            self._services[key] = keep_slots(old, service)
+            self._services[key] = keep_order(old, service)
 
     def _swap(self, old: Rendering, new: Rendering, node: NodePlan) -> tuple[Table, Table]:
-        entries = _recount(self._entries, old.entries, new.entries)
-        needs = ([shape for entry in side for shape in entry.needs()] for side in entries)
-        shapes = _recount(self._shapes, *needs)
-        hairpins = _recount(self._hairpins, old.endpoint_addresses, new.endpoint_addresses)
+        first_shapes = _recount(self._first_shapes, old.shapes, new.shapes)
+        shapes = _recount(self._shapes, *map(_with_needs, first_shapes))
+        hairpins = _recount(self._hairpins, old.hairpins, new.hairpins)
         cluster_ips = _recount(self._cluster_ips, old.cluster_ips, new.cluster_ips)
         before, after = (
             _part(rendering, node, shapes[side], hairpins[side], cluster_ips[side])
             for side, rendering in enumerate((old, new))
         )
         return before, after
+
+
+def _with_needs(shapes: Iterable[Shape]) -> list[Shape]:
+    return [each for shape in shapes for each in (shape, *_with_needs(shape.needs()))]
 
 
 def _recount(
@@ -112,8 +121,12 @@ def _part(
     elements = dict(rendering.elements)
     elements[sets.HAIRPINS] = dict.fromkeys([address + address for address in hairpins])
     elements[sets.SERVICE_ADDRESSES] = dict.fromkeys(cluster_ips)
-    maps = {each.name: each.spec(node.family) for each in shapes if isinstance(each, PoolMap)}
-    return Table(_chains(shapes, node), dict(sorted(maps.items())), elements)
+    specs = {}
+    for each in shapes:
+        if isinstance(each, SetShape):
+            specs[each.name] = each.spec(node.family)
+            elements.setdefault(each.name, each.elements())
+    return Table(_chains(shapes, node), dict(sorted(specs.items())), elements)
 
 
 def _with_node(table: Table, node: NodePlan, shapes: Iterable[Shape]) -> Table:
@@ -124,5 +137,5 @@ def _with_node(table: Table, node: NodePlan, shapes: Iterable[Shape]) -> Table:
 
 
 def _chains(shapes: Iterable[Shape], node: NodePlan) -> dict[str, Chain]:
-    chains = (each for each in shapes if not isinstance(each, PoolMap))
+    chains = (each for each in shapes if isinstance(each, ChainShape))
     return dict(sorted((each.name, Chain(each.rules(node))) for each in chains))

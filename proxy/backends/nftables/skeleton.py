@@ -7,7 +7,6 @@ from proxy.kernel.nftables.rules import (
     CT_STATES,
     CT_STATUSES,
     DROP,
-    RETURN,
     Assign,
     DataType,
     Field,
@@ -21,14 +20,12 @@ from proxy.kernel.nftables.rules import (
     has_bits,
     in_cidr,
     is_local,
-    is_protocol,
     jump,
     rule,
 )
 from proxy.net import Cidr, Family
 from proxy.plan.model import NodePlan
 
-CHECK_SOURCE = "check-source"
 REFUSE = "refuse"
 _DISPATCH = "dispatch"
 _CHECK_ADDRESS = "check-service-address"
@@ -57,7 +54,6 @@ def skeleton(node: NodePlan) -> dict[str, Chain]:
         "filter-output": Chain(in_transit, Attachment("filter", Hook.OUTPUT, 0)),
         "nat-postrouting": Chain(_postrouting(node), Attachment("nat", Hook.POSTROUTING, 100)),
         _DISPATCH: Chain(_dispatch(node)),
-        CHECK_SOURCE: Chain(_check_source(family)),
         _CHECK_ADDRESS: Chain(_check_service_address(node)),
         REFUSE: Chain((rule(Reject(), comment="the Service port has no endpoints"),)),
     }
@@ -71,22 +67,18 @@ def _to_node_port_address(node: NodePlan) -> tuple[Statement, ...]:
 
 
 def _dispatch(node: NodePlan) -> tuple[Rule, ...]:
-    by_address, by_port = (VerdictMap(door.key(node.family), door.dispatch) for door in Door)
-    return rule(by_address), rule(*_to_node_port_address(node), by_port)
+    conditions = {Door.ADDRESS: (), Door.NODE_PORT: _to_node_port_address(node)}
+    return tuple(
+        rule(*conditions[door], VerdictMap(door.key(node.family), name))
+        for door in Door
+        for name in (door.sticky, door.dispatch)
+    )
 
 
 def _refusal(door: Door, family: Family, *conditions: Statement) -> Rule:
     # A translated packet is another Service's, even if its endpoint has this one's address.
     lookup = VerdictMap(door.key(family), door.refused)
     return rule(_IS_NEW, _IS_UNTRANSLATED, *conditions, lookup)
-
-
-def _check_source(family: Family) -> tuple[Rule, ...]:
-    allowed = [
-        rule(is_protocol(protocol), InSet(sets.source_key(family), name), RETURN)
-        for protocol, name in sets.ALLOWED_SOURCES.items()
-    ]
-    return *allowed, rule(DROP, comment="the source is outside loadBalancerSourceRanges")
 
 
 def _check_service_address(node: NodePlan) -> tuple[Rule, ...]:
@@ -106,11 +98,6 @@ def _postrouting(node: NodePlan) -> tuple[Rule, ...]:
     unmarked = Masked(Field.MARK, DataType.MARK.pack(0xFFFFFFFF), DataType.MARK.pack(mark))
     masquerade = Masquerade(fully_random=True)
     return (
-        rule(
-            InSet(Field.PRIORITY, sets.STICKY_IDS),
-            Assign(Field.PRIORITY, DataType.CLASS_ID.pack(0)),
-            comment="affinity only borrowed this field",
-        ),
         # The mark is cleared, or a packet that is encapsulated next would be masqueraded twice.
         rule(has_bits(Field.MARK, mark), Assign(Field.MARK, unmarked), masquerade),
         rule(

@@ -1,32 +1,56 @@
-"""Numbers that must stay put while a Service changes: endpoints' slots, and affinity ids."""
+"""The order of a pool's endpoints, which must stay put while its Service changes."""
 
-import zlib
+from collections.abc import Mapping
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from proxy.plan.model import Endpoint, PortPlan, ServicePlan
+from proxy.backends.nftables import affinity
+from proxy.kernel.nftables.api import Chain
+from proxy.plan.model import Endpoint, PortPlan, ServicePlan, Target
+
+Pool: TypeAlias = tuple[Endpoint, ...]
 
 
-def keep_slots(old: ServicePlan | None, new: ServicePlan) -> ServicePlan:
-    """`new`, with its pools ordered so that endpoints keep their slots where they can."""
+def keep_order(old: ServicePlan | None, new: ServicePlan) -> ServicePlan:
+    """`new`, with its endpoints in their old slots or, under affinity, by seniority."""
     if old is None or old is new:
         return new
+    arrange = _by_seniority if new.affinity_seconds else _in_slots
     before = {port.name: port for port in old.ports}
-    ports = tuple([_keep_port_slots(before.get(port.name), port) for port in new.ports])
+    ports = tuple(
+        replace(
+            port,
+            cluster_pool=arrange(was.cluster_pool, port.cluster_pool),
+            local_pool=arrange(was.local_pool, port.local_pool),
+        )
+        if (was := before.get(port.name))
+        else port
+        for port in new.ports
+    )
     return new if ports == new.ports else replace(new, ports=ports)
 
 
-def _keep_port_slots(old: PortPlan | None, new: PortPlan) -> PortPlan:
-    if old is None:
-        return new
-    return replace(
-        new,
-        cluster_pool=_arrange(old.cluster_pool, new.cluster_pool),
-        local_pool=_arrange(old.local_pool, new.local_pool),
-    )
+def order_as_found(service: ServicePlan, chains: Mapping[str, Chain]) -> ServicePlan:
+    """A Service with affinity, with its endpoints in the order that the kernel has them in."""
+
+    def ordered(port: PortPlan, pool: Target) -> Pool:
+        name = affinity.pick_name(affinity.name_of(service, port), pool)
+        ranks = affinity.seniority_in(chains.get(name, Chain()))
+        return tuple(
+            sorted(port.pool(pool), key=lambda e: ranks.get((e.address, e.port), len(ranks)))
+        )
+
+    ports = [
+        replace(
+            port, cluster_pool=ordered(port, Target.CLUSTER), local_pool=ordered(port, Target.LOCAL)
+        )
+        for port in service.ports
+    ]
+    return replace(service, ports=tuple(ports))
 
 
-def _arrange(old: tuple[Endpoint, ...], new: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
+def _in_slots(old: Pool, new: Pool) -> Pool:
     if old == new:
         return new
     old = old[: len(new)]
@@ -35,42 +59,6 @@ def _arrange(old: tuple[Endpoint, ...], new: tuple[Endpoint, ...]) -> tuple[Endp
     return (*[each if each in staying else next(others) for each in old], *others)
 
 
-class StickyIds:
-    """A 32-bit id for each Service port with affinity.
-
-    The kernel's pins are filed under it, so it comes from the name and is the same after a restart.
-    """
-
-    def __init__(self) -> None:
-        self._by_label: dict[str, int] = {}
-        self._taken: set[int] = set()
-
-    def __getitem__(self, label: str) -> int:
-        return self._by_label[label]
-
-    def copy(self) -> "StickyIds":
-        other = StickyIds()
-        other._by_label, other._taken = dict(self._by_label), set(self._taken)
-        return other
-
-    def replace(self, old: ServicePlan | None, new: ServicePlan | None) -> None:
-        before, after = _sticky_labels(old), _sticky_labels(new)
-        for label in before:
-            if label not in after:
-                self._taken.remove(self._by_label.pop(label))
-        for label in after:
-            if label not in before:
-                self._by_label[label] = self._take(zlib.crc32(label.encode(errors="replace")))
-
-    def _take(self, seed: int) -> int:
-        # Real priorities are small numbers, or class ids that start low: stay in the top half.
-        while (number := 0x80000000 + seed % 0x7FFF0000) in self._taken:
-            seed += 1
-        self._taken.add(number)
-        return number
-
-
-def _sticky_labels(service: ServicePlan | None) -> list[str]:
-    if service is None or not service.affinity_seconds:
-        return []
-    return [service.label(port) for port in service.ports]
+def _by_seniority(old: Pool, new: Pool) -> Pool:
+    ranks = {(each.address, each.port): rank for rank, each in enumerate(old)}
+    return tuple(sorted(new, key=lambda each: ranks.get((each.address, each.port), len(ranks))))

@@ -9,20 +9,18 @@ from proxy.backends.nftables import sets
 from proxy.backends.nftables.pools import holds_pools
 from proxy.kernel.nftables.api import Table
 
-# Besides the pools, what a packet must still find once it has been dispatched.
-_LOOKED_UP_LATER = {sets.STICKY_TARGETS, sets.STICKY_IDS, *(door.sticky_ids for door in sets.Door)}
-
 
 def stages(before: Table, after: Table) -> list[Table]:
     """From `before` to `after`. Only the middle step changes where a new connection goes."""
     if not any(before.elements.get(door.dispatch) for door in sets.Door):
         return [before, after]  # These Services had no traffic to lose.
-    maps = before.sets | after.sets
-    prepared = Table(after.chains | before.chains, maps, before.elements)
+    specs = before.sets | after.sets
+    coming = {name: after.elements.get(name, {}) for name in after.sets if name not in before.sets}
+    prepared = Table(after.chains | before.chains, specs, before.elements | coming)
     lingering = {
         name: elements | after.elements.get(name, {})
         for name, elements in before.elements.items()
-        if holds_pools(name) or name in _LOOKED_UP_LATER
+        if holds_pools(name) or (name in before.sets and name not in after.sets)
     }
-    switched = Table(before.chains | after.chains, maps, after.elements | lingering)
+    switched = Table(before.chains | after.chains, specs, after.elements | lingering)
     return [before, prepared, switched, after]

@@ -1,6 +1,6 @@
 """Tables, chains and sets, and the transactions that change them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -41,7 +41,7 @@ class SetSpec(Struct, frozen=True):
     holds_verdicts: bool = False
     # Its keys are Spans, which may not overlap.
     has_intervals: bool = False
-    # Rules fill it, with elements that expire. Those are never read back or written from here.
+    # Rules fill it, with elements that expire. A Table never holds those.
     is_dynamic: bool = False
     # The most elements that it takes; 0 for no limit.
     size: int = 0
@@ -61,6 +61,13 @@ class Span(NamedTuple):
 ElementKey: TypeAlias = bytes | Span
 ElementData: TypeAlias = bytes | Verdict | None
 Elements: TypeAlias = dict[ElementKey, ElementData]
+
+
+class Expiring(NamedTuple):
+    """What a dynamic set holds for a key."""
+
+    data: bytes | None
+    ms_left: int
 
 
 class Table(Struct):
@@ -125,6 +132,14 @@ class AddElements(Struct, frozen=True):
     elements: Mapping[ElementKey, ElementData]
 
 
+class AddExpiring(Struct, frozen=True):
+    """Put keys in a dynamic set, as if rules with this timeout had added them a while ago."""
+
+    set: str
+    timeout_ms: int
+    ms_left: Mapping[bytes, int]
+
+
 class DeleteElements(Struct, frozen=True):
     set: str
     keys: Collection[ElementKey]
@@ -140,6 +155,7 @@ Operation: TypeAlias = (
     | AddSet
     | DeleteSet
     | AddElements
+    | AddExpiring
     | DeleteElements
 )
 
@@ -154,12 +170,15 @@ class Nftables(Protocol):
         """Carry out all of the operations, in order and at one instant, or none of them."""
 
     def read(
-        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+        self, table: TableId, elements_of: Container[str] | None = None, *, roughly: bool = False
     ) -> Table | None:
         """One table, and no other. `elements_of` limits the sets whose elements are fetched.
 
         `roughly` is for a table that is being written meanwhile: some elements may be missed.
         """
+
+    def read_expiring(self, table: TableId, name: str) -> dict[bytes, Expiring]:
+        """A dynamic set's elements. While rules add and remove some, it may miss others."""
 
     def watch(self, table: TableId) -> TableWatch:
         """Notice the changes to a table that don't come through this object's `commit`."""

@@ -2,13 +2,15 @@
 
 import errno
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 
 from proxy.kernel.netlink import ERROR, NETLINK_NETFILTER, NetlinkSocket, message, netfilter_header
 from proxy.kernel.nftables.api import (
     AddElements,
+    AddExpiring,
     AppendRule,
     DeleteElements,
+    Expiring,
     Operation,
     Table,
     TableId,
@@ -40,9 +42,12 @@ class LinuxNftables:
             self._monitor.catch_up()
 
     def read(
-        self, table: TableId, elements_of: Collection[str] | None = None, *, roughly: bool = False
+        self, table: TableId, elements_of: Container[str] | None = None, *, roughly: bool = False
     ) -> Table | None:
         return Listing(self._netlink, table).read(elements_of, roughly)
+
+    def read_expiring(self, table: TableId, name: str) -> dict[bytes, Expiring]:
+        return Listing(self._netlink, table).expiring(name)
 
     def watch(self, table: TableId) -> TableWatch:
         self._monitor = self._monitor or Monitor(self._netlink)
@@ -86,7 +91,7 @@ class LinuxNftables:
 def _describe(operation: Operation | None) -> str:
     if operation is None:
         return "the transaction"
-    if isinstance(operation, AddElements | DeleteElements):
+    if isinstance(operation, AddElements | AddExpiring | DeleteElements):
         name = operation.set
     else:
         name = (

@@ -81,9 +81,10 @@ ADDRESS_TYPES = {"unspec": 0, "unicast": 1, "local": 2, "broadcast": 3, "multica
 
 
 class Random(Struct, frozen=True):
-    """An integer from 0 up to `modulus`, each as likely as the others."""
+    """One of `modulus` integers, from `offset` upwards, each as likely as the others."""
 
     modulus: int
+    offset: int = 0
 
 
 class Hash(Struct, frozen=True):
@@ -236,6 +237,11 @@ def goto(chain: str, comment: str = "") -> Verdict:
 
 def concat(*parts: Operand) -> Concat:
     return Concat(parts)
+
+
+def constant(number: int) -> Random:
+    """A number as part of a key. nft 1.0.6 can list and load no plainer form of one."""
+    return Random(1, number)
 
 
 def in_cidr(field: Field, cidr: Cidr, negated: bool = False) -> Compare:

@@ -92,8 +92,8 @@ def format_operand(operand: Operand, constant_type: DataType = DataType.INTEGER)
     match operand:
         case Field():
             return operand.text
-        case Random(modulus):
-            return f"numgen random mod {modulus}"
+        case Random(modulus, offset):
+            return f"numgen random mod {modulus}" + (f" offset {offset}" if offset else "")
         case Hash(field, modulus, seed):
             return f"jhash {field.text} mod {modulus} seed {seed:#x}"
         case Masked():

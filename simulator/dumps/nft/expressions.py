@@ -105,7 +105,9 @@ class Expressions:
         if words.accept("numgen"):
             # Taking turns gives each the same share as drawing does.
             words.expect("random", "inc")
-            return Random(self._modulus())
+            modulus = self._modulus()
+            offset = DataType.INTEGER.unpack(self._integer()) if words.accept("offset") else 0
+            return Random(modulus, offset)
         if words.accept("jhash"):
             field, modulus = self._field(), self._modulus()
             words.expect("seed")

@@ -78,6 +78,7 @@ class ScriptedBackend:
     def tidy(self):
         self.tidied_at.append(self._clock.now)
         self._call("tidy")
+        return []
 
     def statistics(self):
         return {}

@@ -4,6 +4,7 @@ import pytest
 
 from proxy.cluster.objects import HEADLESS_LABEL, PROXY_NAME_LABEL
 from proxy.net import Family, format_address
+from proxy.plan.model import Capabilities, Feature
 from tests.support.planning import (
     changes,
     endpoints,
@@ -108,7 +109,7 @@ def test_a_conflict_has_the_same_winner_in_any_order(order):
     assert frontends(plan, "z-old") == [("10.96.0.1", 80), ("203.0.113.1", 80)]
     assert frontends(plan, "a-new") == [("10.96.0.2", 80)]
     assert frontends(plan, "thief") == [("10.96.0.3", 80)]
-    assert sorted((each.key, each.message, each.is_conflict) for each in problems) == [
+    assert sorted((each.key, each.message, bool(each.event)) for each in problems) == [
         ("ns/a-new", "203.0.113.1:80/TCP is taken by Service ns/z-old", True),
         ("ns/thief", "10.96.0.2:80/TCP is taken by Service ns/a-new", True),
     ]
@@ -142,3 +143,31 @@ def test_one_change_replans_one_service_whatever_the_size(size):
     update = plan.update(changes(endpoints("s5", "10.244.1.1")))
     assert (update.replanned, update.changed) == (1, {Family.IPV4: ["ns/s5"], Family.IPV6: []})
     assert plan.update(changes(endpoints("s5", "10.244.1.1"))).changed[Family.IPV4] == []
+
+
+@pytest.mark.parametrize(
+    ("feature", "field", "asks"),
+    [
+        (Feature.AFFINITY, "spec.sessionAffinity", {"sessionAffinity": "ClientIP"}),
+        (
+            Feature.SOURCE_RANGES,
+            "spec.loadBalancerSourceRanges",
+            {"loadBalancerSourceRanges": ["192.0.2.0/24"]},
+        ),
+        (
+            Feature.SCTP,
+            "spec.ports[1].protocol",
+            {"ports": [{"port": 80}, {"name": "s", "port": 9, "protocol": "SCTP"}]},
+        ),
+    ],
+)
+def test_a_feature_that_the_mode_refuses_is_left_out_and_reported(feature, field, asks):
+    def planned(refuses, **spec):
+        web = service("web", "10.96.0.1", ingress=["203.0.113.1"], **spec)
+        return planner(web, capabilities=Capabilities(refuses=frozenset(refuses)))
+
+    refusing = planned([feature], **asks)
+    assert refusing.plans == planned([]).plans != planned({*Feature} - {feature}, **asks).plans
+    assert [(each.field, each.event) for each in refusing.problems("ns/web")] == [
+        (field, "UnsupportedFeature")
+    ]

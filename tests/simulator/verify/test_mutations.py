@@ -18,9 +18,7 @@ HARMLESS = {
     "nothing else is on that hook": r"priority: filter-(input|forward)",
     "it guards against a change made while a packet is in the rules": r"the pool changed",
     "it only counts packets": r"localhost_nps_accepted",
-    "it tidies a packet for other programs": (
-        r"only borrowed|element: sticky-ids|KUBE-POSTROUTING: -j MARK"
-    ),
+    "it tidies a packet for other programs": (r"KUBE-POSTROUTING: -j MARK"),
     "it matters under a firewall that drops by default": (
         r"filter (KUBE-NODE-?PORTS?:|INPUT:.* -j KUBE-NODE-?PORT)|KUBE-FORWARD|KUBE-HEALTH-CHECKS"
         r"|KUBE-SVC-ADMITTED"

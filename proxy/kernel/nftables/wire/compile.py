@@ -4,6 +4,7 @@ Each statement starts with empty registers. They are addressed here by byte offs
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from proxy.kernel.netlink import attribute, be32, be64, nested, string
 from proxy.kernel.nftables.rules import (
@@ -40,7 +41,13 @@ _IPV4_CHECKSUMS = {"checksum_type": 1, "checksum_offset": 10, "checksum_flags": 
 
 
 def compile_rule(rule: Rule, family: Family) -> list[bytes]:
-    return [each for statement in rule.statements for each in _statement(statement, family)]
+    return [_compile_statement(statement, family) for statement in rule.statements]
+
+
+# Affinity has rules for every endpoint, and they repeat most of their statements and expressions.
+@lru_cache(maxsize=4096)
+def _compile_statement(statement: Statement, family: Family) -> bytes:
+    return b"".join(_statement(statement, family))
 
 
 def _register(offset: int) -> int:
@@ -50,6 +57,7 @@ def _register(offset: int) -> int:
 _FIRST = _register(0)
 
 
+@lru_cache(maxsize=4096)
 def _expression(name: str, /, **values: int | str | bytes | Verdict) -> bytes:
     attributes = []
     for label, value in values.items():
@@ -117,8 +125,10 @@ def _load(operand: Operand, offset: int = 0) -> Iterator[bytes]:
         case Field():
             name, attributes = codes.LOCATIONS[operand]
             yield _expression(name, register=here, **attributes)
-        case Random(modulus):
-            yield _expression("numgen", register=here, modulus=modulus, type=codes.RANDOM_NUMBER)
+        case Random(modulus, least):
+            yield _expression(
+                "numgen", register=here, modulus=modulus, type=codes.RANDOM_NUMBER, offset=least
+            )
         case Hash(field, modulus, seed):
             yield from _load(field, offset)
             size = size_of(field)

@@ -109,8 +109,8 @@ class _Machine:
         return read_data(expression.values["data"])
 
     def random(self, expression: _Expression) -> Random:
-        _require(expression["type"] == codes.RANDOM_NUMBER and not expression["offset"])
-        return Random(expression["modulus"])
+        _require(expression["type"] == codes.RANDOM_NUMBER)
+        return Random(expression["modulus"], expression["offset"])
 
     def hash(self, expression: _Expression) -> Hash:
         field = self._take(expression)

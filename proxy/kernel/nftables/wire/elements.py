@@ -4,7 +4,7 @@ Most are a plain key with plain data or none. All of those in one set have the s
 headers around them, so the headers are worked out once, in writing and in reading.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,14 +12,17 @@ from proxy.kernel.netlink import (
     MAX_ATTRIBUTE_SIZE,
     attribute,
     attribute_map,
+    be64,
     nested,
     read_attributes,
 )
-from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Span
+from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Expiring, Span
 from proxy.kernel.nftables.rules import Verdict, padded
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.data import read_data, write_data
+from proxy.kernel.nftables.wire.ranges import is_range, write_range
 from proxy.kernel.nftables.wire.userdata import read_comment, write_comment
+from proxy.net import Family
 
 # A value lies behind two headers: its own, and that of the attribute that wraps it.
 _HEADERS_SIZE = 8
@@ -35,7 +38,9 @@ class _Layout(NamedTuple):
     data: slice | None
 
 
-def write_element_lists(elements: Mapping[ElementKey, ElementData]) -> Iterator[bytes]:
+def write_element_lists(
+    elements: Mapping[ElementKey, ElementData], family: Family
+) -> Iterator[bytes]:
     """An attribute's length has 16 bits, so a long list becomes several, one for each message."""
     keys, values = _alike(elements), _alike(elements.values())
     if keys and values:
@@ -43,8 +48,36 @@ def write_element_lists(elements: Mapping[ElementKey, ElementData]) -> Iterator[
     elif keys and not any(elements.values()):
         lists = _write_plain(keys, [b""] * len(keys))
     else:
-        lists = _write_each(elements)
+        lists = _gather(
+            write_range(key) if is_range(key, family) else _write_element(key, data)
+            for key, data in elements.items()
+        )
     return (nested(codes.ELEMENT_LIST, each) for each in lists)
+
+
+def write_expiring_lists(timeout_ms: int, ms_left: Mapping[bytes, int]) -> Iterator[bytes]:
+    timeout = be64(codes.ELEMENT_TIMEOUT, timeout_ms)
+    lists = _gather(
+        nested(
+            codes.LIST_ITEM,
+            nested(codes.ELEMENT_KEY, write_data(key)),
+            timeout,
+            be64(codes.ELEMENT_EXPIRATION, min(left, timeout_ms)),
+        )
+        for key, left in ms_left.items()
+    )
+    return (nested(codes.ELEMENT_LIST, each) for each in lists)
+
+
+def read_expiring_list(payload: bytes) -> Iterator[tuple[bytes, Expiring]]:
+    for _, element in read_attributes(payload):
+        attributes = attribute_map(element)
+        key, data = (
+            attribute_map(attributes.get(kind, b"")).get(codes.DATA_VALUE)
+            for kind in (codes.ELEMENT_KEY, codes.ELEMENT_DATA)
+        )
+        if key and (left := int.from_bytes(attributes.get(codes.ELEMENT_EXPIRATION, b""))):
+            yield key, Expiring(data, left)
 
 
 def read_element_list(payload: bytes, into: Elements) -> int:
@@ -76,10 +109,10 @@ def _write_plain(keys: list[bytes], values: list[bytes]) -> Iterator[bytes]:
         yield head + (tail + head).join(bodies[start : start + count]) + tail
 
 
-def _write_each(elements: Mapping[ElementKey, ElementData]) -> Iterator[bytes]:
+def _gather(written: Iterable[bytes]) -> Iterator[bytes]:
     pending = bytearray()
-    for key, data in elements.items():
-        pending += _write_element(key, data)
+    for element in written:
+        pending += element
         if len(pending) > _LIST_LIMIT:
             yield bytes(pending)
             pending.clear()

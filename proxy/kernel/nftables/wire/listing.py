@@ -3,7 +3,7 @@
 import errno
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 
 from proxy.kernel.netlink import (
@@ -14,12 +14,22 @@ from proxy.kernel.netlink import (
     read_string,
     string,
 )
-from proxy.kernel.nftables.api import Attachment, Chain, Elements, Hook, SetSpec, Table, TableId
-from proxy.kernel.nftables.rules import Rule, VerdictKind
+from proxy.kernel.nftables.api import (
+    Attachment,
+    Chain,
+    Elements,
+    Expiring,
+    Hook,
+    SetSpec,
+    Table,
+    TableId,
+)
+from proxy.kernel.nftables.rules import Field, Rule, VerdictKind
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.codes import Msg
 from proxy.kernel.nftables.wire.decompile import decompile_rule
-from proxy.kernel.nftables.wire.elements import read_element_list
+from proxy.kernel.nftables.wire.elements import read_element_list, read_expiring_list
+from proxy.kernel.nftables.wire.ranges import read_ranges
 from proxy.kernel.nftables.wire.userdata import read_comment, read_types
 
 _ATTEMPTS = 10
@@ -38,7 +48,7 @@ class Listing:
         self._id = table
         self._address = address_table(table)
 
-    def read(self, elements_of: Collection[str] | None, roughly: bool) -> Table | None:
+    def read(self, elements_of: Container[str] | None, roughly: bool) -> Table | None:
         try:
             (reply,) = self._netlink.request(Msg.GET_TABLE, self._address)
         except OSError as error:
@@ -47,72 +57,79 @@ class Listing:
             raise
         flags = _number(attribute_map(reply, _HEADER_SIZE), codes.TABLE_FLAGS)
         table = Table(self._chains(), self._sets(), {}, bool(flags & codes.TABLE_DORMANT))
-        read_elements = self._some_elements if roughly else self._elements
         for name, spec in table.sets.items():
-            is_wanted = not spec.is_dynamic and (elements_of is None or name in elements_of)
-            table.elements[name] = read_elements(name) if is_wanted else {}
+            table.elements[name] = {}
+            if not spec.is_dynamic and (elements_of is None or name in elements_of):
+                # Whoever deleted a set since it was listed has been seen by the watch.
+                with suppress(FileNotFoundError):
+                    table.elements[name] = self._elements(name, spec, roughly)
         return table
 
-    def _objects(self, kind: Msg) -> list[dict[int, bytes]]:
-        for _ in range(_ATTEMPTS - 1):
-            with suppress(DumpInterruptedError):
-                return list(self._dump(kind))
-        return list(self._dump(kind))
+    def expiring(self, name: str) -> dict[bytes, Expiring]:
+        return dict(pair for each in self._element_lists(name) for pair in read_expiring_list(each))
 
     def _dump(self, kind: Msg, selector: bytes = b"") -> Iterator[dict[int, bytes]]:
-        for payload in self._netlink.dump(kind, self._address + selector):
-            attributes = attribute_map(payload, _HEADER_SIZE)
-            # The kernel lists every table's chains, whichever it is asked for.
-            if read_string(attributes[codes.TABLE]) == self._id.name:
-                yield attributes
+        """A commit to any table interrupts a dump, so on a busy node none would end undisturbed.
+
+        Only a commit to this table matters, and a watch reports those.
+        """
+        ours = self._address[_HEADER_SIZE:]
+        with suppress(DumpInterruptedError):
+            for payload in self._netlink.dump(kind, self._address + selector):
+                # The kernel lists every table's chains, whichever it is asked for.
+                if payload.startswith(ours, _HEADER_SIZE):
+                    yield attribute_map(payload, _HEADER_SIZE)
 
     def _chains(self) -> dict[str, Chain]:
         rules = defaultdict(list)
-        for found in self._objects(Msg.GET_RULE):
+        for found in self._dump(Msg.GET_RULE):
             statements = decompile_rule(found.get(codes.RULE_EXPRESSIONS, b""), self._id.family)
             comment = read_comment(found.get(codes.RULE_USERDATA, b""))
             rules[read_string(found[codes.RULE_CHAIN])].append(Rule(statements, comment))
         return {
-            (name := read_string(found[codes.CHAIN_NAME])): Chain(tuple(rules[name]), _hook(found))
-            for found in self._objects(Msg.GET_CHAIN)
+            name: Chain(tuple(rules[name]), _hook(found))
+            for name, found in self._chain_headers(expected=rules).items()
             if not _number(found, codes.CHAIN_FLAGS) & codes.CHAIN_IS_ANONYMOUS
         }
+
+    def _chain_headers(self, expected: Iterable[str]) -> dict[str, dict[int, bytes]]:
+        """The dump resumes by position among all tables' chains. When another table loses one
+        meanwhile, it skips one of ours, which is then asked for by name.
+        """
+        headers = {read_string(each[codes.CHAIN_NAME]): each for each in self._dump(Msg.GET_CHAIN)}
+        for name in set(expected) - headers.keys():
+            with suppress(FileNotFoundError):
+                question = self._address + string(codes.CHAIN_NAME, name)
+                (reply,) = self._netlink.request(Msg.GET_CHAIN, question)
+                headers[name] = attribute_map(reply, _HEADER_SIZE)
+        return headers
 
     def _sets(self) -> dict[str, SetSpec]:
         return {
             read_string(found[codes.SET_NAME]): _set_spec(found)
-            for found in self._objects(Msg.GET_SET)
+            for found in self._dump(Msg.GET_SET)
             if not _number(found, codes.SET_FLAGS) & codes.SET_IS_ANONYMOUS
         }
 
-    def _elements(self, name: str) -> Elements:
+    def _elements(self, name: str, spec: SetSpec, roughly: bool) -> Elements:
         """The kernel resizes a hash set in the background, for a while after a large commit.
 
         A dump resumes by position, so one that meets the resize gives some elements twice in
         place of others, and the kernel doesn't flag it.
         """
+        if spec.has_intervals and isinstance(spec.key, Field):
+            return read_ranges(self._element_lists(name))
         for attempt in range(_ATTEMPTS):
-            elements, listed = self._list_elements(name)
-            if listed == len(elements):
+            elements: Elements = {}
+            listed = sum(read_element_list(each, elements) for each in self._element_lists(name))
+            if roughly or listed == len(elements):
                 return elements
             time.sleep(attempt * _RESIZE_SECONDS)
         raise DumpInterruptedError(f"set {name} kept changing while it was being read")
 
-    def _some_elements(self, name: str) -> Elements:
-        try:
-            return self._list_elements(name)[0]
-        except FileNotFoundError:
-            return {}  # The set has gone since it was listed.
-
-    def _list_elements(self, name: str) -> tuple[Elements, int]:
-        elements: Elements = {}
-        listed = 0
-        # A commit to any table interrupts this, so on a busy node a large set could never be read
-        # undisturbed. Only a commit to this table matters, and a watch reports those.
-        with suppress(DumpInterruptedError):
-            for found in self._dump(Msg.GET_ELEMENTS, string(codes.SET_NAME, name)):
-                listed += read_element_list(found.get(codes.ELEMENT_LIST, b""), elements)
-        return elements, listed
+    def _element_lists(self, name: str) -> Iterator[bytes]:
+        for found in self._dump(Msg.GET_ELEMENTS, string(codes.SET_NAME, name)):
+            yield found.get(codes.ELEMENT_LIST, b"")
 
 
 def _number(attributes: dict[int, bytes], kind: int) -> int:

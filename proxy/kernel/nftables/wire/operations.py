@@ -8,6 +8,7 @@ from proxy.kernel.netlink import APPEND, CREATE, attribute, be32, nested, string
 from proxy.kernel.nftables.api import (
     AddChain,
     AddElements,
+    AddExpiring,
     AddSet,
     AddTable,
     AppendRule,
@@ -24,7 +25,7 @@ from proxy.kernel.nftables.rules import Concat, Operand, Rule, parts_of, size_of
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.codes import Msg
 from proxy.kernel.nftables.wire.compile import compile_rule
-from proxy.kernel.nftables.wire.elements import write_element_lists
+from proxy.kernel.nftables.wire.elements import write_element_lists, write_expiring_lists
 from proxy.kernel.nftables.wire.userdata import write_comment, write_types
 from proxy.net import Family
 
@@ -41,12 +42,8 @@ class Request(NamedTuple):
 
 def requests(operation: Operation, family: Family) -> Iterator[Request]:
     match operation:
-        case AddElements(name, elements):
-            for each in write_element_lists(elements):
-                yield Request(Msg.NEW_ELEMENTS, string(codes.SET_NAME, name) + each, CREATE)
-        case DeleteElements(name, keys):
-            for each in write_element_lists(dict.fromkeys(keys)):
-                yield Request(Msg.DELETE_ELEMENTS, string(codes.SET_NAME, name) + each)
+        case AddElements() | AddExpiring() | DeleteElements():
+            yield from _element_requests(operation, family)
         case AddSet(name, spec):
             yield Request(Msg.NEW_SET, _set(name, spec), CREATE)
         case DeleteSet(name):
@@ -57,6 +54,21 @@ def requests(operation: Operation, family: Family) -> Iterator[Request]:
             yield Request(Msg.DELETE_TABLE)
         case _:
             yield _chain_request(operation, family)
+
+
+def _element_requests(
+    operation: AddElements | AddExpiring | DeleteElements, family: Family
+) -> Iterator[Request]:
+    kind, flags = Msg.NEW_ELEMENTS, CREATE
+    match operation:
+        case AddElements(_, elements):
+            lists = write_element_lists(elements, family)
+        case AddExpiring(_, timeout_ms, ms_left):
+            lists = write_expiring_lists(timeout_ms, ms_left)
+        case DeleteElements(_, keys):
+            kind, flags = Msg.DELETE_ELEMENTS, 0
+            lists = write_element_lists(dict.fromkeys(keys), family)
+    return (Request(kind, string(codes.SET_NAME, operation.set) + each, flags) for each in lists)
 
 
 def _chain_request(
@@ -94,11 +106,12 @@ def _rule(rule: Rule, family: Family) -> bytes:
 
 
 def _set(name: str, spec: SetSpec) -> bytes:
-    if spec.key is None or (spec.has_intervals and not isinstance(spec.key, Concat)):
+    if spec.key is None:
         raise TypeError(f"set {name} is of a type that can't be written")
     flags = (
         codes.SET_IS_MAP * spec.is_map
-        | (codes.SET_HAS_INTERVALS | codes.SET_IS_CONCATENATED) * spec.has_intervals
+        | codes.SET_HAS_INTERVALS * spec.has_intervals
+        | codes.SET_IS_CONCATENATED * (spec.has_intervals and isinstance(spec.key, Concat))
         | (codes.SET_IS_DYNAMIC | codes.SET_HAS_TIMEOUTS) * spec.is_dynamic
     )
     attributes = [
@@ -122,7 +135,7 @@ def _set(name: str, spec: SetSpec) -> bytes:
 def _description(spec: SetSpec, key: Operand) -> Iterator[bytes]:
     if spec.size:
         yield be32(codes.DESCRIPTION_SIZE, spec.size)
-    if spec.has_intervals:
+    if spec.has_intervals and isinstance(key, Concat):
         sizes = [be32(codes.FIELD_SIZE, size_of(part)) for part in parts_of(key)]
         yield nested(codes.DESCRIPTION_FIELDS, *[nested(codes.LIST_ITEM, size) for size in sizes])
 

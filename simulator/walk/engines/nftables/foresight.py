@@ -102,7 +102,7 @@ class Foresight:
 
 def _draws(operand: Operand) -> bool:
     return any(
-        isinstance(part, Random)
+        (isinstance(part, Random) and part.modulus > 1)
         or (isinstance(part, Masked) and _draws(part.operand))
         or (isinstance(part, Mapped) and _draws(part.key))
         for part in parts_of(operand)

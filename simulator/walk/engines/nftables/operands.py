@@ -83,8 +83,10 @@ def reader(operand: Operand, sets: Sets) -> Reader:
             return lambda packet: operand
         case Field() if operand in _FIELDS:
             return _FIELDS[operand]
-        case Random(modulus) if modulus <= _MAX_BRANCHES:
-            return lambda packet: _pack(packet.branch.choose(modulus))
+        case Random(1, offset):
+            return reader(_pack(offset), sets)
+        case Random(modulus, offset) if modulus <= _MAX_BRANCHES and modulus + offset <= 1 << 32:
+            return lambda packet: _pack(offset + packet.branch.choose(modulus))
         case Hash(field, modulus, seed):
             read = reader(field, sets)
             return lambda packet: _pack(jenkins_hash(read(packet), seed) * modulus >> 32)

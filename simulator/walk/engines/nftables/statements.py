@@ -15,6 +15,7 @@ from proxy.kernel.nftables.rules import (
     Masked,
     Masquerade,
     Opaque,
+    Random,
     Reject,
     Statement,
     UpdateSet,
@@ -70,6 +71,9 @@ def _comparison(compare: Compare, sets: Sets) -> Step:
             if field is Field.MARK:
                 return lambda packet: (packet.mark & bits ^ flip == wanted) is not negated
             return lambda packet: (packet.ct_state & bits ^ flip == wanted) is not negated
+        # Two branches, where reading the number would make one for each value.
+        case Random(modulus, 0) if value == bytes(4):
+            return lambda packet: packet.branch.chance(1 / modulus) is not negated
     read = reader(operand, sets)
     return lambda packet: read(packet).startswith(value) is not negated
 

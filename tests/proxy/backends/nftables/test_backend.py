@@ -1,6 +1,5 @@
 import errno
 import re
-import zlib
 from unittest.mock import patch
 
 import pytest
@@ -8,13 +7,20 @@ from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
-from proxy.backends.nftables import MODE, sets
+from proxy.backends.nftables import MODE, affinity, sets
 from proxy.backends.nftables.pools import LARGEST_MOVED
 from proxy.kernel.nftables.api import AddElements, AppendRule, DeleteElements, FlushChain, TableId
 from proxy.net import Cidr, Family
 from proxy.settings import Settings
 from tests.support.errors import refused
-from tests.support.planning import changes, endpoints, planner, service, service_cidr
+from tests.support.planning import (
+    changes,
+    endpoints,
+    guarded_balancer,
+    planner,
+    service,
+    service_cidr,
+)
 
 TABLE = TableId(Family.IPV4, sets.TABLE_NAME)
 
@@ -67,9 +73,8 @@ def cluster(size, **spec):
         yield endpoints(f"s{n}", *pods(n, 5))
 
 
-@pytest.mark.parametrize("spec", [{}, {"sessionAffinity": "ClientIP"}])
-def test_chains_and_sets_do_not_multiply_with_services(spec):
-    small, large = (Node(*cluster(size, **spec)).table for size in (1, 300))
+def test_chains_and_sets_do_not_multiply_with_services():
+    small, large = (Node(*cluster(size)).table for size in (1, 300))
     assert (small.chains, small.sets) == (large.chains, large.sets)
 
 
@@ -101,9 +106,8 @@ def test_scaling_is_the_same_work_at_any_size(pool):
     assert work(2) == work(250) < 2 * pool + 25
 
 
-@pytest.mark.parametrize("spec", [{}, {"sessionAffinity": "ClientIP"}])
-def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements(spec):
-    node = Node(*cluster(20, **spec))
+def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements():
+    node = Node(*cluster(20))
     node.update(endpoints("s1", *pods(1, 6)))
     bound = [
         (name, before.elements.get(name))
@@ -112,7 +116,7 @@ def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements(sp
         if isinstance(op, AppendRule)
         for name in re.findall(r"map='([\w-]+)'", repr(op.rule))
     ]
-    assert bound == [(f"{'sticky' if spec else 'frontend'}-cluster-pools-of-6", None)]
+    assert bound == [("frontend-cluster-pools-of-6", None)]
 
 
 def test_chains_come_a_commit_before_their_use_and_a_pool_goes_a_commit_after():
@@ -129,14 +133,13 @@ def test_chains_come_a_commit_before_their_use_and_a_pool_goes_a_commit_after():
     assert states == [(False, False, 10), (True, False, 10), (True, True, 10), (True, True, 5)]
 
 
-def test_what_affinity_looks_up_goes_a_commit_after_its_frontend_has_left_it():
+def test_the_pins_go_a_commit_after_their_frontend_has_left_them():
     node = Node(*cluster(1, sessionAffinity="ClientIP"))
     node.update(*cluster(1))
-    switched = node.commits[-1][0].elements
-    assert not any("sticky" in each.chain for each in switched["frontends"].values())
-    for name in (sets.STICKY_IDS, sets.STICKY_TARGETS, sets.Door.ADDRESS.sticky_ids):
-        assert switched[name], name
-        assert not node.table.elements[name], name
+    switched = node.commits[-1][0]
+    assert not switched.elements["sticky-frontends"]
+    assert "pins.ns.s0" in switched.sets
+    assert node.table == Node(*cluster(1)).table
 
 
 def test_a_shared_endpoint_keeps_its_hairpin_until_its_last_service_goes():
@@ -182,19 +185,30 @@ def test_a_failed_sync_is_made_good_by_the_next_reconcile():
 
 def test_pins_outlast_a_restart_and_a_repair():
     node = Node(*cluster(2, sessionAffinity="ClientIP"))
-    ids = node.table.elements[sets.STICKY_IDS]
-    node.kernel.nftables.dynamic[TABLE, sets.STICKY_PINS][b"client"] = b"pod", 100.0
+    node.kernel.nftables.dynamic[TABLE, "pins.ns.s0"][b"client"] = None, 100.0
     node.kernel.nftables.commit_as_another_program(TABLE, [FlushChain("dispatch")])
     assert node.backend.has_drifted()
     assert node.restart()
-    assert b"client" in node.kernel.nftables.dynamic[TABLE, sets.STICKY_PINS]
-    assert node.table.elements[sets.STICKY_IDS] == ids
+    assert b"client" in node.kernel.nftables.dynamic[TABLE, "pins.ns.s0"]
 
 
-def test_services_whose_names_hash_alike_get_ids_of_their_own(monkeypatch):
-    monkeypatch.setattr(zlib, "crc32", lambda _: 7)
-    node = Node(*cluster(3, sessionAffinity="ClientIP"))
-    assert len(node.table.elements[sets.STICKY_IDS]) == 3
+def test_an_endpoint_that_returns_is_the_most_junior_even_after_a_restart():
+    node = Node(*cluster(1, sessionAffinity="ClientIP"))
+    node.update(endpoints("s0", *pods(0, 5)[1:]))
+    node.update(endpoints("s0", *pods(0, 5)))
+    assert not node.restart()
+    ranks = affinity.seniority_in(node.table.chains["pin-cluster.ns.s0"])
+    assert [address[-1] for address, _ in ranks] == [1, 2, 3, 4, 0]
+
+
+def test_names_that_a_chain_may_not_have_get_pins_of_their_own():
+    names = ["a.b", "a/b", "a:b", "a" * 300]
+    sticky = [
+        service(n, f"10.96.0.{len(n) + i}", sessionAffinity="ClientIP")
+        for i, n in enumerate(names[:3])
+    ]
+    node = Node(*sticky, service(names[3], "10.96.1.1", sessionAffinity="ClientIP"))
+    assert sum(name.startswith("pins.") for name in node.table.sets) == 4
 
 
 def test_affinity_keeps_both_ports_of_one_address():
@@ -202,8 +216,18 @@ def test_affinity_keeps_both_ports_of_one_address():
     node = Node(
         service("a", "10.96.0.1", sessionAffinity="ClientIP"), endpoints("a", "10.244.1.1"), second
     )
-    targets = node.table.elements[sets.STICKY_TARGETS].values()
-    assert sorted(int.from_bytes(each[4:6]) for each in targets) == [8080, 9090]
+    targets = affinity.seniority_in(node.table.chains["pin-cluster.ns.a"])
+    assert [port for _, port in targets] == [8080, 9090]
+    assert len({affinity.endpoint_tag(*each) for each in targets}) == 2
+
+
+def test_source_ranges_are_written_once_however_many_ports_they_guard():
+    def work(ports):
+        node = Node()
+        node.update(guarded_balancer(ports, ranges=1000))
+        return node.work()
+
+    assert 1000 < work(1) < work(20) < 1200
 
 
 def test_a_name_stays_text_in_its_comment():

@@ -1,0 +1,62 @@
+"""Chains that sort a frontend's packets by their source, and mark them for masquerading."""
+
+from collections.abc import Callable
+
+from proxy.kernel.nftables.rules import (
+    DROP,
+    Assign,
+    Compare,
+    DataType,
+    Field,
+    Masked,
+    Rule,
+    Statement,
+    goto,
+    in_cidr,
+    is_local,
+    rule,
+)
+from proxy.net import Cidr
+from proxy.plan.model import Case, NodePlan, PodInterface, Source, Target
+
+
+def describe(cases: tuple[Case, ...], name_pool: Callable[[Target], str]) -> str:
+    """The part of a chain's name that says what `sorting_rules` would do."""
+    words: list[str] = []
+    for source, target, masquerade in cases:
+        is_last = source is Source.OUTSIDE
+        words.append(("else" if words else "all") if is_last else source.value)
+        words.append("drop" if target is Target.DROP else name_pool(target) + "-snat" * masquerade)
+    return "-".join(words)
+
+
+def sorting_rules(
+    cases: tuple[Case, ...], node: NodePlan, chain_of_pool: Callable[[Target], str]
+) -> tuple[Rule, ...]:
+    rules = []
+    for source, target, masquerade in cases:
+        if (test := _comes_from(source, node)) is not None:
+            mark = (_set_mark(node.masquerade_mark),) if masquerade else ()
+            onward = DROP if target is Target.DROP else goto(chain_of_pool(target))
+            rules.append(rule(*test, *mark, onward))
+    return tuple(rules)
+
+
+def _comes_from(source: Source, node: NodePlan) -> tuple[Statement, ...] | None:
+    """None if no packet does."""
+    match source, node.pods:
+        case Source.OUTSIDE, _:
+            return ()
+        case Source.NODE, _:
+            return (is_local(Field.SADDR_TYPE),)
+        case _, Cidr() as pods:
+            return (in_cidr(Field.saddr(node.family), pods),)
+        case _, PodInterface(name, is_prefix):
+            size = 0 if is_prefix else DataType.INTERFACE_NAME.size
+            return (Compare(Field.IIFNAME, name.encode().ljust(size, b"\0")),)
+    return None
+
+
+def _set_mark(mark: int) -> Assign:
+    others = DataType.MARK.pack(0xFFFFFFFF ^ mark)
+    return Assign(Field.MARK, Masked(Field.MARK, others, DataType.MARK.pack(mark)))
