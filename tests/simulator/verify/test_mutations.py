@@ -31,6 +31,9 @@ HARMLESS = {
         r"(hairpins|HAIRPIN): (-s )?10\.244\.2\."
     ),
     "it is for an endpoint that leaves the pool, which the scenarios test": r"cluster.* delete @",
+    "it serves a client that finds no room for a pin, which the lab tests": (
+        r"no room for a pin|pools-of-\d: (198\.51\.100\.222|10\.105\.104\.89|tcp \. 31467) "
+    ),
     "it only cuts the search short": (
         r": return$|nat KUBE-.* -j ACCEPT$|--ctstate \S+ -j RETURN$|KUBE-MASQ-NONE"
     ),
