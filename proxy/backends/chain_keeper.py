@@ -116,7 +116,7 @@ class ChainKeeper:
         # packets without translating them, as IPVS does, and those must not meet our refusals.
         for name in (NAT, FILTER) if self.has_predecessor() else (FILTER, NAT):
             chains = layout.chains.get(name, {})
-            table = self._read(name, shared=[each for each in chains if not _is_proxys(each)])
+            table = self._read(name, shared=[each for each in chains if not is_proxys(each)])
             jumps = {
                 chain: tuple(j.rule for j in layout.jumps if (j.table, j.chain) == (name, chain))
                 for chain in table.policies
@@ -139,12 +139,12 @@ class ChainKeeper:
         in_use = {
             rule.next_chain
             for name, rules in table.chains.items()
-            if not _is_proxys(name)
+            if not is_proxys(name)
             for rule in rules
             if not (name in table.policies and _is_hookup(rule))
         }
         for name, rules in table.chains.items():
-            if name in wanted or not _is_proxys(name):
+            if name in wanted or not is_proxys(name):
                 continue
             if name not in in_use:
                 yield DeleteChain(name)
@@ -162,7 +162,7 @@ class _Watch:
 
     def __init__(self, jumps: Mapping[str, Rules], chains: Mapping[str, Rules]) -> None:
         self.stamp: Hashable = None
-        shared = {name: rules for name, rules in chains.items() if not _is_proxys(name)}
+        shared = {name: rules for name, rules in chains.items() if not is_proxys(name)}
         # These may hold other programs' rules as well.
         self._shared = {name: rules for name, rules in {**jumps, **shared}.items() if rules}
         self._chains: dict[str, Rules] = {}
@@ -192,7 +192,7 @@ class _Watch:
         return True
 
 
-def _is_proxys(chain: str) -> bool:
+def is_proxys(chain: str) -> bool:
     return chain in _TOP_LEVEL or chain.startswith(_PREFIXES)
 
 
@@ -205,7 +205,7 @@ def _is_hookup(rule: Rule) -> bool:
 def _chain_changes(table: Table, wanted: Mapping[str, Rules]) -> Iterator[Operation]:
     for name, rules in wanted.items():
         found = table.chains.get(name)
-        if found is not None and not _is_proxys(name):
+        if found is not None and not is_proxys(name):
             yield from (PrependRule(name, rule) for rule in reversed(rules) if rule not in found)
         elif found != rules:
             yield SetChain(name, rules)

@@ -49,11 +49,13 @@ class MetricsPages:
         tally: Tally,
         before_scrape: Callable[[], None],
         describe: Callable[[Key], dict[str, Any]],
+        list_services: Callable[[], dict[str, Any]],
     ) -> None:
         self._config = config = options.config
         self._tally = tally
         self._before_scrape = before_scrape
         self._describe = describe
+        self._list_services = list_services
         self._pings = 0
         self._pages: dict[str, Callable[[Request], Response]] = {
             "/metrics": self._metrics,
@@ -71,7 +73,7 @@ class MetricsPages:
             self._pages["/statusz"] = partial(statusz, time.time(), self._pages)
 
     def __call__(self, request: Request) -> Response:
-        if request.path.startswith(_SERVICES):
+        if f"{request.path}/".startswith(_SERVICES):
             return self._service(request)
         page = self._pages.get(request.path)
         return page(request) if page else NOT_FOUND
@@ -98,12 +100,17 @@ class MetricsPages:
     def _service(self, request: Request) -> Response:
         if request.method not in ("GET", "HEAD"):
             return Response(405, b"this page is read-only\n", headers={"Allow": "GET, HEAD"})
-        key = request.path.removeprefix(_SERVICES).rstrip("/")
+        key = request.path[len(_SERVICES) :].rstrip("/")
+        if not key:
+            return _for_people(200, self._list_services())
         if key.count("/") != 1 or not key.isprintable():
             return Response(400, f"ask for {_SERVICES}NAMESPACE/NAME\n".encode())
         description = self._describe(key)
-        body = json.format(json.encode(description)) + b"\n"
-        return Response(200 if description["families"] else 404, body, "application/json")
+        return _for_people(200 if description["families"] else 404, description)
+
+
+def _for_people(code: int, document: dict[str, Any]) -> Response:
+    return Response(code, json.format(json.encode(document)) + b"\n", "application/json")
 
 
 def _put_verbosity(request: Request) -> Response:

@@ -61,7 +61,9 @@ class Status:
         self._ports = {
             family: HealthPorts(self._server, self._health, post_event) for family in families
         }
-        metrics_pages = MetricsPages(options, self._tally, self._read_statistics, self._describe)
+        metrics_pages = MetricsPages(
+            options, self._tally, self._read_statistics, self._describe, self._list_services
+        )
         health_pages = HealthPages(self._health, self._tally)
         sites = [
             Site("health", config.healthz_bind_address, health_pages),
@@ -190,6 +192,14 @@ class Status:
         if node.node_port_addresses is None or not is_narrowed:
             return (bytes(node.family.address_size),)
         return node.node_port_addresses
+
+    def _list_services(self) -> dict[str, Any]:
+        held = [keys for each in self._programmed.values() for keys in (each.services, each.wanted)]
+        return {
+            "mode": self._options.config.mode,
+            "doubts": sorted({doubt for each in self._programmed for doubt in self._doubts(each)}),
+            "services": sorted(set[Key]().union(*held)),
+        }
 
     def _describe(self, key: Key) -> dict[str, Any]:
         doubts = {family: self._doubts(family) for family in self._programmed}

@@ -103,6 +103,15 @@ def test_what_was_left_out_is_named(node):
     assert "spec.externalIPs" in problem
 
 
+@pytest.mark.parametrize("path", ["/debug/services", "/debug/services/"])
+def test_the_services_are_listed_by_the_keys_that_their_pages_take(node, path):
+    node.sync(service("web", "10.96.0.1"), service("db", "10.96.0.2"), service("old", "10.96.0.3"))
+    node.sync(deleted=[service("old")])
+    code, body = node.get_json(node.metrics_port, path)
+    assert (code, body["services"]) == (200, ["ns/db", "ns/web"])
+    assert node.get(node.metrics_port, "/debug/servicesx").status == 404
+
+
 def test_a_deleted_service_is_not_found(node):
     node.sync(service("web", "10.96.0.1"))
     node.sync(deleted=[service("web")])
