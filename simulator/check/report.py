@@ -24,6 +24,8 @@ class Report(Struct, kw_only=True):
     # Each path, with the reason.
     files_passed_over: dict[str, str] = {}
     clusters: list[str] = []
+    # Sentences on how it was judged, and on what had to be guessed.
+    remarks: list[str] = []
 
     def fails(self, finding: Finding) -> bool:
         return self.fail_on is not None and finding.severity.reaches(self.fail_on)
@@ -52,7 +54,7 @@ class Report(Struct, kw_only=True):
         lines += [f"Not read: {some_of(paths)} ({reason})." for reason, paths in groups[:_SHOWN]]
         if rest := sum(len(paths) for _, paths in groups[_SHOWN:]):
             lines.append(f"Not read: {rest:,} more, which --output json lists.")
-        return lines
+        return lines + self.remarks
 
 
 def _tally(kinds: dict[str, int]) -> str:

@@ -34,5 +34,6 @@ def as_json(report: Report) -> str:
             "kinds": report.kinds_passed_over,
             "files": [{"path": path, "reason": reason} for path, reason in files],
         },
+        "remarks": report.remarks,
     }
     return json.dumps(document, indent=2)
