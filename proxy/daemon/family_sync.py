@@ -25,6 +25,8 @@ _LONGEST_REPAIR_DELAY = 30
 # A program that floods the kernel's notifications raises false alarms without end. After each,
 # the next full sync waits this many times as long as that one took.
 _REST_AFTER_FALSE_ALARM = 3
+# Likewise for trying refused Services again, which may be refused for their very size.
+_REST_AFTER_RETRY = 100
 
 
 class SyncResult(Struct, frozen=True, kw_only=True):
@@ -59,6 +61,7 @@ class FamilySync:
         self._backend = backend
         self._plan = plan
         self._refusals = Refusals(plan, rehearse)
+        self._retry_refused_at = -math.inf
         self._troubles: list[Problem] = []
         self._retry_seconds = retry_seconds
         self._clock = clock
@@ -143,7 +146,9 @@ class FamilySync:
         except OSError as error:
             self._stumble("Failed to tidy up", error)
             return False
-        self._owed |= self._refusals.retry(list(self._refusals.problems))
+        if (started := self._clock()) >= self._retry_refused_at:
+            self._owed |= self._refusals.retry(list(self._refusals.problems))
+            self._retry_refused_at = started + _REST_AFTER_RETRY * (self._clock() - started)
         return bool(self._owed) or self._troubles != before
 
     def _reconcile(self) -> bool:

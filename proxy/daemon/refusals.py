@@ -67,7 +67,7 @@ class Refusals:
     def _bisect(self, keys: list[Key]) -> Iterator[tuple[Key, str]]:
         """Given Services that fail together."""
         if len(keys) == 1:
-            if error := self._refuses(keys[0]):
+            if error := self._refuses_again(keys[0]):
                 yield keys[0], f"refused this Service's rules ({error})"
             return
         for half in (keys[: len(keys) // 2], keys[len(keys) // 2 :]):
@@ -78,9 +78,11 @@ class Refusals:
         return self._random.sample(keys, _SAMPLE_SIZE)
 
     def _refuses(self, key: Key) -> str:
+        return self._error_of([key]) and self._refuses_again(key)
+
+    def _refuses_again(self, key: Key) -> str:
         """A passing shortage fails whatever is tried, so a trial of no Service must succeed."""
-        error = self._error_of([key])
-        return error if error and not self._error_of(()) and self._error_of([key]) else ""
+        return "" if self._error_of(()) else self._error_of([key])
 
     def _error_of(self, keys: Collection[Key]) -> str:
         try:

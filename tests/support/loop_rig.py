@@ -31,12 +31,14 @@ class _Events(list):
 class LoopRig:
     """To restart the proxy, make another rig on the same kernel."""
 
-    def __init__(self, *flags, kernel=None, mode=None, node=HERE):
+    def __init__(self, *flags, kernel=None, mode=None, node=HERE, clock=None):
+        """A real kernel needs a `clock`, and keeps the interfaces that it has."""
         chosen = options("--proxy-mode=nftables", *flags)
         mode = mode or load_mode(chosen.settings.mode)
         self.kernel = kernel or FakeKernel()
-        self.kernel.links.add_interface("eth0", node.ips)
-        self.clock = self.kernel.clock
+        if clock is None:
+            self.kernel.links.add_interface("eth0", node.ips)
+        self.clock = clock or self.kernel.clock
         self.settings = chosen.settings
         node = with_host_addresses(node, self.kernel)
         self.planner = Planner(Family, chosen.settings, mode.capabilities, node)
