@@ -56,6 +56,14 @@ def e2e_vm(session: nox.Session) -> None:
 
 
 @nox.session
+@nox.parametrize("mode", ["nftables", "iptables"], ids=["nftables", "iptables"])
+def conformance(session: nox.Session, mode: str) -> None:
+    """Kubernetes' own sig-network specs, in the lab. Needs root on Debian."""
+    _install(session, "simulator")
+    session.run("python", "-m", "e2e.conformance", f"--mode={mode}", *session.posargs)
+
+
+@nox.session
 def e2e_kind(session: nox.Session) -> None:
     """The image and deploy/, in a kind cluster. Needs Docker, kind and kubectl."""
     _install(session, "simulator", "test", "e2e")

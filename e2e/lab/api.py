@@ -4,6 +4,8 @@ import http.client
 import json
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +107,22 @@ class Api:
     def patch(self, kind: str, key: str, patch: Document) -> None:
         self.request("PATCH", _path(kind, key) + ("/status" if "status" in patch else ""), patch)
 
-    def delete(self, kind: str, key: str) -> None:
-        self.request("DELETE", _path(kind, key))
+    def delete(self, kind: str, key: str, options: Document | None = None) -> None:
+        self.request("DELETE", _path(kind, key), options)
+
+    def watch(self, kind: str) -> Iterator[tuple[str, Document]]:
+        """Each object as "ADDED", and then each change, until the API server hangs up."""
+        path = "/".join(_resource(kind)) + "?watch=true&resourceVersion=0&timeoutSeconds=86400"
+        with closing(self._connection) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+            connection.sock.settimeout(None)
+            reply = connection.getresponse()
+            if reply.status >= 400:
+                raise ApiError(reply.status, f"GET {path}: {reply.read().decode()}")
+            for event in map(json.loads, reply):
+                if event["type"] == "ERROR":
+                    raise ApiError(event["object"]["code"], f"GET {path}: {event}")
+                yield event["type"], event["object"]
 
     def close(self) -> None:
         """Drop the connection. The next request makes another."""

@@ -1,0 +1,1 @@
+"""Kubernetes' own sig-network specs, run against a proxy in the lab."""
