@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fakes.clock import FakeClock
 from fakes.faults import Faults
-from proxy.kernel.conntrack.api import Direction, Flow
+from proxy.kernel.conntrack.api import Destinations, Direction, Flow
 from proxy.net import Address, Family, Transport, family_of
 
 
@@ -32,6 +32,7 @@ class FakeConntrack:
         port: int,
         address: Address | None = None,
         only_opening: bool = False,
+        among: Destinations | None = None,
     ) -> Iterator[Flow]:
         self._faults.check("conntrack dump")
         for direction in [each for kind, each in self._table if kind is protocol]:
@@ -41,6 +42,7 @@ class FakeConntrack:
                 and flow.original == direction
                 and family_of(direction.source) is family
                 and direction.goes_to(address, port)
+                and (among is None or direction[2:] in among or (None, direction[3]) in among)
                 and (flow.is_opening or not only_opening)
             ):
                 yield flow

@@ -11,6 +11,7 @@ import proxy
 from e2e import sandbox
 from e2e.bench import results
 from e2e.bench.comparison import compare
+from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
 from e2e.bench.trial import Limits
 from e2e.lab import bulk
@@ -29,6 +30,9 @@ _VM_SECONDS = 6 * 3600
 def main() -> None:
     options = _parser().parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
+    if options.flows:
+        _run_among_flows(options)
+        return
     try:
         _run_every_load(options)
     except VmError as error:
@@ -51,6 +55,16 @@ def _run_every_load(options: argparse.Namespace) -> None:
             if not lending.is_borrowing():
                 bulk.load(control_plane, workload.documents)
             (_run_in_vm if needs_vm else _run)(control_plane, workload, options)
+
+
+def _run_among_flows(options: argparse.Namespace) -> None:
+    sandbox.enter()
+    programs = [options.only] if options.only else PROGRAMS
+    with closing(ControlPlane()) as control_plane:
+        found = compare_flows(control_plane, options.mode, programs, options.flows, options.changes)
+    print("\n".join(found.lines()))
+    (folder := options.output / "flows").mkdir(exist_ok=True)
+    results.save(folder, found)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -83,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
         help="seconds of changing, after which no more are made",
     )
     add("--churn", type=float, default=20, help="seconds of 100 endpoint changes a second")
+    add("--flows", type=int, help="instead of the loads, change UDP Services among so many flows")
     add("--cap", type=float, default=400, help="the most seconds to wait for anything")
     add("--output", type=Path, default=Path("build/bench"), help="the folder for the results")
     add("--dump", choices=PROGRAMS, help="save this proxy's rules there too, as `collect` does")

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from e2e.bench.comparison import compare
+from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
 from e2e.bench.trial import Limits, Trial
 from e2e.lab import lab
@@ -61,3 +62,11 @@ def test_a_proxy_that_writes_no_rules_gets_only_a_bound(control_plane, workload,
         control_plane, workload, "nftables", ["idle"], limits(0.3)
     ).measures.values()
     assert {name: str(each) for name, each in measures.items()} == {"start_s": "> 0.3"}
+
+
+@pytest.mark.slow
+def test_changes_among_flows_are_measured_in_both_families(control_plane):
+    found = compare_flows(control_plane, "nftables", ["ours"], flows=100, changes=1)
+    assert list(found.measures["ours"]) == [
+        f"{family}_change_{count}_cpu_s" for family in ("ipv4", "ipv6") for count in (1, 12)
+    ]

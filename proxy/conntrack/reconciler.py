@@ -123,10 +123,9 @@ class FlowReconciler:
     def _stale_flows(self, protocol: Transport, suspects: set[Place]) -> Iterator[Flow]:
         frontends = self._frontends[protocol]
         node_addresses = self._node_port_addresses()
-        searches = suspects if len(suspects) <= _MAX_FILTERED_DUMPS[protocol] else [(None, 0)]
-        for address, port in searches:
+        for address, port in _searches(suspects, self._family, _MAX_FILTERED_DUMPS[protocol]):
             for flow in self._kernel.conntrack.flows(
-                self._family, protocol, port, address, only_opening=protocol is _TCP
+                self._family, protocol, port, address, only_opening=protocol is _TCP, among=suspects
             ):
                 place = flow.original.destination, flow.original.destination_port
                 # In the order in which the rules try them.
@@ -141,3 +140,11 @@ class FlowReconciler:
             return set(node.node_port_addresses)
         addresses = [each.address for each in self._kernel.links.addresses(without=IPVS_DEVICE)]
         return {each for each in addresses if node.loopback_node_ports or not is_loopback(each)}
+
+
+def _searches(suspects: set[Place], family: Family, most: int) -> Collection[Place]:
+    """The narrowest filters that the kernel can apply, of which no two let the same flow pass."""
+    if family is Family.IPV4 and len(suspects) <= most:
+        return [(ip, port) for ip, port in suspects if ip is None or (None, port) not in suspects]
+    ports = {port for _, port in suspects}
+    return [(None, port) for port in ports] if len(ports) <= most else [(None, 0)]

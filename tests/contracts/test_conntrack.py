@@ -96,3 +96,14 @@ def test_a_flow_expires_at_the_end_of_the_lifetime_that_it_was_given(kernel):
     else:
         time.sleep(1.1)
     assert [bool(kernel.conntrack.look_up(each)) for each in (brief, lasting)] == [False, True]
+
+
+@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("protocol", [Transport.UDP, Transport.TCP])
+def test_flows_can_be_narrowed_to_many_destinations(kernel, family, protocol):
+    flows = [flow(family, host, port, protocol) for host in (2, 3) for port in (53, 54, 55)]
+    for each in flows:
+        track(kernel, each)
+    among = {flows[0].original[2:], (None, 55)}
+    found = kernel.conntrack.flows(family, protocol, 0, among=among)
+    assert directions(found) == directions([flows[0], flows[2], flows[5]])

@@ -1,9 +1,12 @@
 """The flows that the kernel is tracking."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Container, Iterator
+from typing import NamedTuple, Protocol, TypeAlias
 
 from proxy.net import Address, Family, Transport
+
+# Addresses with their ports. None is any address.
+Destinations: TypeAlias = Container[tuple[Address | None, int]]
 
 
 class Direction(NamedTuple):
@@ -40,10 +43,12 @@ class Conntrack(Protocol):
         port: int,
         address: Address | None = None,
         only_opening: bool = False,
+        among: Destinations | None = None,
     ) -> Iterator[Flow]:
         """Stream the flows first sent to this port (0 for any) and address.
 
-        They may be deleted while the stream is being read.
+        They may be deleted while the stream is being read. Each call walks the whole table. A flow
+        costs least if the port or an IPv4 address rules it out, and little more if `among` does.
         """
 
     def look_up(self, flow: Flow) -> Flow | None:

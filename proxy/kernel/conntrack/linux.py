@@ -1,11 +1,12 @@
 """The running kernel's connection tracking table, over netlink."""
 
 import errno
+import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 
-from proxy.kernel.conntrack.api import Direction, Flow
+from proxy.kernel.conntrack.api import Destinations, Direction, Flow
 from proxy.kernel.netlink import (
     NETLINK_NETFILTER,
     DumpInterruptedError,
@@ -43,13 +44,15 @@ class LinuxConntrack:
         port: int,
         address: Address | None = None,
         only_opening: bool = False,
+        among: Destinations | None = None,
     ) -> Iterator[Flow]:
         request = netfilter_header(family.socket_family) + _filter(family, protocol, port, address)
         if only_opening:
             request += be32(_STATUS, 0) + be32(_STATUS_MASK, _SEEN_REPLY)
         # A socket of its own, so that flows can be deleted, or the stream abandoned, midway.
         with closing(NetlinkSocket(NETLINK_NETFILTER)) as netlink, suppress(DumpInterruptedError):
-            for payload in netlink.dump(_GET, request):
+            payloads = netlink.dump(_GET, request)
+            for payload in payloads if among is None else _sent_to(among, family, payloads):
                 # Kernels before 5.8 ignore the filter, and those before 5.15 the status.
                 attributes = attribute_map(payload, 4)
                 if only_opening and not _is_opening(attributes):
@@ -99,6 +102,19 @@ def _filter(family: Family, protocol: Transport, port: int, address: Address | N
         attribute(_FILTER_ORIGINAL, flags.to_bytes(4, sys.byteorder)),
         attribute(_FILTER_REPLY, bytes(4)),
     )
+
+
+def _sent_to(among: Destinations, family: Family, payloads: Iterable[bytes]) -> Iterator[bytes]:
+    """Decoding a flow costs twenty times this peek.
+
+    Linux starts every flow with its original direction, laid out as `_tuple` does it.
+    """
+    size = family.address_size
+    peek = struct.Struct(f"!{20 + size}x{size}s24xH").unpack_from
+    for payload in payloads:
+        place = peek(payload)
+        if place in among or (None, place[1]) in among:
+            yield payload
 
 
 def _tuple(family: Family, flow: Flow) -> bytes:
