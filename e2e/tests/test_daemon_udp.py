@@ -4,11 +4,13 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from itertools import product
 
 import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import wait_until
+from proxy.backends import modes_of
 from tests.support.daemon_lab import NODE, POD, metric, start
 
 CLIENTS = (
@@ -21,6 +23,11 @@ DNS = service("dns", "10.96.0.53", "fd00:10:96::53", port=53, protocol="UDP", no
 OTHER_NAT = """
 table inet cni {
     chain post { type nat hook postrouting priority 110; ip daddr 192.0.2.1 masquerade; }
+}
+"""
+HOST_PORT = """
+table ip host-port {
+    chain pre { type nat hook prerouting priority -90; udp dport 5353 dnat to 10.244.1.12:8080; }
 }
 """
 
@@ -65,6 +72,38 @@ def test_a_flow_stops_reaching_a_pod_that_has_left(lab, reached, is_deleted):
     else:
         lab.apply(*slices())
     wait_until(lambda: reached() == [None] * 3, "the flows to end")
+
+
+def successions():
+    modes = modes_of("linux")
+    for program, old, new in product(("ours", "released", "upstream"), modes, modes):
+        marks = [pytest.mark.full_kernel] if "ipvs" in (old, new) else []
+        if marks or (program == "ours") == (old == new):
+            marks.append(pytest.mark.slow)
+        if program == "ours" or old == new:
+            yield pytest.param(program, old, new, marks=marks)
+
+
+@pytest.mark.parametrize(("program", "old_mode", "new_mode"), list(successions()))
+def test_flows_end_if_their_service_was_deleted_while_no_proxy_ran(
+    lab, reached, program, old_mode, new_mode
+):
+    lab.apply(DNS, *slices(11))
+    # Another program's translation, which no proxy's rules show, to a pod that listens.
+    pod = endpoint_slice("other", [endpoint("10.244.1.12")], protocol="UDP")
+    lab.apply(service("other", "10.96.0.54", protocol="UDP"), pod)
+    lab.nodes[NODE].run("nft", "-f", "-", stdin=HOST_PORT)
+    old = start(lab, program, old_mode)
+    with lab.flow(probe("203.0.113.9", "192.168.0.1", 5353, "UDP")) as others:
+        assert others.ask().destination == "10.244.1.12:8080"
+        lab.nodes[NODE].run("nft", "flush table ip host-port")  # so only its flow keeps it going
+        assert reached() == at(11)
+        old.stop()
+        lab.api.delete("Service", "default/dns")
+        assert reached() == at(11)
+        start(lab, mode=new_mode)
+        wait_until(lambda: reached() == [None] * 3, "the flows to end")
+        assert others.ask().destination == "10.244.1.12:8080"
 
 
 def test_a_client_that_started_before_its_service_is_served(lab, reached):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Plan, Problem
+from proxy.plan.model import Capabilities, Place, Plan, Problem
 from proxy.settings import Settings
 
 # The same fault must give the same members each time, whatever else has changed meanwhile.
@@ -34,6 +34,9 @@ class Backend(Protocol):
 
     def reconcile(self, plan: Plan) -> bool:
         """Read the kernel and make it match, keeping flows and affinity. True if it differed."""
+
+    def take_udp_frontends(self) -> Collection[Place]:
+        """Those that `reconcile` has found in the kernel's rules since this was last called."""
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
         """Program the named Services, and `plan.node` if it is new, at a cost that fits them."""
@@ -75,3 +78,5 @@ class Mode(Struct, frozen=True, kw_only=True):
     # Has the kernel judge a plan's rules, without their meeting a packet or staying. It raises
     # OSError as a sync would. None if the kernel takes or refuses each Service by itself.
     rehearse: Callable[[Kernel, Plan], None] | None = None
+    # The UDP frontends of the rules that `clean_up` would remove, given the same heir.
+    udp_frontends: Callable[[Kernel, Family, str | None], Collection[Place]] = lambda *_: ()

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 
 from msgspec import Struct
 
+from proxy.backends.chain_frontends import udp_frontends
 from proxy.kernel.iptables.api import (
     FILTER,
     MANGLE,
@@ -20,6 +21,7 @@ from proxy.kernel.iptables.api import (
 )
 from proxy.kernel.iptables.rules import Comment, ConntrackState, Rule
 from proxy.net import Family
+from proxy.plan.model import Place
 
 MARK_MASQ = "KUBE-MARK-MASQ"
 _CANARY = "KUBE-PROXY-CANARY"
@@ -67,6 +69,7 @@ class ChainKeeper:
         self._watches: dict[str, _Watch] = {}
         # The unwanted chains that could only be emptied, because others' rules lead to them.
         self.pinned: list[str] = []
+        self._udp_frontends: set[Place] = set()
 
     def reconcile(self, layout: Layout) -> bool:
         """Write what differs, and remove what else a proxy left. True if anything differed."""
@@ -75,6 +78,11 @@ class ChainKeeper:
             self._iptables.commit(self._family, table, operations)
             differed |= bool(operations)
         return differed
+
+    def take_udp_frontends(self) -> set[Place]:
+        """Those in the rules that have been read since this was last called."""
+        found, self._udp_frontends = self._udp_frontends, set()
+        return found
 
     def differences(self, layout: Layout) -> set[Hashable]:
         """What `reconcile` would write."""
@@ -130,6 +138,8 @@ class ChainKeeper:
     def _read(self, name: str, shared: list[str]) -> Table:
         """Our own chains can be rewritten unread, but a shared one would gain our rules again."""
         table = self._iptables.read(self._family, name)
+        if name == NAT:
+            self._udp_frontends |= udp_frontends(table)
         for chain in shared:
             if table.chains.get(chain) == UNREADABLE:
                 table.chains[chain] = self._iptables.read_chain(self._family, name, chain) or ()

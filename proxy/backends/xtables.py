@@ -5,7 +5,9 @@ other's jumps only by their exact text.
 """
 
 import errno
+from collections.abc import Sequence
 
+from proxy.backends import chain_frontends
 from proxy.backends.chain_keeper import MARK_MASQ, ChainKeeper, Hookup, Layout
 from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import FILTER, NAT, Iptables, Rules
@@ -22,6 +24,7 @@ from proxy.kernel.iptables.rules import (
     in_state,
 )
 from proxy.net import Family
+from proxy.plan.model import Place
 
 SERVICES = "KUBE-SERVICES"
 POSTROUTING = "KUBE-POSTROUTING"
@@ -73,10 +76,8 @@ def forward_rules(mark: int) -> Rules:
 
 def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list[str]:
     """Remove both modes' chains and jumps from both variants, and return warnings."""
-    # Such a successor's own reconciling has cleared the variant that it uses.
-    variants = kernel.iptables.other_variants if successor in _MODES else kernel.iptables.variants
     warnings = []
-    for iptables in variants():
+    for iptables in _variants_to_clear(kernel, successor):
         try:
             warnings += _remove_from(iptables, family, successor)
         except PermissionError as error:
@@ -87,6 +88,20 @@ def remove_chains(kernel: Kernel, family: Family, successor: str | None) -> list
             if error.errno not in _UNAVAILABLE and not is_foreign:
                 raise
     return warnings
+
+
+def udp_frontends(kernel: Kernel, family: Family, successor: str | None) -> set[Place]:
+    """Those that `remove_chains` would stop serving."""
+    found: set[Place] = set()
+    for iptables in _variants_to_clear(kernel, successor):
+        if ChainKeeper(iptables, family).has_predecessor():
+            found |= chain_frontends.udp_frontends(iptables.read(family, NAT))
+    return found
+
+
+def _variants_to_clear(kernel: Kernel, successor: str | None) -> Sequence[Iptables]:
+    # Such a successor's own reconciling has cleared the variant that it uses.
+    return kernel.iptables.other_variants() if successor in _MODES else kernel.iptables.variants()
 
 
 def _remove_from(iptables: Iptables, family: Family, successor: str | None) -> list[str]:

@@ -63,7 +63,8 @@ class FlowReconciler:
     def inherit(self, udp_frontends: Collection[Place]) -> None:
         """Take in what an earlier proxy's rules served, once those rules are gone."""
         with self._news:
-            self._suspect(_UDP, udp_frontends)
+            served = self._frontends[_UDP].places
+            self._suspect(_UDP, [place for place in udp_frontends if place not in served])
 
     def run(self) -> None:
         backoff = Backoff(first=1, longest=30)

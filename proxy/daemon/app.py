@@ -19,7 +19,7 @@ from proxy.config.options import Options
 from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon.audit import Reader
-from proxy.daemon.cleanup import Sweep, clean_up
+from proxy.daemon.cleanup import Sweep, clean_up, succeed_others
 from proxy.daemon.families import check_families
 from proxy.daemon.host import Footing
 from proxy.daemon.loop import Periods, SyncLoop
@@ -77,6 +77,7 @@ class Daemon:
         self._options = options
         self._platform = platform
         self._spawn = supervisor.spawn
+        self._flows: dict[Family, FlowReconciler] = {}
         if options.config_file:
             self._spawn("config", partial(_watch_config, options))
         self._client = ApiClient.connect(config.client_connection.kubeconfig, options.master)
@@ -142,7 +143,7 @@ class Daemon:
 
     def _make_loop(self, pending: Pending, status: Status) -> SyncLoop:
         tracked = self._families if self._platform.tracks_flows else ()
-        flows = {family: self._start_flow_reconciler(family, status) for family in tracked}
+        self._flows = {family: self._start_flow_reconciler(family, status) for family in tracked}
         reader = Reader(self._platform.open_kernel(beside=self._kernel))
         self._spawn("audit", reader.run)
         return SyncLoop(
@@ -152,7 +153,7 @@ class Daemon:
             node=self._footing.node,
             planner=self._footing.planner,
             pending=pending,
-            observer=Reporter(status, self._events, flows, self._start_relays(status)),
+            observer=Reporter(status, self._events, self._flows, self._start_relays(status)),
             periods=Periods(self._options.sync_period, self._options.min_sync_period),
             read_aside=reader.submit,
         )
@@ -181,9 +182,9 @@ class Daemon:
             loop.step()
         log.info("The rules are in place")
         # Only now, so that no connection finds the node without rules.
-        settings = self._options.settings
+        platform, settings = self._platform.name, self._options.settings
         attempt = partial(
-            clean_up, self._platform.name, self._kernel, self._families, settings, settings.mode
+            succeed_others, platform, self._kernel, self._families, settings, self._flows
         )
         sweep = Sweep(attempt, self._options.sync_period)
         sweep.run_if_due()

@@ -3,11 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 
 from proxy.backends import load_mode, modes_of
+from proxy.conntrack.reconciler import FlowReconciler
 from proxy.kernel.api import Kernel
 from proxy.net import Family
+from proxy.plan.model import Place
 from proxy.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,25 @@ class Sweep:
     def run_if_due(self) -> None:
         if self._clock() >= self._due_at:
             self._due_at = math.inf if self._attempt() else self._clock() + self._retry_seconds
+
+
+def succeed_others(
+    platform: str,
+    kernel: Kernel,
+    families: Collection[Family],
+    settings: Settings,
+    flows: Mapping[Family, FlowReconciler],
+) -> bool:
+    """Clean up after the other modes, and have the flows that only they served cleared."""
+    served: dict[Family, set[Place]] = {family: set() for family in flows}
+    for name in modes_of(platform):
+        for family, places in served.items():
+            with suppress(OSError):  # The clean-up meets the same error, and judges it.
+                places.update(load_mode(name).udp_frontends(kernel, family, settings.mode))
+    succeeded = clean_up(platform, kernel, families, settings, settings.mode)
+    for family, places in served.items():
+        flows[family].inherit(places)
+    return succeeded
 
 
 def clean_up(

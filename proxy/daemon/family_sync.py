@@ -12,7 +12,7 @@ from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.daemon.audit import Audit, Finding, Reading
 from proxy.daemon.refusals import Refusals
-from proxy.plan.model import Plan, Problem
+from proxy.plan.model import Place, Plan, Problem
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     is_repair: bool = False
     # Those refusals, and whatever else the kernel shows to be going wrong for a Service.
     problems: Collection[Problem] = ()
+    # The UDP frontends of the rules that a full sync found.
+    udp_frontends: Collection[Place] = ()
     statistics: Callable[[], Mapping[tuple[str, str], int]] = dict
 
 
@@ -171,6 +173,7 @@ class FamilySync:
             differed=differed,
             is_repair=is_repair,
             problems=[*self._refusals.problems.values(), *self._troubles],
+            udp_frontends=self._backend.take_udp_frontends(),
             statistics=self._backend.statistics,
         )
 

@@ -58,6 +58,7 @@ class Reporter:
         # Flows that began while a rule was missing went astray, whichever Service it was.
         if family in self._flows:
             self._flows[family].note(plan, result.changed, recheck_all=result.differed)
+            self._flows[family].inherit(result.udp_frontends)
         if family in self._relays:
             self._relays[family].note(plan, result.changed)
         for problem in sorted(set(result.problems) - self._reported.get(family, set())):

@@ -46,4 +46,5 @@ MODE = Mode(
     sysctls=_sysctls,
     clean_up=_clean_up,
     rehearse=rehearse,
+    udp_frontends=xtables.udp_frontends,
 )

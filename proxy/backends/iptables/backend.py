@@ -14,7 +14,7 @@ from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import FILTER, NAT, DeleteChain, Rules, SetChain
 from proxy.kernel.iptables.rules import Rule
 from proxy.net import Family
-from proxy.plan.model import Plan, Problem
+from proxy.plan.model import Place, Plan, Problem
 
 # Each counts both families' packets.
 COUNTER_METRICS = {
@@ -45,6 +45,9 @@ class IptablesBackend:
             self._figures[_TOTAL, table] = self._figures[_LAST, table] = 0
             self._count_rules(table, written)
         return differed
+
+    def take_udp_frontends(self) -> Collection[Place]:
+        return self._keeper.take_udp_frontends()
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
         if self._contents is None or plan.node != self._contents.node:

@@ -20,7 +20,7 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.ipvs.api import Listener, Timeouts
 from proxy.net import Address, Family
-from proxy.plan.model import NodePlan, Plan, Problem
+from proxy.plan.model import NodePlan, Place, Plan, Problem
 from proxy.settings import IpvsSettings
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,10 @@ class IpvsBackend:
         for warning in destroy_sets(self._kernel.ipsets, upstream_set_names(self._family)):
             log.warning("Left part of another proxy's state", extra={"reason": warning})
         return differed or bool(to_bind or to_unbind or missing or stale)
+
+    def take_udp_frontends(self) -> Collection[Place]:
+        """Only iptables mode's: IPVS ends a virtual server's flows when it is deleted."""
+        return self._chains.take_udp_frontends()
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
         if plan.node != self._node:

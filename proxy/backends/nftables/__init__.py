@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from proxy.backends.api import Backend, Mode, UnsupportedError
 from proxy.backends.nftables.backend import NftablesBackend, rehearse
+from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import DeleteTable, TableId
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Plan
+from proxy.plan.model import Capabilities, Place, Plan
 from proxy.settings import Settings
 
 _OLDEST_KERNEL = (5, 13)
@@ -48,6 +49,12 @@ def _clean_up(kernel: Kernel, family: Family, settings: Settings, heir: str | No
     return []
 
 
+def _udp_frontends(kernel: Kernel, family: Family, heir: str | None) -> set[Place]:
+    if heir == "nftables":
+        return set()
+    return udp_frontends(kernel.nftables.read(TableId(family, TABLE_NAME), FRONTEND_MAPS), family)
+
+
 MODE = Mode(
     capabilities=Capabilities(node_ports_on_primary_by_default=True),
     check_support=_check_support,
@@ -55,4 +62,5 @@ MODE = Mode(
     sysctls=_sysctls,
     clean_up=_clean_up,
     rehearse=rehearse,
+    udp_frontends=_udp_frontends,
 )

@@ -9,6 +9,7 @@ from proxy.backends.api import Differences, Survey, two_sided
 from proxy.backends.nftables import affinity
 from proxy.backends.nftables.contents import Contents
 from proxy.backends.nftables.difference import difference, unmatched
+from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
 from proxy.backends.nftables.guards import holds_ranges
 from proxy.backends.nftables.inherited_pins import OLD_PINS, inherit_pins
 from proxy.backends.nftables.pools import holds_pools
@@ -18,7 +19,7 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import AddTable, Chain, DeleteTable, Nftables, Table, TableId
 from proxy.net import Family
-from proxy.plan.model import Plan, Problem
+from proxy.plan.model import Place, Plan, Problem
 
 # How the kernel says that the table holds something that reading it didn't reveal.
 _MISREAD = (errno.EBUSY, errno.EEXIST, errno.EINVAL, errno.ENOENT, errno.EOPNOTSUPP)
@@ -30,11 +31,13 @@ class NftablesBackend:
         self._id = TableId(family, TABLE_NAME)
         self._watch = nftables.watch(self._id)
         self._contents = Contents()
+        self._udp_frontends: set[Place] = set()
 
     def reconcile(self, plan: Plan) -> bool:
         # Whatever was done to the table so far is about to be seen.
         self._watch.was_touched()
         found = self._nftables.read(self._id, elements_of=_OurSets(self._id.family))
+        self._udp_frontends |= udp_frontends(found, self._id.family)
         self._contents.adopt_seniority(plan, found.chains if found else {})
         wanted = self._contents.whole(plan)
         # Mending, rather than replacing, keeps the clients' pins.
@@ -49,6 +52,10 @@ class NftablesBackend:
                     raise
         self._replace(wanted)
         return True
+
+    def take_udp_frontends(self) -> Collection[Place]:
+        found, self._udp_frontends = self._udp_frontends, set()
+        return found
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
         self._pass_through(stages(*self._contents.change(plan, changed)))
@@ -93,10 +100,10 @@ class NftablesBackend:
 
 
 class _OurSets:
-    """Upstream's sets may be large, and are about to be deleted, so only ours are read."""
+    """Upstream's sets may be large, and are about to be deleted, so only its frontends are read."""
 
     def __init__(self, family: Family) -> None:
-        self._fixed = set_specs(family)
+        self._fixed = {*set_specs(family), *FRONTEND_MAPS}
 
     def __contains__(self, name: object) -> bool:
         return name in self._fixed or holds_pools(str(name)) or holds_ranges(str(name))

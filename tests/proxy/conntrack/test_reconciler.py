@@ -216,7 +216,6 @@ def test_inherited_frontends_lose_only_the_flows_that_no_service_serves_now():
     gone = "10.96.0.11", 53
     spared = [node.flow(NODE_PORT, (OLD, 5353)), node.flow(gone)]
     stale = node.flow(gone, (OLD, 5353))
-    # IPVS lists a NodePort under each address of the node.
-    node.reconciler.inherit({(parse_address(host), port) for host, port in (gone, NODE_PORT)})
+    node.reconciler.inherit({(parse_address(gone[0]), 53), (None, NODE_PORT[1])})
     assert node.reconciler.run_pass() == 1
     assert [node.has(each) for each in (stale, *spared)] == [False, True, True]

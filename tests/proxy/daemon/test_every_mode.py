@@ -3,6 +3,7 @@
 import pytest
 
 from proxy.backends import mode_names
+from proxy.daemon.cleanup import succeed_others
 from proxy.kernel.conntrack.api import Direction, Flow
 from proxy.net import Family, Transport, parse_address
 from tests.support.kernel_state import kernel_state
@@ -47,6 +48,17 @@ def test_a_restart_with_nothing_changed_alters_no_rule_and_deletes_no_flow(mode)
     second = started(mode, *objects, kernel=first.kernel)
     assert [(result.error, result.differed) for _, result in second.syncs] == [(None, False)] * 2
     assert second.flows[Family.IPV4].run_pass() == 0
+
+
+@pytest.mark.parametrize("old_mode", ["iptables", "nftables"])
+def test_a_flow_whose_service_was_deleted_while_no_proxy_ran_is_cleared(mode, old_mode):
+    # Enough for iptables mode's lists to become trees.
+    others = [service(f"s{n}", f"10.96.{n // 8}.{n % 8 + 1}") for n in range(64)]
+    first = started(old_mode, *others, DNS, dns_pods("10.244.2.1"))
+    track_dns_flow(first, reached="10.244.2.1")
+    second = started(mode, *others, kernel=first.kernel)
+    assert succeed_others("linux", second.kernel, list(Family), second.settings, second.flows)
+    assert second.flows[Family.IPV4].run_pass() == 1
 
 
 def test_each_kind_of_flush_is_repaired_within_two_seconds(mode):

@@ -72,6 +72,9 @@ class ScriptedBackend:
         self._clock.advance(self.seconds)
         self._call("apply")
 
+    def take_udp_frontends(self):
+        return ()
+
     def has_drifted(self):
         return self._call("has_drifted")
 
