@@ -62,6 +62,6 @@ def test_kubectl_renders_an_overlay_where_there_is_no_kustomize(tmp_path, monkey
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/kubectl").symlink_to(shutil.which("kubectl"))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    (tmp_path / "kustomization.yaml").write_text("{namespace: shop, resources: [service.yaml]}")
+    (tmp_path / "kustomization.yaml").write_text("{namePrefix: p-, resources: [service.yaml]}")
     (tmp_path / "service.yaml").write_text(service())
-    assert list(load_cluster([tmp_path]).services) == ["shop/s"]
+    assert list(load_cluster([tmp_path]).services) == ["default/p-s"]

@@ -24,6 +24,8 @@ def judge(survey: Survey, settings: Settings, suppression: Suppression) -> Repor
     for cluster in survey.clusters:
         annotations = Annotations(cluster)
         for finding in (*findings_in(cluster, settings), *annotations.mistakes()):
+            if cluster.is_partial:
+                finding = _unconfirmed(finding)
             if survey.clusters[1:] and cluster.rendered_by:
                 finding = replace(finding, clusters=(cluster.name,))
             is_suppressed = annotations.cover(finding) or suppression.covers(finding)
@@ -33,9 +35,26 @@ def judge(survey: Survey, settings: Settings, suppression: Suppression) -> Repor
     for (finding, is_suppressed), clusters in found.items():
         kept = report.suppressed if is_suppressed else report.findings
         kept.append(replace(finding, clusters=tuple(clusters)))
-    report.findings.sort(key=worst_first)
+    report.findings = _each_once(sorted(report.findings, key=worst_first))
     report.judged, report.kinds_passed_over = _count_kinds(survey.clusters)
     return report
+
+
+def _each_once(findings: list[Finding]) -> list[Finding]:
+    """What is only likely among all the loose files may be certain in one folder of them."""
+    worst: dict[Finding, Finding] = {}
+    for each in findings:
+        worst.setdefault(replace(each, severity=Severity.NOTE), each)
+    return list(worst.values())
+
+
+def _unconfirmed(finding: Finding) -> Finding:
+    """The patches that were not applied may mend it."""
+    return replace(
+        finding,
+        severity=Severity.WARNING if finding.severity is Severity.ERROR else Severity.NOTE,
+        message=f"{finding.message} (judged without the overlay's changes)",
+    )
 
 
 def _failures(survey: Survey) -> Iterator[Finding]:
@@ -46,7 +65,7 @@ def _failures(survey: Survey) -> Iterator[Finding]:
                 severity=Severity.WARNING,
                 object="",
                 message=each.reason,
-                remedy="Nothing in it was judged. Mend that, or leave it out with --exclude.",
+                remedy="It was not judged as it would be applied. Mend that, or leave it out with --exclude.",
                 file=each.path,
             )
 

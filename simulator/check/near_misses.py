@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
 from simulator.check.likeness import is_slip
@@ -26,6 +27,8 @@ class NearMiss(Struct, frozen=True):
     field: FieldPath
     # Hardly anything but a mistake explains it.
     is_convincing: bool
+    # A slip of the finger, beside pods that no Service selects. No operator would explain that.
+    is_misspelt: bool = False
 
 
 def labels_text(labels: Mapping[str, str]) -> str:
@@ -76,6 +79,7 @@ def _with_other_labels(scope: Scope, key: Key) -> Iterator[NearMiss]:
         labels = pods.sample.labels
         wrong = [label for label, value in selector.items() if labels.get(label) != value]
         is_namesake = name in (pods.name, *(f"{pods.name}-{end}" for end in _SERVICE_ENDINGS))
+        is_namesake = is_namesake or pods.name in map(selector.get, wrong)
         if not wrong or (len(wrong) > 1 and not is_namesake):
             continue
         label = wrong[0]
@@ -84,12 +88,17 @@ def _with_other_labels(scope: Scope, key: Key) -> Iterator[NearMiss]:
             meant != label or is_slip(selector[label], labels[label])
         )
         fits = _declares_targets(scope, key, pods)
-        if not (is_slipped or is_namesake or (len(selector) > 1 and fits)):
+        is_akin = len(selector) > 1 or name.startswith(f"{pods.name}-")
+        if not (is_slipped or is_namesake or (is_akin and fits)):
             continue
         is_fixed = all(each.rpartition("/")[2] in _FIXED for each in wrong)
         is_meant = is_slipped or (is_namesake and is_fixed and _lacks_a_service(scope, pods))
         is_convincing = is_meant and (fits or not pods.sample.ports) and pods.is_understood
-        yield _near_miss(pods, selector, wrong, is_convincing)
+        is_misspelt = meant is not None and (
+            is_slip(label, meant) or is_slip(selector[label], labels[meant])
+        )
+        near = _near_miss(pods, selector, wrong, is_convincing)
+        yield replace(near, is_misspelt=is_misspelt and _lacks_a_service(scope, pods))
 
 
 def _candidates(scope: Scope, namespace: str, name: str) -> list[PodSet]:

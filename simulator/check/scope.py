@@ -110,6 +110,17 @@ class Scope:
             and any(isinstance(each, dict) and each.items() <= labels.items() for each in selectors)
         }
 
+    def selects_a_refused_object(self, key: Key) -> bool:
+        """That has a finding of its own."""
+        selector = self.specs[key].selector.items()
+        return any(
+            isinstance(labels := refusal.source.get(*path, "metadata", "labels"), dict)
+            and all(labels.get(name) == value for name, value in selector)
+            for refusal in self.cluster.refused
+            if refusal.source.get("kind") != "Service"
+            for path in ((), ("spec", "template"))
+        )
+
     def written(self, identity: Identity, *field: str | int) -> object:
         """What the input has there, before any default."""
         source = self.cluster.sources.get(identity)

@@ -10,7 +10,7 @@ from simulator.model.cluster import Cluster, Other
 _INSTALLERS = ("HelmRelease", "HelmChart", "Application", "ApplicationSet", "Kustomization")
 # Custom kinds that are common beside Services, and that run nothing.
 _INERT_GROUPS = (
-    "k8s.io", "cert-manager.io", "external-secrets.io", "bitnami.com", "traefik.io", "containo.us",
+    ".k8s.io", "cert-manager.io", "external-secrets.io", "bitnami.com", "traefik.io", "containo.us",
     "networking.istio.io", "security.istio.io", "cilium.io", "projectcalico.org", "keda.sh",
     "kyverno.io", "source.toolkit.fluxcd.io", "gke.io", "cloud.google.com", "linkerd.io",
 )  # fmt: skip

@@ -33,7 +33,7 @@ def admit(inventory: Inventory) -> None:
 def _refuse(inventory: Inventory, refused: schema.Object, error: FieldError) -> None:
     identity = refused.kind, refused.key
     source, field = inventory.sources[identity], error.field
-    if field[:2] == ("spec", "template"):
+    if field[:2] == ("spec", "template") and (field[2:] or refused.kind == "CronJob"):
         source, field = inventory.templates[identity], field[2:]
     if refused.kind in KINDS or templates.is_understood(inventory.sources[identity]):
         inventory.refuse(source.error(str(error), *field))

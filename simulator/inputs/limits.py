@@ -8,3 +8,5 @@ MAX_DERIVED_ENDPOINTS = 1_000_000
 MAX_MADE_UP_NODES = 5_000
 MAX_RENDER_SECONDS = 60
 MAX_RENDERS_AT_ONCE = 8
+# Files whose objects a later file overwrites, and that are then judged apart.
+MAX_ALTERNATIVES = 200

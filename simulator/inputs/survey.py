@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
+from simulator.inputs.limits import MAX_ALTERNATIVES
 from simulator.inputs.repository.parts import Contents, Part
 from simulator.inputs.repository.parts import PassedOver as PassedOver
 from simulator.model.cluster import Cluster
@@ -30,22 +31,31 @@ def survey_of(contents: Contents, live: Sequence[Sourced], build: _Build) -> Sur
     additions = [each for each in loose if not any(each is export for export in exports)]
     clusters = []
     if len(rendered) == 1 and all(each.is_named for each in loose):
-        return _with_refusals(
-            contents, [_labelled(build([*live, *contents.documents]), rendered[0])]
-        )
+        return _completed(contents, [_labelled(build([*live, *contents.documents]), rendered[0])])
     if additions or not rendered:
         clusters.append(build([*live, *_documents(loose)]))
         clusters += _overwritten_folders(clusters[0], additions, lambda more: build(ground + more))
+        hidden = _still_overwritten(clusters, additions)
+        for part in hidden[:MAX_ALTERNATIVES]:
+            clusters.append(build(ground + _documents([*_neighbours(part, additions), part])))
+            clusters[-1].name = part.name
+        for part in hidden[MAX_ALTERNATIVES:]:
+            contents.pass_over(part.name, "a later file defines its objects again")
     clusters += [_labelled(build(ground + each.documents), each) for each in rendered]
-    return _with_refusals(contents, clusters)
+    return _completed(contents, clusters)
 
 
-def _with_refusals(contents: Contents, clusters: list[Cluster]) -> Survey:
+def _completed(contents: Contents, clusters: list[Cluster]) -> Survey:
     if contents.refused:
         # They are loose files, which an overlay's findings should not be mixed with.
         if clusters[0].rendered_by:
             clusters.insert(0, Cluster())
         clusters[0].refused += contents.refused
+    services = {
+        key: each.origins.get(("Service", key), "") for each in clusters for key in each.services
+    }
+    for each in clusters:
+        each.services_in_input = services
     return Survey(clusters, contents.passed_over)
 
 
@@ -82,6 +92,32 @@ def _overwritten_folders(whole: Cluster, parts: list[Part], build: _Build) -> It
             cluster = build(_documents(inside))
             cluster.name = str(folder)
             yield cluster
+
+
+def _still_overwritten(clusters: list[Cluster], parts: list[Part]) -> list[Part]:
+    """The files with a Service or a route, of which some object is in none of the clusters."""
+    judged = {(each.origin, each.subject) for one in clusters for each in one.sources.values()}
+    found = {each.name for each in parts if not each.is_named}
+    files = {
+        earlier.origin
+        for earlier, later in clusters[0].replaced
+        if later.origin in found
+        and (earlier.origin, earlier.subject) not in judged
+        and not earlier.get("metadata", "uid")
+    }
+    files &= found
+    return [each for each in parts if each.name in files and _leads_to_pods(each)]
+
+
+def _leads_to_pods(part: Part) -> bool:
+    kinds = (str(each.get("kind")) for each in part.documents)
+    return any(kind in ("Service", "Ingress") or kind.endswith("Route") for kind in kinds)
+
+
+def _neighbours(part: Part, parts: list[Part]) -> list[Part]:
+    """The other files of its folder."""
+    folder = os.path.dirname(part.name)  # noqa: PTH120 - a Path for each of thousands is slow
+    return [e for e in parts if e is not part and os.path.dirname(e.name) == folder]  # noqa: PTH120
 
 
 def _branch(file: str, other: str) -> PurePath | None:

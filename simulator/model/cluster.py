@@ -47,6 +47,8 @@ class Cluster(Struct, kw_only=True):
     rendered_by: str = ""
     # An overlay that could not be rendered: it has its resources, and none of its changes.
     is_partial: bool = False
+    # The Services of all the input's clusters, each with a file that defines it.
+    services_in_input: dict[Key, str] = {}
     # That of the objects, and of the user's names for them, that give none.
     namespace: str = "default"
     # Each has its InternalIPs and podCIDRs.

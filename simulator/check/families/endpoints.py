@@ -20,6 +20,8 @@ def findings(scope: Scope) -> Iterator[Finding]:
             continue
         if spec.selector:
             yield from _overwritten(scope, key)
+            if scope.selects_a_refused_object(key):
+                continue
         elif key in scope.with_endpoints:
             for index in range(len(spec.ports)):
                 yield from _unmatched(scope, key, index)

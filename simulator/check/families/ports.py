@@ -77,9 +77,11 @@ class _Port:
         offered = some_of(ports_text(declared or probed), 5)
         message = f"port {self._port.port} {sent}, but {pods} {verb} only {offered}"
         remedy = f"If it does listen on {target}, declare it as a containerPort."
-        severity = (
-            Severity.WARNING if hits_nothing and not self._spec.is_headless else Severity.NOTE
+        is_likely = hits_nothing or any(
+            self._is_akin(each) and not self._is_used(pods, each, only_here=True)
+            for each in declared
         )
+        severity = Severity.WARNING if is_likely and not self._spec.is_headless else Severity.NOTE
         if meant:
             remedy = f"Set targetPort to {meant.number}. {remedy}"
             doubt = self._scope.listening.doubt(pods.sample, target)
@@ -118,7 +120,7 @@ class _Port:
             is_shown = not are_implied and not self._is_used(pods, declared)
         remedy = f"Give both the same protocol, or declare the {port.protocol} port as well."
         severity = self._severity(pods, is_shown)
-        if not is_shown and self._is_used(pods, declared):
+        if not is_shown and self._is_used(pods, declared, only_here=True):
             severity = Severity.NOTE
         return self._finding("port-protocol", severity, message, remedy, "protocol")
 

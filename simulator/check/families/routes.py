@@ -30,7 +30,18 @@ def findings(scope: Scope) -> Iterator[Finding]:
             yield from _missing_port(scope, backend)
             yield from _missing_grant(scope, backend)
         elif scope.is_whole and f"Service {backend.service}" not in refused:
-            yield _missing_service(scope, backend, found[backend.route])
+            if file := scope.cluster.services_in_input.get(backend.service):
+                yield from _applied_apart(scope, backend, file)
+            else:
+                yield _missing_service(scope, backend, found[backend.route])
+
+
+def _applied_apart(scope: Scope, backend: Backend, file: str) -> Iterator[Finding]:
+    # Some of the loose files, judged alone, may well lean on the others.
+    if scope.cluster.rendered_by or not scope.cluster.name:
+        message = f"it sends to Service {backend.service} of {file}, which is not applied with it"
+        remedy = "Make sure that both go to the same cluster."
+        yield _finding(scope, backend, "route-service", Severity.WARNING, message, remedy)
 
 
 def _missing_service(scope: Scope, backend: Backend, fellows: list[Key]) -> Finding:

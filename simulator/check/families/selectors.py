@@ -21,7 +21,7 @@ def findings(scope: Scope) -> Iterator[Finding]:
             continue
         if pod_sets := scope.selected[key]:
             yield from _without_ready_pods(scope, key, pod_sets)
-        elif not _selects_a_refused_object(scope, key):
+        elif not scope.selects_a_refused_object(key):
             yield _matching_nothing(scope, key)
 
 
@@ -36,7 +36,7 @@ def _matching_nothing(scope: Scope, key: Key) -> Finding:
     at: FieldPath = _SELECTOR
     if near and (near.is_convincing or not supplier):
         message, remedy, at = f"{message}; {near.difference}", near.remedy, near.field
-        is_shown = near.is_convincing and not supplier
+        is_shown = near.is_convincing and (near.is_misspelt or not supplier)
         severity = scope.certainty(service, near.pods.identity) if is_shown else Severity.WARNING
     elif supplier:
         severity, remedy = Severity.NOTE, ""
@@ -48,18 +48,6 @@ def _matching_nothing(scope: Scope, key: Key) -> Finding:
         severity = Severity.WARNING
         remedy = "Correct the selector, or add the pods' manifests to the input."
     return scope.finding("selector-matches-nothing", severity, service, message, remedy, at=at)
-
-
-def _selects_a_refused_object(scope: Scope, key: Key) -> bool:
-    """That has a finding of its own."""
-    selector = scope.specs[key].selector.items()
-    return any(
-        isinstance(labels := refusal.source.get(*path, "metadata", "labels"), dict)
-        and all(labels.get(name) == value for name, value in selector)
-        for refusal in scope.cluster.refused
-        if refusal.source.get("kind") != "Service"
-        for path in ((), ("spec", "template"))
-    )
 
 
 def _without_ready_pods(scope: Scope, key: Key, pod_sets: list[PodSet]) -> Iterator[Finding]:

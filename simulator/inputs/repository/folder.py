@@ -138,3 +138,5 @@ class Folder:
             part.documents, part.is_partial = recipe.as_written(), True
         if part.documents:
             self._contents.parts.append(part)
+        elif not part.is_partial:
+            self._contents.pass_over(recipe.file, "it makes no objects")

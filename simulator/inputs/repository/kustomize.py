@@ -9,6 +9,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from simulator.inputs.parsing import parse
 from simulator.inputs.repository.files import Files
 from simulator.inputs.repository.programs import RenderError, output_of
@@ -24,8 +26,10 @@ _FILE_FIELDS = {
     *_RESOURCES, *_PATCHES, *_PLUGINS, "configurations", "crds", "env", "envs", "files", "path",
     "paths", "targetFilePath",
 }  # fmt: skip
-# With no other field, kustomize would change nothing that bears on a packet.
-_INERT = {"apiVersion", "kind", "metadata", "bases", "resources", "images", "buildMetadata"}
+# With no other field, kustomize would change nothing that bears on a packet but namespaces.
+_INERT = {
+    "apiVersion", "kind", "metadata", "bases", "resources", "images", "buildMetadata", "namespace",
+}  # fmt: skip
 # Stands in for the fields of a file that can't be read.
 _FAULT = "(fault)"
 _REMOTE = re.compile(r"[a-z+]+://|git::|gh:|[\w.-]+@[\w.-]+[:/]|github\.com[:/]", re.I)
@@ -157,19 +161,31 @@ class Overlay:
         return trace_to_files(rendered, self.as_written(), patches, str(self.file))
 
     def as_written(self) -> list[Sourced]:
-        """Its resources, with none of its changes."""
+        """Its resources in their namespaces, with none of its other changes."""
+        made: dict[Kustomization, dict[tuple[Path, str], None]] = {}
+        for layer in self.layers:
+            own = str(layer.fields.get("namespace") or "")
+            files: dict[tuple[Path, str], None] = {}
+            for path in layer.paths(*_RESOURCES):
+                inner = made.get(used, {}) if (used := self._known.at(path)) else [(path, "")]
+                files |= {(file, own or namespace): None for file, namespace in inner}
+            made[layer] = files
         return [
-            each
-            for each in self._documents(self.layers, _RESOURCES)
-            if not each.get("metadata", "annotations", "config.kubernetes.io/local-config")
+            _moved(item, namespace)
+            for file, namespace in made[self.layers[-1]]
+            for document in self._documents_in(file)
+            for item in _items(document)
+            if not item.get("metadata", "annotations", "config.kubernetes.io/local-config")
         ]
 
     def _documents(self, layers: list[Kustomization], fields: Sequence[str]) -> list[Sourced]:
-        found = []
-        for path in (path for layer in layers for path in layer.paths(*fields)):
-            with suppress(InputError):
-                found += self._known.files.documents(path)
-        return found
+        paths = (path for layer in layers for path in layer.paths(*fields))
+        return [document for path in paths for document in self._documents_in(path)]
+
+    def _documents_in(self, path: Path) -> list[Sourced]:
+        with suppress(InputError):
+            return self._known.files.documents(path)
+        return []
 
     @cached_property
     def _plugins(self) -> list[Kustomization]:
@@ -207,3 +223,17 @@ class Overlay:
                         self._known.files.documents(path)
                     except InputError as error:
                         yield str(error)
+
+
+def _items(source: Sourced) -> list[Sourced]:
+    items = source.get("items")
+    if not isinstance(items, list):
+        return [source]
+    return [source.child("items", index) for index in range(len(items))]
+
+
+def _moved(source: Sourced, namespace: str) -> Sourced:
+    if not namespace or not isinstance(metadata := source.get("metadata"), dict):
+        return source
+    field = "name" if source.get("kind") == "Namespace" else "namespace"
+    return replace(source, value=source.value | {"metadata": metadata | {field: namespace}})

@@ -75,8 +75,7 @@ def trace_to_files(
 ) -> list[Sourced]:
     by_kind: dict[str, list[Sourced]] = defaultdict(list)
     for each in resources:
-        for item in _items(each):
-            by_kind[str(item.get("kind"))].append(item)
+        by_kind[str(each.get("kind"))].append(each)
     traced = []
     for each in rendered:
         kind = str(each.get("kind"))
@@ -87,13 +86,6 @@ def trace_to_files(
         origin = base.origin if base else kustomization
         traced.append(replace(each, origin=origin, text="", tracer=tracer))
     return traced
-
-
-def _items(source: Sourced) -> list[Sourced]:
-    items = source.get("items")
-    if not isinstance(items, list):
-        return [source]
-    return [source.child("items", index) for index in range(len(items))]
 
 
 def _name(source: Sourced) -> str:
