@@ -65,7 +65,7 @@ def _failures(survey: Survey) -> Iterator[Finding]:
                 severity=Severity.WARNING,
                 object="",
                 message=each.reason,
-                remedy="It was not judged as it would be applied. Mend that, or leave it out with --exclude.",
+                remedy="It was not fully judged. Mend that, or leave it out with --exclude.",
                 file=each.path,
             )
 

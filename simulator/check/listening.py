@@ -21,6 +21,9 @@ _USUAL_PORTS = {
     "elasticsearch": (9200, 9300), "zookeeper": (2181, 2888, 3888), "grafana": (3000,),
     "prometheus": (9090,), "tomcat": (8080,), "jenkins": (8080, 50000), "minio": (9000,),
 }  # fmt: skip
+# Proxies that a control plane tells where to listen. Istio replaces the image `auto` with one.
+_PROGRAMMED = {"auto", "envoy", "proxyv2"}
+_FOR_MONITORING = re.compile(r"metric|prom|health|pprof|debug|telemetry|monitor")
 _INJECTION = re.compile(r"inject|dapr\.io/enabled|sidecar", re.IGNORECASE)
 
 
@@ -53,6 +56,8 @@ class Listening:
             return "it shares its node's ports"
         if not images(pod):
             return "the input leaves out how it is configured"
+        if any(image.rpartition("/")[2] in _PROGRAMMED for image in images(pod)):
+            return "a control plane tells its proxy where to listen"
         metadata = pod.source.get("metadata") if pod.source else None
         if any(map(_INJECTION.search, _keys(metadata))) and number >= 15000:
             return "a sidecar may be added to it"
@@ -73,6 +78,10 @@ class Listening:
             for port in workload.template.ports:
                 found[port.number].update(images(workload.template, port.container))
         return found
+
+
+def is_for_monitoring(port_name: str) -> bool:
+    return bool(_FOR_MONITORING.search(port_name))
 
 
 def containers(pod: Pod) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxy.cluster.objects import Key
 from simulator.check.finding import Finding, Severity
 from simulator.check.likeness import is_slip
-from simulator.check.listening import containers, images, probed_ports
+from simulator.check.listening import containers, images, is_for_monitoring, probed_ports
 from simulator.check.pod_sets import PodSet, ports_text
 from simulator.check.scope import Scope, port_text
 from simulator.inputs.wording import nearest, some_of
@@ -69,7 +69,7 @@ class _Port:
         spare = [each for each in declared or probed if not self._is_used(pods, each)]
         meant = next((each for each in spare if self._is_akin(each)), None)
         hits_nothing = not any(self._is_used(pods, each, only_here=True) for each in declared)
-        meant = meant or next(iter(spare if hits_nothing else ()), None)
+        meant = meant or next(filter(self._may_mean, spare if hits_nothing else ()), None)
         sent = f"sends to port {target}/{self._port.protocol}"
         if not self._scope.written(self._service, *self._field, "targetPort"):
             sent += ", since targetPort is left out"
@@ -98,6 +98,11 @@ class _Port:
             and port.target_port in (declared.name, declared.number)
             for port in ports
         )
+
+    def _may_mean(self, declared: ContainerPort) -> bool:
+        """Many a pod declares only the port that is scraped, and serves on others."""
+        names = f"{self._service[1].partition('/')[2]} {self._port.name}"
+        return is_for_monitoring(names) or not is_for_monitoring(declared.name)
 
     def _is_akin(self, declared: ContainerPort) -> bool:
         port = self._port

@@ -8,7 +8,7 @@ from simulator.check.scope import Scope
 from simulator.model.sourced import Refusal
 
 # A value that Flux, envsubst, a script or the reader fills in before the file is applied.
-_SUBSTITUTION = re.compile(r"\$[{(A-Za-z_]|\{\{|<[\w .-]+>|__[A-Z_]+__|%[A-Z_]+%")
+_SUBSTITUTION = re.compile(r"\$[{(A-Za-z_]|\{\{|<[\w .-]+>|__[A-Z_]+__|%[A-Z_]+%|@\w+@")
 _PLACEHOLDER = re.compile(rf"{_SUBSTITUTION.pattern}|\b[A-Z]+_[A-Z_]+\b|REPLACE|CHANGEME")
 # Nobody means a word in capitals as one of these, although `protocol: HTTP` is a real mistake.
 _NAMES = {("metadata", "name"), ("metadata", "namespace")}

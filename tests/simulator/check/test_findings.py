@@ -99,6 +99,8 @@ CONFIG = manifest("v1", "ConfigMap", "conf") | {"data": {"site.conf": "listen 81
     "one of two": (workload(ports=[8080, 9090]), two_ports(9090, 9099), "error target-port: 9099"),
     "none to spare": (WEB, two_ports(9090, 9090), "note target-port: declare it"),
     "another Service's": (workload(ports=[8080, 9090]), two_ports(9090, 9099), service("stats", 9090, selector=APP), "warning target-port: 9099"),
+    "only scraped": (workload(ports=[HTTP | {"name": "metrics"}]), service(target=81), "warning target-port: declare it"),
+    "a gateway": (workload(image="auto"), service(target=81), "warning target-port: a control plane"),
     "none declared": (workload(ports=[]), service(target=81), None),
     "probed": (workload(readinessProbe={"tcpSocket": {"port": 81}}), service(target=81), None),
     "probed elsewhere": (workload(ports=[], readinessProbe={"tcpSocket": {"port": 82}}), service(), "warning target-port: 82"),

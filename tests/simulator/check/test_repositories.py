@@ -106,7 +106,10 @@ def test_a_file_that_a_later_one_overwrites_is_still_judged(check, later, broken
 
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [(" port: 80", ("error", "invalid-object")), (" port: ${PORT}", ("warning", "not-read"))],
+    [
+        (" port: 80", ("error", "invalid-object")),
+        *((f" port: {mark}", ("warning", "not-read")) for mark in ("${PORT}", "@PORT@")),
+    ],
 )
 def test_a_manifest_that_is_not_yaml_is_an_error_unless_it_awaits_values(check, line, expected):
     Path("a.yaml").write_text(text_of(workload(), service()))
