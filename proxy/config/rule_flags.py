@@ -13,8 +13,11 @@ from proxy.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def add_rule_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("kube-proxy's settings (the default mode is nftables)")
+def add_rule_flags(
+    parser: argparse.ArgumentParser,
+    title: str = "kube-proxy's settings (the default mode is nftables)",
+) -> None:
+    group = parser.add_argument_group(title)
     for flag in FLAGS.values():
         if not flag.shapes_rules:
             continue

@@ -37,3 +37,33 @@ CODES = {
     "not-read": "A manifest could not be read, or an overlay or chart could not be rendered.",
     "unknown-code": "An annotation suppresses a code that doesn't exist.",
 }
+
+# Those of `doctor`.
+NODE_CODES = {
+    "proxy-down": "No proxy answers. What its rules lack is told here too.",
+    "proxy-unhealthy": "The proxy says that its syncs fail.",
+    "missing-rules": "The rules lack a frontend, an endpoint, masquerading or affinity.",
+    "stale-rules": "The rules lead to a former endpoint, or admit a barred source.",
+    "leftover-rules": "The rules hold a frontend that no Service has.",
+    "leftover-mode": "Another mode's rules remain.",
+    "firewall-drop": "A rule or a chain's policy refuses Service traffic.",
+    "network-policy": "A network plugin's policy rules refuse some.",
+    "foreign-nat": "Another program's rule translates it, or keeps the proxy from doing so.",
+    "no-route": "A route to endpoints, clients or ClusterIPs is missing.",
+    "forwarding-off": "The node or an interface doesn't forward.",
+    "bridge-netfilter": "Bridged replies bypass the rules.",
+    "bridge-hairpin": "A pod can't reach itself through a Service.",
+    "conntrack-full": "The conntrack table is full, or nearly.",
+    "ipvs-conntrack": "IPVS bypasses conntrack, and so masquerading.",
+    "probe-differs": "A real connection ended otherwise than the rules say.",
+    "rule-not-modelled": "A rule's effect is unknown.",
+    "node-not-read": "Part of the node's state can't be seen.",
+    "api-unreachable": "The API's objects can't be read.",
+    "takeover-change": "This proxy would behave otherwise.",
+    "mode-localhost": "NodePorts would leave 127.0.0.1.",
+    "mode-secondary-address": "NodePorts would leave secondary addresses.",
+    "mode-firewall": "A firewall would drop what passes today.",
+    "mode-chain-in-use": "A plugin uses a chain such as `KUBE-MARK-MASQ`.",
+    "mode-unsupported": "The kernel can't run nftables mode.",
+}
+ALL_CODES = CODES | NODE_CODES

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from simulator.check.codes import CODES
+from simulator.check.codes import ALL_CODES
 from simulator.check.finding import Finding, Severity
 from simulator.inputs import read_file
 from simulator.inputs.decoding import decode
@@ -80,7 +80,7 @@ class Annotations:
 
     def mistakes(self) -> Iterator[Finding]:
         for subject, source in self._sources.items():
-            for code in set(_codes(source)) - {*CODES, _EVERY_CODE}:
+            for code in set(_codes(source)) - {*ALL_CODES, _EVERY_CODE}:
                 file, line = source.locate(*_ANNOTATION_FIELD)
                 yield Finding(
                     code="unknown-code",
@@ -97,7 +97,7 @@ def _codes(source: Sourced) -> list[str]:
 
 
 def _unknown(code: str) -> str:
-    return f"no finding has the code {quoted(code)}{suggestion(code, CODES)}"
+    return f"no finding has the code {quoted(code)}{suggestion(code, ALL_CODES)}"
 
 
 def _read_config(path: Path) -> Config:
@@ -117,7 +117,7 @@ def _read_config(path: Path) -> Config:
         if not (rule.code or rule.path or rule.object):
             raise source.error("give a code, a path or an object", "ignore", index)
         for code in as_list(rule.code):
-            if not any(fnmatchcase(known, code) for known in CODES):
+            if not any(fnmatchcase(known, code) for known in ALL_CODES):
                 raise source.error(_unknown(code), "ignore", index, "code")
     return config
 

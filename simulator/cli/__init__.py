@@ -27,6 +27,7 @@ _COMMANDS = {
     "map": "show which Service ports each workload reaches, with NetworkPolicy applied",
     "rules": "print one node's rules, as text that the real tool loads",
     "snapshot": "save what the simulator needs of a live cluster to a file",
+    "doctor": "find what breaks Services on this node, whichever proxy it runs",
     "collect": "save this node's rules, addresses and routes to a file, for --dump",
 }
 
@@ -79,7 +80,7 @@ def _run(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="kube-proxy-sim",
         description="Show where a cluster's packets will go, without a cluster, root or Linux.",
-        epilog="Exit status: 0 done; 1 check, verify or diff found something; 2 bad input, "
+        epilog="Exit status: 0 done; 1 check, doctor, verify or diff found something; 2 bad input, "
         "or it could not finish.",
         allow_abbrev=False,
     )

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 import proxy
-from simulator.check.codes import CODES
+from simulator.check.codes import ALL_CODES
 from simulator.check.finding import Finding
 from simulator.check.report import Report
 from simulator.inputs.wording import printable, some_of
@@ -17,7 +17,7 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 def as_sarif(report: Report) -> str:
     codes = sorted({finding.code for finding in report.findings})
-    rules = [{"id": code, "shortDescription": {"text": CODES[code]}} for code in codes]
+    rules = [{"id": code, "shortDescription": {"text": ALL_CODES[code]}} for code in codes]
     account = [{"level": "note", "message": _message(line)} for line in report.account]
     run = {
         "tool": {"driver": {"name": report.tool, "version": proxy.__version__, "rules": rules}},

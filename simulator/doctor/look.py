@@ -1,0 +1,164 @@
+"""One look at the node: its rules, what the API wants of them, and who might connect."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
+from itertools import chain
+
+from proxy.cluster.node_facts import NodeFacts, listed_ips
+from proxy.cluster.objects import Key, Node
+from proxy.net import Address, Cidr, Family, family_of, is_loopback, parse_address
+from proxy.plan.model import Endpoint, Source
+from simulator.doctor.ownership import held_spots, is_proxy_rule
+from simulator.doctor.walker import Client, Socket, Walker
+from simulator.doctor.wanted import Spot, Want, Wanted
+from simulator.dumps.dump import Dump
+from simulator.model.outcome import Action
+
+NODE = Client(Source.NODE, "the node")
+
+_STRANGERS = tuple(map(parse_address, ("203.0.113.170", "198.51.100.170", "2001:db8:ffff::aa")))
+_MOST_NODES_READ = 8
+
+
+class Look:
+    def __init__(
+        self,
+        dump: Dump,
+        node: Node,
+        wanted: Wanted,
+        other_node: Callable[[str], Node | None],
+        are_settings_guessed: bool = False,
+    ) -> None:
+        self.dump, self.node, self.wanted = dump, node, wanted
+        self.settings = wanted.settings
+        self.are_settings_guessed = are_settings_guessed
+        self._read_node = other_node
+        self._other_nodes: dict[str, Node | None] = {}
+        held = {each.address for each in dump.addresses}
+        # Each endpoint that was in use throughout, with one Service port that it serves.
+        self.steady = dict(self._steady_endpoints())
+        self.own_pods = sorted({e.address for e in self.steady if e.is_local} - held)
+        self.walker = Walker(dump, node, wanted.settings, self.own_pods)
+        self.held_spots = held_spots(dump.kernel)
+        self.families = [
+            family
+            for family in wanted.plans
+            if any(spot.family is family for spot in wanted.versions)
+        ]
+        self.pod = cache(self._pod)
+        self.outsider = cache(self._outsider)
+        self.node_port_address = cache(self._node_port_address)
+
+    def socket_of(self, spot: Spot) -> Socket | None:
+        address = spot.address or self.node_port_address(spot.family)
+        return (address, spot.port) if address else None
+
+    def addresses(self, family: Family) -> list[Address]:
+        """The node's own, its primary first. Those of IPVS's device are Services'."""
+        held = [each.address for each in self.walker.wiring.addresses]
+        primary = self.wanted.node.ip(family)
+        return sorted((a for a in held if family_of(a) is family), key=lambda a: a != primary)
+
+    def client_at(self, address: Address, label: str, source: Source = Source.OUTSIDE) -> Client:
+        """It comes in by the interface that leads back to it."""
+        entrance = self.walker.host.route(address) or self.walker.wiring.uplink
+        return Client(source, label, address, entrance)
+
+    def stranger(self, family: Family, but_not_in: Iterable[Cidr] = ()) -> Client | None:
+        avoided = [*but_not_in, *self.settings.cluster_cidrs]
+        for address in _STRANGERS:
+            is_fit = family_of(address) is family and not any(address in c for c in avoided)
+            if is_fit and self._is_free(address):
+                return self.client_at(address, "outside")
+        return None
+
+    def outsider_in(self, ranges: Iterable[Cidr]) -> Client | None:
+        for address in map(_unlikely_address, ranges):
+            is_pod = any(address in each for each in self.settings.cluster_cidrs)
+            is_near = is_pod or self.walker.wiring.pod_interface(address)
+            if self._is_free(address) and not is_near:
+                return self.client_at(address, "outside")
+        return None
+
+    def is_pod(self, address: Address, node: str) -> bool:
+        """Whether an endpoint on another node is known not to be on its host network."""
+        if ranges := [c for c in self.settings.cluster_cidrs if c.family is family_of(address)]:
+            return any(address in each for each in ranges)
+        other = self.other_node(node)
+        return other is not None and address not in listed_ips(other)
+
+    def other_node(self, name: str) -> Node | None:
+        if name not in self._other_nodes and len(self._other_nodes) < _MOST_NODES_READ:
+            self._other_nodes[name] = self._read_node(name)
+        return self._other_nodes.get(name)
+
+    @cached_property
+    def placed(self) -> dict[Address, tuple[str, Key]]:
+        """The node and a Service of each steady endpoint whose slice names another node."""
+        elsewhere = {each.address for each in self.steady if not each.is_local}
+        return {
+            address: (endpoint.node_name, service)
+            for service in list(self.wanted.slices)
+            for address, endpoint in self.wanted.listed(service)
+            if endpoint.node_name and address in elsewhere
+        }
+
+    def _steady_endpoints(self) -> Iterator[tuple[Endpoint, Want]]:
+        for first, *later in self.wanted.versions.values():
+            if first:
+                pools = (w.port.cluster_pool + w.port.local_pool if w else () for w in later)
+                for endpoint in set(first.port.cluster_pool + first.port.local_pool).intersection(
+                    *pools
+                ):
+                    yield endpoint, first
+
+    def _pod(self, family: Family) -> Client | None:
+        """A made-up one where pods share a subnet, since no NetworkPolicy then applies to it."""
+        wiring = self.walker.wiring
+        known = [*self.own_pods, *map(_unlikely_address, NodeFacts.of(self.node).pod_cidrs)]
+        for address in known:
+            route = wiring.lookup(address)
+            if route and family_of(address) is family and wiring.pod_interface(address):
+                made_up = _unlikely_address(route.destination)
+                is_usable = self._is_free(made_up) and made_up not in self.own_pods
+                is_usable &= wiring.pod_interface(made_up) == route.interface
+                return self.client_at(made_up if is_usable else address, "a pod", Source.POD)
+        return None
+
+    def _outsider(self, family: Family) -> Client | None:
+        """A neighbour where there can be one, since a firewall may rightly admit no one else."""
+        subnets = [
+            Cidr.around(each.address, each.prefix_length)
+            for each in self.walker.wiring.addresses
+            if each.address == self.wanted.node.ip(family)
+        ]
+        neighbours = (a for a in map(_unlikely_address, subnets) if self._is_free(a))
+        if (address := next(neighbours, None)) and address not in self.own_pods:
+            return self.client_at(address, "outside")
+        return self.stranger(family)
+
+    def _node_port_address(self, family: Family) -> Address | None:
+        served = self.wanted.plans[family].node.node_port_addresses
+        addresses = self.addresses(family)
+        if not self.are_settings_guessed:
+            return next((each for each in addresses if served is None or each in served), None)
+        return next(chain(filter(self._has_node_ports, addresses), addresses), None)
+
+    def _has_node_ports(self, address: Address) -> bool:
+        spots = (s for s in self.held_spots if s.address is None and s.family is family_of(address))
+        for spot in sorted(spots, key=lambda each: each.port)[:20]:
+            site = next(self.walker.ways(NODE, spot.protocol, (address, spot.port))).rule_for(
+                Action.DNAT
+            )
+            if site and is_proxy_rule(site):
+                return True
+        return False
+
+    def _is_free(self, address: Address) -> bool:
+        host = self.walker.host
+        return bool(host.route(address)) and not (host.is_local(address) or is_loopback(address))
+
+
+def _unlikely_address(cidr: Cidr) -> Address:
+    """Near the end of a range, where addresses are handed out last."""
+    return (int.from_bytes(cidr.first) + max(cidr.size - 3, 0)).to_bytes(len(cidr.first))

@@ -1,0 +1,83 @@
+"""What would change on this node if our proxy took over, in the same mode and settings."""
+
+from collections.abc import Iterator
+
+from proxy.plan.model import FrontendKind, Source, Target
+from simulator.check.finding import Severity
+from simulator.doctor.faults import Cause, Fault
+from simulator.doctor.look import Look
+from simulator.doctor.ownership import calls_from_others, is_foreign, is_proxy_rule, quote
+from simulator.doctor.visits import Visit
+from simulator.doctor.walker import Way
+from simulator.model.outcome import Action, Verdict
+
+CODE = "takeover-change"
+
+_REFUSALS = {Target.DROP: Verdict.DROPPED, Target.REJECT: Verdict.REJECTED}
+_DELIVERED, _UNTRANSLATED = "delivered", "left untranslated"
+# Ours has these chains too. Its others, and its ipsets, have other names or other contents.
+_KEPT_CHAINS = ("KUBE-MARK-MASQ", "KUBE-POSTROUTING", "KUBE-SERVICES", "KUBE-FORWARD")
+_REMEDY = "See whether any client relies on the present behaviour."
+
+
+def changes_to(look: Look, visit: Visit) -> Iterator[Fault]:
+    """Our rules do as the plan says, so whatever the present ones do otherwise would change."""
+    if not visit.is_steady:
+        return
+    for way in visit.ways:
+        if change := _change(look, visit, way):
+            cause = Cause(CODE, f"under kube-proxy-py, connections that {change}", _REMEDY)
+            yield Fault(cause, Severity.NOTE, visit.want.service.key, visit.spot, visit.example())
+            return
+
+
+def broken_references(look: Look) -> Iterator[Fault]:
+    for site, name in calls_from_others(look.dump.kernel):
+        if name not in _KEPT_CHAINS:
+            what = (
+                "another program's rules use chains or ipsets that kube-proxy-py does not keep up"
+            )
+            cause = Cause(CODE, what, "Change those rules first.")
+            yield Fault(cause, Severity.WARNING, example=f"{name} in {quote(site)}")
+
+
+def _change(look: Look, visit: Visit, way: Way) -> str:
+    now, then = _fate(way), _REFUSALS.get(visit.route.target, _DELIVERED)
+    if not now:
+        return ""
+    if now != then:
+        return f"are now {now} would be {then}"
+    if way.endpoint and way.endpoint not in visit.allowed:
+        return "reach an endpoint outside their pool would no longer"
+    return _masquerading(look, visit, way) if way.endpoint else ""
+
+
+def _fate(way: Way) -> str:
+    """Empty where it is not the proxy that decides."""
+    hop = way.last_hop
+    if way.endpoint and (site := way.rule_for(Action.DNAT)) and not is_proxy_rule(site):
+        return ""
+    if way.ending and not way.is_reply_lost:
+        is_proxys = hop and hop.site and is_proxy_rule(hop.site)
+        return way.ending.verdict if is_proxys and way.ending.verdict in _REFUSALS.values() else ""
+    return _DELIVERED if way.endpoint else _UNTRANSLATED
+
+
+def _masquerading(look: Look, visit: Visit, way: Way) -> str:
+    site = way.rule_for(Action.SNAT)
+    is_own_call = way.sent.source == way.seen.destination
+    # In IPVS mode the node sends from the ClusterIP itself, which no reply could find.
+    is_internal = visit.want.frontend.kind is FrontendKind.CLUSTER_IP
+    is_forced = is_internal and visit.client.source is Source.NODE and look.settings.mode == "ipvs"
+    if look.are_settings_guessed or not way.exit or is_own_call or is_forced:
+        return ""
+    if bool(site) == visit.route.masquerade or (site and is_foreign(site)):
+        return ""
+    if site:
+        return "are now masqueraded would keep their source"
+    # The node's address may stay as it is though a rule masquerades it.
+    return (
+        ""
+        if any("masquerade" in each.rule.lower() for each in way.rules_met("postrouting"))
+        else "now keep their source would be masqueraded"
+    )

@@ -1,0 +1,143 @@
+"""Walks connections through one real node's rules. What happens beyond the node isn't known."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from proxy.backends.nftables.sets import TABLE_NAME
+from proxy.cluster.objects import Node, NodeSpec
+from proxy.net import Address, Transport
+from proxy.plan.model import Source
+from proxy.settings import Settings
+from simulator.dumps.dump import Dump
+from simulator.dumps.simulation import simulate_dumps
+from simulator.model.cluster import Cluster, Pod
+from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict
+from simulator.network.sysctls import FORWARDING
+from simulator.network.wiring import LOOPBACK
+from simulator.walk.branch import Branch
+from simulator.walk.packet import Ended, Packet
+
+Socket: TypeAlias = tuple[Address, int]
+
+_SOURCE_PORT = 40000
+# Rules that choose in more ways than this are no proxy's.
+_MOST_WAYS = 100_000
+_MATCH, _DNAT, _SNAT = Action.MATCH, Action.DNAT, Action.SNAT
+
+
+class Client(NamedTuple):
+    # The class of source that it stands for.
+    source: Source
+    # Such as "a pod".
+    label: str
+    # None for the node, which chooses by the route.
+    address: Address | None = None
+    # The one that its packets come in by.
+    interface: str = ""
+    port: int = _SOURCE_PORT
+
+
+class Ending(NamedTuple):
+    verdict: Verdict
+    cause: Cause
+    reason: str
+
+
+class Way(Struct, gc=False):
+    """One way in which a connection can go."""
+
+    branch: Branch
+    sent: Header
+    # The request, as it left the node or ended there.
+    seen: Header
+    # The interface that it left by. Empty if it didn't leave.
+    exit: str = ""
+    # None if it got through, and so did the reply, where that was walked.
+    ending: Ending | None = None
+    is_reply_lost: bool = False
+
+    @property
+    def endpoint(self) -> Socket | None:
+        """Where it was translated to. A rule may also rewrite a packet for a moment, before NAT."""
+        is_rewritten = self.seen[2:] != self.sent[2:]
+        return self.seen[2:] if is_rewritten and (not self.ending or self.rule_for(_DNAT)) else None
+
+    @property
+    def is_masqueraded(self) -> bool:
+        return self.seen.source != self.sent.source
+
+    @property
+    def last_hop(self) -> Hop | None:
+        return next((hop for hop in reversed(self.branch.hops) if hop.site), None)
+
+    def rule_for(self, action: Action) -> Site | None:
+        """The rule that had the request translated or masqueraded."""
+        site = None
+        for hop in self.branch.hops:
+            if hop.action is action:
+                return site
+            site = hop.site or site
+        return None
+
+    def rules_met(self, *hooks: str) -> list[Site]:
+        return [hop.site for hop in self.branch.hops if hop.site and hop.hook in hooks]
+
+
+class Walker:
+    def __init__(
+        self, dump: Dump, node: Node, settings: Settings, pods: Iterable[Address] = ()
+    ) -> None:
+        """It takes the dump's kernel over. `pods` are addresses that must lie behind the node."""
+        # Many network plugins ignore the podCIDRs, so only the routes say where pods are.
+        cluster = Cluster(nodes={node.key: replace(node, spec=NodeSpec())})
+        cluster.pods = {each.hex(): Pod(each.hex(), node.key, (each,)) for each in pods}
+        # Forwarding is judged apart. Left off, it would hide every other cause.
+        forwarding = [name for name in dump.sysctls if name.endswith(".forwarding")]
+        sysctls = dump.sysctls | dict.fromkeys([*forwarding, *FORWARDING.values()], 1)
+        # A client that affinity has pinned would seem to lack the other endpoints.
+        for (table, _), pins in dump.kernel.nftables.dynamic.items():
+            if table.name == TABLE_NAME:
+                pins.clear()
+        dumps = {node.key: replace(dump, sysctls=sysctls)}
+        self.host = simulate_dumps(cluster, settings, dumps, rules_only=True).host(node.key)
+        self.wiring = self.host.network.wiring[node.key]
+        self.assumptions = cluster.assumptions
+
+    def ways(
+        self, client: Client, protocol: Transport, to: Socket, with_replies: bool = False
+    ) -> Iterator[Way]:
+        source = client.address or self.host.source_for(to[0])
+        header = Header(source or to[0], client.port, *to)
+        branch: Branch | None = Branch()
+        for _ in range(_MOST_WAYS):
+            if branch is None:
+                return
+            way = Way(branch, header, header)
+            self._walk(way, protocol, client.interface, with_replies)
+            yield way
+            branch = branch.following()
+
+    def _walk(self, way: Way, protocol: Transport, entrance: str, with_reply: bool) -> None:
+        request = Packet(way.branch, protocol, way.sent)
+        try:
+            way.exit = self._cross(request, entrance)
+            if with_reply:
+                way.is_reply_lost = True
+                header, is_datagram = request.header.reversed(), protocol is Transport.UDP
+                reply = Packet(way.branch, protocol, header, True, is_datagram)
+                self._cross(reply, way.exit)
+                if reply.header != way.sent.reversed():
+                    raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, "it is not translated back")
+                way.is_reply_lost = False
+        except Ended as ended:
+            way.ending = Ending(*ended.args)
+        way.seen = request.header
+
+    def _cross(self, packet: Packet, entrance: str) -> str:
+        leaves_by = self.host.receive(packet, entrance) if entrance else self.host.send(packet)
+        while leaves_by == LOOPBACK:
+            leaves_by = self.host.loop_back(packet)
+        return leaves_by or ""
