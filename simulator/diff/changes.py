@@ -6,9 +6,10 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from proxy.cluster.objects import Key
 from proxy.net import Address, family_of, parse_address
 from proxy.settings import Settings
-from simulator.diff.shifts import Shift, shifts
+from simulator.diff.shifts import Shift, causes, shifts
 from simulator.diff.source_ranges import admitted_by_one
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
@@ -37,6 +38,8 @@ class Difference(Struct, frozen=True):
     # Nothing was sent from these or through them.
     nodes_on_one_side: Sequence[str]
     shifts: Sequence[Shift] = ()
+    # Where there is a regression: why each Service that ends up without endpoints has none.
+    causes: dict[Key, str] = {}
 
     @property
     def regressions(self) -> int:
@@ -102,7 +105,8 @@ def difference(
     for visits in visits_with_affinity(sticky.values()):
         changes += _affinity_changes(visits, old, new)
     on_one_side = sorted(old_cluster.nodes.keys() ^ new_cluster.nodes.keys())
-    return Difference(cases, changes, on_one_side, shifts(before, after))
+    found = Difference(cases, changes, on_one_side, shifts(before, after))
+    return replace(found, causes=causes(*after)) if found.regressions else found
 
 
 def _between_source_ranges(old: _Side, new: _Side) -> Iterator[Case]:

@@ -50,6 +50,7 @@ def as_json(difference: Difference) -> str:
             for each in difference.shifts
         ],
         "regressions": difference.regressions,
+        "causes": difference.causes,
     }
     return json.dumps(document, indent=2)
 
@@ -61,12 +62,22 @@ def _sections(difference: Difference) -> list[_Section]:
     groups: dict[tuple[str, str, bool], list[Change]] = defaultdict(list)
     for change in difference.changes:
         groups[change.case.target, change.summary, change.is_regression].append(change)
-    sections = [
-        _Section(f"{target}: {summary}", is_worse, _first(list(_rows(changes, nodes, families))))
-        for (target, summary, is_worse), changes in sorted(groups.items())
-    ]
+    untold = dict(difference.causes)
+
+    def why(subjects: Iterable[str]) -> list[str]:
+        services = (each.removeprefix("Service ").partition(":")[0] for each in subjects)
+        return _first([f"why: {untold.pop(each)}" for each in services if each in untold])
+
+    sections = []
+    for (target, summary, is_worse), changes in sorted(groups.items()):
+        rows = _first(list(_rows(changes, nodes, families)))
+        rows += why(each.case.subject for each in changes) if is_worse else []
+        sections.append(_Section(f"{target}: {summary}", is_worse, rows))
     shifts = _fold(((each.subject, each.is_regression), each.summary) for each in difference.shifts)
-    sections += [_Section(*heading, _first(rows)) for heading, rows in shifts.items()]
+    sections += [
+        _Section(subject, is_worse, _first(rows) + why([subject] * is_worse))
+        for (subject, is_worse), rows in shifts.items()
+    ]
     return sorted(sections, key=lambda section: not section.is_regression)
 
 

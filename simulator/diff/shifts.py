@@ -7,7 +7,7 @@ from msgspec import Struct
 from proxy.cluster.objects import Key
 from proxy.settings import Settings
 from simulator.check.backends import backends
-from simulator.check.engine import findings_in
+from simulator.check.engine import NO_ENDPOINT_CAUSES, findings_in
 from simulator.check.finding import Finding, Severity
 from simulator.check.suppression import Annotations
 from simulator.diff.reach import ReachChange, reach_changes
@@ -44,6 +44,16 @@ def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) ->
         *_of_findings(before, after),
         *map(_of_reach, reach_changes(before, after)),
     ]
+
+
+def causes(cluster: Cluster, settings: Settings) -> dict[Key, str]:
+    """Why each Service that lacks endpoints lacks them."""
+    findings = reversed(findings_in(without_policies(cluster), settings))
+    return {
+        each.service: ": ".join(filter(None, (each.origin, each.object, each.advice)))
+        for each in findings
+        if each.code in NO_ENDPOINT_CAUSES
+    }
 
 
 def _of_outage(old: Cluster, new: Cluster) -> Iterator[Shift]:

@@ -39,6 +39,8 @@ def replicas(count):
     ("before", "after", "words"),
     [
         ([WEB, SERVICE], [replicas(0), SERVICE], "delivered -> rejected"),
+        ([WEB, SERVICE], [WEB, service(selector={"app": "wbe"})], "app=web in place of app=wbe"),
+        ([WEB, service(**HEADLESS)], [replicas(0), service(**HEADLESS)], "is scaled to zero"),
         ([WEB, SERVICE], [WEB], "the address is gone"),
         ([WEB, SERVICE], [workload(ports=[3000]), SERVICE], "declares only 3000"),
         (LIVE, [*LIVE, workload(ports=[3000])], "declares only 3000"),
