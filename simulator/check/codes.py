@@ -12,6 +12,7 @@ CODES = {
     "endpoints-port": "No port of a Service's hand-made endpoints has the name of its port.",
     "endpoints-ignored": "Hand-made endpoints belong to no Service, or to one with a selector.",
     "no-endpoints": "A Service's port has no endpoint, for another reason.",
+    "external-name": "An ExternalName Service names an address, or a name that won't resolve.",
     "route-service": "An Ingress or a Gateway API route names a Service that isn't there.",
     "route-port": "An Ingress or a Gateway API route names a port that its Service lacks.",
     "route-grant": "A route names a Service of another namespace, without a ReferenceGrant.",

@@ -6,6 +6,7 @@ from proxy.cluster.objects import Key
 from proxy.settings import Settings
 from simulator.check.backends import ROUTE_KINDS
 from simulator.check.families import (
+    aliases,
     endpoints,
     frontends,
     outages,
@@ -24,6 +25,7 @@ FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
     selectors.findings,
     ports.findings,
     endpoints.findings,
+    aliases.findings,
     routes.findings,
     frontends.findings,
     policies.findings,

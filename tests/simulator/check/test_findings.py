@@ -128,6 +128,7 @@ BROAD = "selector-too-broad"
 @rows({
     "a Job": (WEB, JOB, service(), f"error {BROAD}: Job default/migrate"),
     "an exporter": (workload(labels=APP | {"role": "main"}), workload("stats", APP, [9121]), service(), f"error {BROAD}: Add role=main"),
+    "a Rollout": (WEB | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}, service(), None),
     "a canary": (WEB, workload("canary", APP), service(), None),
     "a twin": (WEB, workload("twin", APP, [], image="r.example/web:2"), service(), None),
     "a worker": (WEB, workload("worker", APP, [], image="r.example/web:1", args=["work"]), service(), f"warning {BROAD}: "),
@@ -186,6 +187,23 @@ ELSEWHERE = (
 })  # fmt: skip
 def test_routes(row):
     assert_finds([WEB, service(), *row[:-1]], row[-1])
+
+
+@rows({
+    "whole": ("web.default.svc.cluster.local.", None),
+    "outside": ("db.example.com", None),
+    "two labels": ("example.com", None),
+    "an address": ("192.0.2.9", "warning external-name: EndpointSlice"),
+    "bare": ("web", "warning external-name: such as web.default.svc.cluster.local"),
+    "short": ("web.default", "warning external-name: no search path"),
+    "nearly whole": ("api.shop.svc", "warning external-name: no search path"),
+    "misspelt": ("web.defualt.svc.cluster.local", "warning external-name: did you mean default/web"),
+    "from elsewhere": ("api.shop.svc.cluster.local", "note external-name: shop/api is not in"),
+})  # fmt: skip
+def test_aliases(row):
+    alias = manifest("v1", "Service", "alias", {"type": "ExternalName", "externalName": row[0]})
+
+    assert_finds([WEB, service(), alias], row[1])
 
 
 def twice(**spec):

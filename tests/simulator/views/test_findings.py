@@ -6,10 +6,15 @@ import yaml
 from simulator import SimulatedCluster
 from simulator.cli import main
 from tests.support.manifests import service, workload
-from tests.support.tracing import story_of
+from tests.support.tracing import story_of, within
 
 RIGHT, WRONG = {"name": "a", "port": 80, "targetPort": 8080}, {"name": "b", "port": 81}
 APP = [workload("client"), workload(), service(ports=[RIGHT, WRONG])]
+LISTED = {
+    "kind": "Endpoints",
+    "metadata": {"name": "web"},
+    "subsets": [{"addresses": [{"ip": "172.20.0.8"}], "ports": [{"port": 80}]}],
+}
 CAVEAT = "the pod declares only 8080/TCP (http), so it may not listen on 81/TCP"
 
 
@@ -58,6 +63,31 @@ def test_a_workload_that_is_scaled_to_zero_is_not_blamed_on_the_selector():
     [ending] = story_of([APP[0], workload(replicas=0), APP[2]], "client-0", "web:80").endings
 
     assert ending.reason.endswith("no endpoints: Deployment default/web is scaled to zero")
+
+
+@pytest.mark.parametrize(
+    ("documents", "words"),
+    [
+        ([workload(), service(selector={"app": "wbe"})], "app=web in place of app=wbe"),
+        ([*within("other", workload()), service()], "it is in the namespace other"),
+        (
+            [workload(), service(ports=[{"port": 80, "targetPort": "http", "protocol": "UDP"}])],
+            "is TCP by default",
+        ),
+        ([service(selector=None, ports=[RIGHT]), LISTED], "ports are paired by name"),
+        ([service(selector=None, ports=[{"port": 80, "protocol": "UDP"}]), LISTED], "port is TCP"),
+    ],
+)
+def test_a_rejection_names_its_cause(documents, words):
+    [ending] = story_of(documents, "node/worker-1", "svc/web:80").endings
+
+    assert (ending.outcome.verdict, words in ending.reason) == ("rejected", True)
+
+
+def test_a_headless_service_is_said_to_map_no_ports(trace):
+    out = trace([*APP[:2], service(clusterIP="None", ports=[RIGHT])], "web:80").out
+
+    assert "clients must call 8080, and not 80" in out
 
 
 def codes(documents, *ends):
