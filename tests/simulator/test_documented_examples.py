@@ -51,11 +51,20 @@ def test_the_readmes_commands_work():
     lines = "".join(blocks("../README.md", "sh")).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("kube-proxy-sim ")]
     assert {words[0]: main(words) for words in commands} == {
-        "check": 1,
         "trace": 0,
         "verify": 0,
         "diff": 1,
     }
+
+
+def test_the_readme_quotes_check(capsys):
+    command, _, shown = blocks("../README.md", "console")[0].partition("\n")
+    assert main(shlex.split(command)[2:]) == 1
+    assert capsys.readouterr().out.startswith(shown.removesuffix("...\n"))
+
+
+def test_the_example_export_answers_to_its_first_name_too():
+    assert main(["verify", "-q", "-f", "examples/dump.yaml"]) == 0
 
 
 def test_the_scenario_passes(tmp_path):
