@@ -46,6 +46,8 @@ class FakeIpsets:
         self._sets: dict[str, _Set] = {}
         # How many rules refer to each set. The iptables fake keeps the count.
         self.references: Counter[str] = Counter()
+        # The sets within each of another program's sets of type list:set.
+        self.members: dict[str, list[str]] = {}
 
     def contains(self, name: str, entry: Entry) -> bool:
         """Look up a packet's fields. `entry.network` holds its address, as a /32 or /128."""

@@ -26,6 +26,7 @@ _COMMANDS = {
     "diff": "show which connections change between two inputs, configs or proxy modes",
     "map": "show which Service ports each workload reaches, with NetworkPolicy applied",
     "rules": "print one node's rules, as text that the real tool loads",
+    "services": "list the Services that a dump's rules hold, with their endpoints",
     "snapshot": "save what the simulator needs of a live cluster to a file",
     "doctor": "find what breaks Services on this node, whichever proxy it runs",
     "collect": "save this node's rules, addresses and routes to a file, for --dump",

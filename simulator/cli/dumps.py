@@ -19,16 +19,11 @@ from simulator.dumps.simulation import place
 from simulator.dumps.sketch import Sketch
 from simulator.inputs import Sourced
 from simulator.inputs.build import collector_paused
-from simulator.model.cluster import Cluster, InputError
+from simulator.model.cluster import Cluster
 
 
 def load_sketch(arguments: argparse.Namespace) -> Sketch:
-    if len(arguments.dumps) > 1:
-        raise InputError(
-            "several nodes' dumps need the Nodes too, with -f; one node's files follow one --dump"
-        )
-    dumps, settings = _read(arguments)
-    return Sketch(dumps[0], settings)
+    return Sketch(*_read(arguments))
 
 
 def load_dumped(
@@ -48,7 +43,9 @@ def _read(arguments: argparse.Namespace) -> tuple[list[Dump], Settings]:
         gc.freeze()
     settings = _settings(flag_values(getattr(arguments, "rule_flags", ())), dumps[0])
     for dump in dumps:
-        dump.assumptions += clues.gaps(dump, settings.mode)
+        dump.gaps += clues.gaps(dump, settings.mode)
+        dump.assumptions += clues.missing_sets(dump)
+    dumps[0].given_addresses = arguments.node_addresses
     return dumps, settings
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
+from proxy.net import Address, parse_address
 from proxy.settings import Settings
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.repository import Reading, read_contents
@@ -76,6 +77,22 @@ def add_dump_option(parser: argparse.ArgumentParser) -> None:
         help="one node's real rules, from collect, nft list ruleset, iptables-save, ipvsadm-save "
         "-n, ipset save, ip address and ip route; repeat it for other nodes",
     )
+    parser.add_argument(
+        "--node-address",
+        dest="node_addresses",
+        action="append",
+        type=_address,
+        default=[],
+        metavar="IP",
+        help="an address of the first dump's node, if the dump lacks `ip address`; may be repeated",
+    )
+
+
+def _address(text: str) -> Address:
+    try:
+        return parse_address(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def has_input(arguments: argparse.Namespace) -> bool:

@@ -5,6 +5,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.cli.what_if import add_what_if_options, supposed
@@ -44,6 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             action="store_const",
             const=family,
             help=f"use the destination's {family} address",
+        )
+    for flag, what in (("--uid", "user"), ("--gid", "group")):
+        group.add_argument(
+            flag, type=int, metavar="N", help=f"the {what} that sends, for a dump's rules that ask"
         )
     group.add_argument(
         "--cluster-domain",
@@ -129,7 +135,10 @@ def _named_probes(simulation: Simulation, arguments: argparse.Namespace) -> list
 def _probes(resolver: "Resolver | Sketch", arguments: argparse.Namespace) -> list[Probe]:
     if not arguments.pcap:
         ends = arguments.source, arguments.destination
-        return [resolver.probe(*ends, arguments.via, arguments.protocol, arguments.family)]
+        probe = resolver.probe(*ends, arguments.via, arguments.protocol, arguments.family)
+        return [
+            replace(probe, sender=replace(probe.sender, user=arguments.uid, group=arguments.gid))
+        ]
     from simulator.views.packets import read_capture
 
     return [resolver.probe_like(*each, arguments.via) for each in read_capture(arguments.pcap)]

@@ -13,7 +13,7 @@ from proxy.net import Address, Cidr, Family, family_of
 from simulator.dumps.dump import Dump
 from simulator.inputs.wording import some_of
 
-_TABLE = "kube-proxy"
+PROXY_TABLE = "kube-proxy"
 # Where a name differs, upstream's comes first and ours second.
 _NODE_PORT_ADDRESSES = ("nodeport-ips", "node-port-addresses")
 _BOUND_ADDRESSES = ("IPVS-IPS", "BOUND")
@@ -51,8 +51,10 @@ def proxy_modes(dump: Dump) -> list[str]:
 def gaps(dump: Dump, mode: str) -> Iterator[str]:
     """A sentence for each sign that part of the node's state was left out."""
     modes, kernel, files = proxy_modes(dump), dump.kernel, some_of(dump.files)
-    if modes != [mode]:
-        found = f"rules of {' and '.join(modes)} mode" if modes else "no proxy's rules"
+    if not modes:
+        yield f"The dump in {files} is whole, though it has no proxy's rules."
+    elif modes != [mode]:
+        found = f"rules of {' and '.join(modes)} mode"
         yield f"The dump in {files} is whole, though it has {found}, and the mode is {mode}."
     if "ipvs" in modes and not kernel.ipvs.services:
         yield f"There is no virtual server, since {files} has none (add ipvsadm-save -n)."
@@ -69,7 +71,10 @@ def gaps(dump: Dump, mode: str) -> Iterator[str]:
         )
     if "ipvs" in modes and not missing_tables and not any(_chains(dump, NAT)):
         yield f"Nothing is masqueraded or filtered by iptables in {files} (add iptables-save)."
-    if missing := sorted(_wanted_ipsets(dump) - set(kernel.ipsets.names())):
+
+
+def missing_sets(dump: Dump) -> Iterator[str]:
+    if missing := sorted(_wanted_ipsets(dump) - set(dump.kernel.ipsets.names())):
         yield f"What these ipsets hold is unknown (add ipset save): {some_of(missing)}."
 
 
@@ -149,7 +154,7 @@ def _bound_addresses(dump: Dump) -> set[Address]:
 
 def _proxy_tables(dump: Dump) -> Iterator[NftTable]:
     tables = dump.kernel.nftables.tables
-    return (table for table_id, table in tables.items() if table_id.name == _TABLE)
+    return (table for table_id, table in tables.items() if table_id.name == PROXY_TABLE)
 
 
 def _chains(dump: Dump, kind: str) -> Iterator[tuple[Family, dict[str, Rules]]]:
@@ -175,7 +180,7 @@ def _wanted_ipsets(dump: Dump, chain: str | None = None) -> set[str]:
 
 def _pod_ranges(dump: Dump, family: Family) -> Iterator[Cidr]:
     for (table, _), quotes in dump.kernel.nftables.quotes.items():
-        for quote in quotes if table == (family, _TABLE) else ():
+        for quote in quotes if table == (family, PROXY_TABLE) else ():
             if found := _NFT_POD_RANGE.search(quote.text):
                 with suppress(ValueError):
                     yield Cidr.parse(found[1] or found[2])

@@ -66,7 +66,9 @@ def _link(link: Any, names: dict[int, str]) -> Iterator[str]:
     master = names.get(link.get("IFLA_MASTER"))
     options = _worded({"master": master, "promiscuity": link.get("IFLA_PROMISCUITY") or 0})
     yield f"{link['index']}: {names[link['index']]}: <{state}> {options}"
-    if kind := _kind(link):
+    if (kind := _kind(link)) == VXLAN:
+        yield f"    link/ether {link.get('IFLA_ADDRESS')}"
+    if kind:
         data = link.get(("IFLA_LINKINFO", "IFLA_INFO_DATA"))
         yield f"    {kind} {_worded(_details(kind, data))} addrgenmode none"
     if link.get(("IFLA_LINKINFO", "IFLA_INFO_SLAVE_KIND")) == BRIDGE:

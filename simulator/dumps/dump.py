@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from fakes.kernel import FakeKernel
-from proxy.net import Family
+from proxy.net import Address, Family
 from simulator.network.fabric import Fabric, HeldAddress, Route
 
 
@@ -11,6 +11,8 @@ class Dump(Struct, kw_only=True):
     files: list[str]
     # The node that the user said it is of.
     node: str = ""
+    # The addresses that the user said the node has.
+    given_addresses: list[Address] = []
     # What `collect` found, which is usually the node's name too.
     host_name: str = ""
     # It holds the rules, sets and virtual servers. A simulation takes it over, and adds interfaces.
@@ -30,3 +32,5 @@ class Dump(Struct, kw_only=True):
     lacks_bridge_netfilter: bool = False
     # What was left out or had to be guessed, in sentences for the user.
     assumptions: list[str] = []
+    # The same, for what could change any verdict, and so is repeated in each.
+    gaps: list[str] = []

@@ -7,7 +7,7 @@ from proxy.net import Family, format_address
 from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.inputs.wording import some_of
-from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING, IPVS_CONNTRACK, ROUTE_LOCALNET
+from simulator.network.sysctls import FORWARDING, IPVS_CONNTRACK, ROUTE_LOCALNET
 from simulator.network.wiring import Wiring
 from simulator.walk.linux import LinuxHost
 
@@ -67,9 +67,3 @@ def _set_sysctls(host: LinuxHost, dump: Dump) -> Iterator[str]:
     host.kernel.sysctls.values |= usual | given
     if missing := [name for name in usual if name not in given]:
         yield f"These are 1 on {host.name}: {', '.join(missing)}."
-    if off := [name for name in BRIDGE_NETFILTER.values() if given.get(name) == 0]:
-        yield (
-            f"Bridged packets meet the rules, yet {host.name} has 0 for {' and '.join(off)}. "
-            "On the node, a Service's reply between two pods of one bridge is not un-NATed, "
-            "and the connection hangs."
-        )

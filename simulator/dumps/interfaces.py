@@ -85,6 +85,7 @@ class LinkReader:
 
 def _describe(link: Link, line: str) -> None:
     options = dict(pairwise(line.split()))
+    link.hardware = options.get("link/ether", link.hardware)
     link.master = options.get("master", link.master)
     if "promiscuity" in options:
         link.is_promiscuous |= options["promiscuity"] != "0"

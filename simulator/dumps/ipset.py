@@ -1,4 +1,4 @@
-"""Reads `ipset save`."""
+"""Reads `ipset save` and `ipset list`."""
 
 import re
 from typing import Any
@@ -13,8 +13,12 @@ from simulator.dumps.lines import Lines
 _ENTRY = r"[a-fA-F:]*\d[\da-fA-F.:/-]*(,\S+)?"
 _ENTRY_OPTIONS = r"timeout|packets|comment|nomatch|skb\w+"
 _LINE = re.compile(rf"create \S+ (hash|bitmap|list):|add \S+ {_ENTRY}($| ({_ENTRY_OPTIONS})\b)")
+LISTING_START = r"Name: \S+$"
+_FIELD = re.compile(r"(Type|Revision|Header|Size in memory|References|Number of entries): (.*)")
+_MEMBER = re.compile(rf"{_ENTRY}($| ({_ENTRY_OPTIONS})\b)")
 _PROTOCOLS = {name: each for each in Transport for name in (each.label, str(each.value))}
 _TYPES = {kind.value: kind for kind in SetType}
+_LIST = "list:set"
 # They change what an entry stands for.
 _UNMODELLED_OPTIONS = {"netmask", "bitmask", "nomatch"}
 
@@ -47,13 +51,35 @@ class SetReader:
         if name not in self._specs:
             raise lines.truncated(f"no line above creates ipset {name[:40]}")
         spec = self._specs[name]
-        if "nomatch" in options:
+        if spec.type == _LIST:
+            self._kernel.ipsets.members[name].append(subject)
+        elif "nomatch" in options:
             self._specs[name] = replace(spec, type=f"{spec.type} with nomatch")
         elif isinstance(spec.type, SetType):
             try:
                 self._entries[name] += _entries(subject, spec.type, spec.family)
             except ValueError:
                 raise lines.malformed(f"{subject[:80]!r} is no entry of a {spec.type}") from None
+
+    def read_listing(self, line: str, lines: Lines) -> None:
+        """A set that `-terse` lists without its members stays unknown."""
+        name, fields = line.removeprefix("Name: "), {}
+        while field := _FIELD.fullmatch(lines.peek()):
+            fields[field[1]] = field[2]
+            next(lines)
+        if "Type" not in fields or lines.peek() != "Members:":
+            return
+        next(lines)
+        self.read(f"create {name} {fields['Type']} {fields.get('Header', '')}", lines)
+        is_member = re.compile(r"[\w.:-]+$").match if fields["Type"] == _LIST else _MEMBER.match
+        count = 0
+        while is_member(lines.peek()):
+            self.read(f"add {name} {next(lines)}", lines)
+            count += 1
+        expected = fields.get("Number of entries", "")
+        # The count includes entries that have timed out, and are no longer listed.
+        if expected not in ("", str(count)) and "timeout" not in fields.get("Header", ""):
+            raise lines.truncated(f"ipset {name[:40]} has {count} of its {expected[:20]} entries")
 
     def load(self) -> None:
         for name, spec in self._specs.items():
@@ -68,6 +94,8 @@ class SetReader:
             raise lines.error(f"ipset {name[:40]} appears twice, or has too long a name")
         limit = words[words.index("maxelem") + 1] if "maxelem" in words[3:-1] else ""
         self._entries[name] = []
+        if kind == _LIST:
+            self._kernel.ipsets.members[name] = []
         self._specs[name] = SetSpec(
             name,
             _TYPES.get(kind, kind)

@@ -51,6 +51,12 @@ class Lines:
                 return texts[index]
         raise StopIteration
 
+    def peek(self) -> str:
+        """What `next` would give, or "" at the end."""
+        number = self.number
+        line, self.number = next(self, ""), number
+        return line
+
     @property
     def origin(self) -> str:
         return f"{self.file}:{self.number}"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from simulator.dumps import interfaces, ipset, iptables, ipvs, routes, sockets
 from simulator.dumps.dump import Dump
+from simulator.dumps.iptables_listings import LISTING_START
 from simulator.dumps.limits import MAX_JSON_DOCUMENTS, MAX_STRAY_LINES
 from simulator.dumps.lines import Lines, error_at
 from simulator.dumps.nft import listing
@@ -24,9 +25,6 @@ WHOLE_NETWORK = "# every link, tunnel end, routing table and policy is listed"
 _FORMATS = "nft list ruleset, iptables-save or ipvsadm-save -n"
 _SYSCTL = re.compile(r"(net\.[^\s=]+) ?= ?(\d{1,10})$")
 _OTHER_FORMATS = {
-    r"Chain \S+ \((policy|\d+ references)": "this is from iptables -L; use iptables-save",
-    r"-[PN] \S+( ACCEPT| DROP)?$": "this is from iptables -S; use iptables-save",
-    r"Type: (hash|bitmap|list):": "this is from ipset list; use ipset save",
     r'\[\{"(ifindex|dst)"': "this is from ip -json; leave that option out",
     interfaces.IFCONFIG: "this is from ifconfig; use ip address",
     r"(chain|set|map) \S+ \{|elements = |\}$": "the dump is truncated: this is in no table",
@@ -51,9 +49,9 @@ def parse_dump(texts: Mapping[str, str], node: str = "") -> Dump:
 class _Reader:
     def __init__(self, dump: Dump) -> None:
         self._dump = dump
-        self._notes = Assumptions()
+        self._notes, self._gaps = Assumptions(), Assumptions()
         self._nftables: dict[tuple[str, str], ListedTable] = {}
-        self._iptables = iptables.SaveReader()
+        self._iptables = iptables.SaveReader(self._notes, self._gaps)
         self._ipvs = ipvs.ServerReader(dump)
         self._ipsets = ipset.SetReader(dump.kernel)
         self._is_open = self._was_collected = False
@@ -63,6 +61,8 @@ class _Reader:
             listing.TABLE.pattern: self._read_table,
             r'\{\s*("nftables"|$)': self._read_json,
             iptables.START: self._iptables.read,
+            LISTING_START: self._iptables.read_listing,
+            ipset.LISTING_START: self._ipsets.read_listing,
             ipvs.START: self._ipvs.read,
             interfaces.ADDRESS_START: links.read_address,
             interfaces.NEIGHBOUR_START: links.read_neighbour,
@@ -102,7 +102,7 @@ class _Reader:
             statement = (
                 "The legacy tables that iptables warns of are empty, for lack of the output of"
             )
-            self._notes.add(statement, program)
+            self._gaps.add(statement, program)
         for rank, table in enumerate(self._nftables.values()):
             dump.table_ranks |= dict.fromkeys(ids_of(table), rank)
             if not self._iptables.covers(table):
@@ -111,6 +111,7 @@ class _Reader:
         self._ipsets.load()
         self._ipvs.load()
         dump.assumptions += self._notes.sentences()
+        dump.gaps += self._gaps.sentences()
         return dump
 
     def _load_nftables(self, table: ListedTable) -> None:
@@ -118,7 +119,7 @@ class _Reader:
         for name, chain in table.chains.items():
             if chain.attachment and chain.rules and not (is_ip and is_walked(chain.attachment)):
                 statement = "Chains outside IP's five hooks let every packet pass"
-                self._notes.add(statement, f"{name} in {table.family} {table.name}")
+                self._gaps.add(statement, f"{name} in {table.family} {table.name}")
         if iptables.is_managed(table) and any(chain.rules for chain in table.chains.values()):
             statement = "Took these tables of iptables from nft, which hides some of their matches"
             self._notes.add(f"{statement} (add iptables-save)", f"{table.family} {table.name}")
@@ -145,7 +146,7 @@ class _Reader:
 
     def _read_remark(self, line: str, lines: Lines) -> None:
         if line.startswith(LEFT_OUT):
-            self._notes.add("What collect could not read holds no rules", line[len(LEFT_OUT) :])
+            self._gaps.add("What collect could not read holds no rules", line[len(LEFT_OUT) :])
         elif line.startswith(CLOSING):
             self._is_open = False
         elif line.startswith(NO_BRIDGE_NETFILTER):

@@ -1,6 +1,7 @@
-"""One dumped node and no objects: the cluster around it is sketched from each connection."""
+"""Dumped nodes and no objects: the cluster around them is sketched from each connection."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from proxy.cluster.objects import Metadata, Node
@@ -15,51 +16,62 @@ from proxy.net import (
     parse_address,
 )
 from proxy.settings import Settings
-from simulator.dumps import clues
 from simulator.dumps.dump import Dump
 from simulator.dumps.host import uplink_note
-from simulator.dumps.simulation import simulate_dumps, with_addresses
+from simulator.dumps.services import destination_named, frontends_in
+from simulator.dumps.simulation import own_addresses, simulate_dumps, with_addresses
+from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster, InputError, Pod
-from simulator.model.outcome import Action, Header, Outcome, Probe
+from simulator.model.outcome import Action, Header, Outcome, Probe, assumption
 from simulator.model.pods import Basis
 from simulator.network.model import Station
 from simulator.network.topology import gateway_of, uplink_addresses
-from simulator.network.wiring import Wiring
+from simulator.resolve.frontends import FRONTEND_KINDS
 
 ELSEWHERE = "another-node"
 
 _MADE_UP = {Family.IPV4: parse_address("192.0.2.11"), Family.IPV6: parse_address("2001:db8:1::b")}
+_PRIVATE = tuple(map(Cidr.parse, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")))
 _NODE_PORTS = range(30000, 32768)
 # By the size of an address: the usual length of a node's range of pods.
 _POD_RANGE_LENGTHS = {4: 24, 16: 64}
-_OBJECT = re.compile("(pod|svc|service|lb|external|nodeport)/")
-_LOCAL_POOL = re.compile(r"KUBE-SVL-|KUBE-XLB-|local-|pick-.*-local-")
+_POOL = re.compile(r"(KUBE-SVL-|KUBE-XLB-|local-|pick-.*-local-)|KUBE-SVC-|service-")
 
 
 class Sketch:
-    """It adds to the cluster and the network of its `simulation` whatever a connection needs."""
+    """It adds to the cluster and the network of its `simulation` whatever a connection needs.
 
-    def __init__(self, dump: Dump, settings: Settings) -> None:
-        self._name = dump.node or dump.host_name or "this-node"
-        known = Wiring(
-            dump.addresses, dump.routes
-        ).primary_addresses() or clues.node_port_addresses(dump)
+    What no dump's routes place is taken to be at the first node, or else elsewhere.
+    """
+
+    def __init__(self, dumps: Sequence[Dump], settings: Settings) -> None:
+        self._dumps = _by_name(dumps)
+        self._name, first = next(iter(self._dumps.items()))
+        known = own_addresses(first)
         self._made_up = [
             ip for family, ip in _MADE_UP.items() if family not in map(family_of, known)
         ]
-        nodes = {name: Node(Metadata(name)) for name in (self._name, ELSEWHERE)}
-        nodes[self._name] = with_addresses(nodes[self._name], known + self._made_up)
-        assumption = (
+        nodes = {
+            name: with_addresses(
+                Node(Metadata(name)),
+                known + self._made_up if dump is first else own_addresses(dump),
+            )
+            for name, dump in self._dumps.items()
+        }
+        note = (
             f"With no objects, whatever the rules translate to answers, and {ELSEWHERE} stands "
             "for the other nodes, without their rules."
         )
-        self._cluster = Cluster(nodes=nodes, assumptions=[assumption])
-        self.simulation = simulate_dumps(self._cluster, settings, {self._name: dump})
+        nodes[ELSEWHERE] = Node(Metadata(ELSEWHERE))
+        self._cluster = Cluster(nodes=nodes, assumptions=[note])
+        self.simulation = simulate_dumps(self._cluster, settings, self._dumps)
         self.simulation.install(ELSEWHERE)
         self._network = self.simulation.network
         self._wiring = self._network.wiring[self._name]
-        self._links = dump.kernel.links
+        self._links = first.kernel.links
         self._cluster_cidrs = settings.cluster_cidrs
+        for address in self._made_up:
+            self._guess(address, f"is {self._name}'s own, though it is made up", "--node-address")
 
     def probe(
         self,
@@ -69,8 +81,15 @@ class Sketch:
         protocol: str | None = None,
         family: Family | None = None,
     ) -> Probe:
-        for name in filter(_OBJECT.match, (source, destination)):
+        for name in (each for each in (source, destination) if each.startswith("pod/")):
             raise InputError(f"a dump has no {name}: give its address, or the objects with -f")
+        with suppress(ValueError):
+            family = family or family_of(parse_address(source))
+        if destination.partition("/")[0] in FRONTEND_KINDS and "/" in destination:
+            kernel = self._dumps.get(via or "", self._dumps[self._name]).kernel
+            destination, protocol = destination_named(
+                frontends_in(kernel), destination, via or self._name, protocol, family
+            )
         host, _, port = destination.rpartition(":")
         with suppress(ValueError):
             self._meet_destination(parse_address(host.strip("[]")), int(port))
@@ -87,86 +106,106 @@ class Sketch:
 
     def meet_endpoints(self, probe: Probe) -> None:
         """A first walk shows which endpoints there must be."""
-        for outcome in self.simulation.trace(probe):
-            self._meet_endpoint(probe, outcome)
+        ways = self.simulation.every_way(probe)
+        ends = [(each, _last_header(each)) for each in ways]
+        # Only a local endpoint's reply comes back this way unless it is masqueraded.
+        unmasked = {end.destination for _, end in ends if end.source == probe.sender.address}
+        is_one_range = bool(probe.sender.via) and len(set(map(_range_around, unmasked))) == 1
+        for outcome, end in ends:
+            self._meet_endpoint(probe, outcome, end, is_one_range and end.destination in unmasked)
+        for address in filter(self._may_be_own, {end.destination for _, end in ends}):
+            if address != probe.address or not any(map(_is_translated, ways)):
+                self._guess(address, f"is not {self._name}'s own", "--node-address")
 
     def _meet_destination(self, address: Address, port: int) -> None:
-        is_unknown = (
-            _MADE_UP[family_of(address)] in self._made_up and not self._wiring.shows_addresses
-        )
-        if (
-            is_unknown
-            and port in _NODE_PORTS
-            and self._is_free(address)
-            and not self._is_pod(address)
-        ):
+        is_unplaced = self._is_free(address) and not self._is_pod(address)
+        if self._lacks_own(address) and port in _NODE_PORTS and is_unplaced:
             self._replace_made_up(address)
-            self._assume(
-                f"{format_address(address)} is {self._name}'s own, since {port} is a NodePort."
-            )
+            self._guess(address, f"is {self._name}'s own, as {port} is a NodePort", "`ip address`")
 
     def _meet_client(self, address: Address, via: str | None) -> None:
         if via or not self._is_free(address):
             return
         client = format_address(address)
-        if self._is_routed_as_pod(address):
-            self._add_pod(address, self._name)
+        if node := self._routed_to(address):
+            self._add_pod(address, node)
         elif not self._is_mapped(address) and self._is_pod(address):
             self._add_pod(address, self._name)
             self._assume(f"{client} is a pod on {self._name}; with --via it comes from outside.")
         elif not self._is_mapped(address) or self._wiring.pod_interface(address):
             self._assume(f"{client} is outside the cluster; --cluster-cidr can make it a pod.")
+            if not self._knows_pods(address) and any(address in each for each in _PRIVATE):
+                self._guess(address, "is no pod", "--cluster-cidr")
 
-    def _meet_endpoint(self, probe: Probe, outcome: Outcome) -> None:
-        request = [hop for hop in outcome.hops if not hop.is_reply]
-        source, _, address, port = request[-1].header
-        is_translated = any(hop.action is Action.DNAT for hop in request)
-        if self._links.is_local(address):
+    def _meet_endpoint(self, probe: Probe, outcome: Outcome, end: Header, seems_near: bool) -> None:
+        address, port = end[2:]
+        is_translated = _is_translated(outcome)
+        may_be_pod = self._is_pod(address) or (is_translated and not self._cluster_cidrs)
+        if holder := self._holder(address):
             if is_translated:
-                self._network.listeners.add((self._name, probe.protocol, port))
+                self._network.listeners.add((holder, probe.protocol, port))
         elif not self._is_free(address) or address == probe.sender.address:
             pass
-        elif self._is_on_node(address, source, probe, outcome):
-            self._add_pod(address, self._name)
-        elif self._is_pod(address) or (is_translated and not self._cluster_cidrs):
+        elif node := self._routed_to(address):
+            self._add_pod(address, node)
+        elif may_be_pod and self._is_mapped(address):
             self._add_pod(address, ELSEWHERE)
+        elif may_be_pod:
+            self._place_unrouted(address, probe, outcome, seems_near)
         elif is_translated or self._wiring.pod_interface(address):
             self._network.outside.add(address)
 
-    def _is_on_node(
-        self, address: Address, source: Address, probe: Probe, outcome: Outcome
-    ) -> bool:
-        if self._is_mapped(address):
-            return self._is_routed_as_pod(address)
+    def _place_unrouted(
+        self, address: Address, probe: Probe, outcome: Outcome, seems_near: bool
+    ) -> None:
+        pools = (_POOL.match(hop.site.chain) for hop in reversed(outcome.hops) if hop.site)
+        last_pool = next(filter(None, pools), None)
         client = probe.sender.address
-        is_neighbour = bool(probe.sender.pod and client and address in _range_around(client))
-        is_in_local_pool = any(
-            hop.site and _LOCAL_POOL.match(hop.site.chain) for hop in outcome.hops
-        )
-        # Only a local endpoint's reply comes back this way unless it is masqueraded.
-        keeps_outsider = bool(probe.sender.via) and source == client and address != probe.address
-        if is_neighbour or is_in_local_pool or keeps_outsider:
-            self._assume(f"{format_address(address)} is on {self._name}.")
-            return True
-        return False
+        if last_pool and last_pool[1]:
+            self._add_pod(address, self._name)
+        elif seems_near or (probe.sender.pod and client and address in _range_around(client)):
+            self._add_pod(address, self._name)
+            self._guess(address, f"is on {self._name}", "`ip route`")
+        else:
+            self._add_pod(address, ELSEWHERE)
+            self._guess(address, f"is not on {self._name}", "`ip route`")
+            self._network.unplaced.add(address)
 
-    def _is_routed_as_pod(self, address: Address) -> bool:
-        """Only the cluster CIDR tells a pod from a neighbour on a second NIC."""
-        is_cidr_known = any(c.family is family_of(address) for c in self._cluster_cidrs)
-        is_near = bool(self._wiring.pod_interface(address))
-        return is_near and (self._is_pod(address) or not is_cidr_known)
+    def _routed_to(self, address: Address) -> str | None:
+        """The node whose routes make it a pod. Only the cluster CIDR rules a second NIC out."""
+        if self._knows_pods(address) and not self._is_pod(address):
+            return None
+        wiring = self._network.wiring
+        return next((name for name in self._dumps if wiring[name].pod_interface(address)), None)
+
+    def _holder(self, address: Address) -> str | None:
+        dumps = self._dumps.items()
+        return next((name for name, dump in dumps if dump.kernel.links.is_local(address)), None)
+
+    def _lacks_own(self, address: Address) -> bool:
+        """Whether nothing shows the first node's address in that family."""
+        return _MADE_UP[family_of(address)] in self._made_up and not self._wiring.shows_addresses
+
+    def _may_be_own(self, address: Address) -> bool:
+        is_placed = self._network.node_for(address) or self._holder(address)
+        if is_placed or not self._lacks_own(address):
+            return False
+        return all(each.address != address for each in frontends_in(self._dumps[self._name].kernel))
 
     def _is_mapped(self, address: Address) -> bool:
-        """Whether the dump shows if an address is next to the node."""
+        """Whether the first dump shows if an address is next to its node."""
         wiring = self._wiring
         return family_of(address) in wiring.families or bool(wiring.pod_interface(address))
+
+    def _knows_pods(self, address: Address) -> bool:
+        return any(cidr.family is family_of(address) for cidr in self._cluster_cidrs)
 
     def _is_pod(self, address: Address) -> bool:
         return any(address in cidr for cidr in self._cluster_cidrs)
 
     def _is_free(self, address: Address) -> bool:
         is_taken = self._network.node_for(address) or address in self._network.outside
-        return not (is_taken or is_loopback(address) or self._links.is_local(address))
+        return not (is_taken or is_loopback(address) or self._holder(address))
 
     def _add_pod(self, address: Address, node: str) -> None:
         key = format_address(address)
@@ -174,8 +213,9 @@ class Sketch:
         self._network.pods[address] = Station(node, key)
         gateway = gateway_of(_range_around(address))
         if node == self._name and not self._wiring.shows_addresses and self._is_free(gateway):
-            interface = self._wiring.pod_interface(address) or self._network.pod_interface
+            interface = self._wiring.pod_interface(address) or self._network.pod_side(node)
             self._give_addresses(interface, [gateway])
+            self._guess(gateway, f"is {node}'s address among its pods", "`ip address`")
         self.simulation.forget(node)
 
     def _replace_made_up(self, address: Address) -> None:
@@ -200,9 +240,35 @@ class Sketch:
         self._links.add_interface(interface, addresses)
         self.simulation.forget(self._name)
 
+    def _guess(self, address: Address, claim: str, remedy: str) -> None:
+        self._network.guesses[address] = assumption(f"{format_address(address)} {claim}", remedy)
+
     def _assume(self, sentence: str) -> None:
         if sentence not in self._cluster.assumptions:
             self._cluster.assumptions.append(sentence)
+
+
+def _by_name(dumps: Sequence[Dump]) -> dict[str, Dump]:
+    named: dict[str, Dump] = {}
+    for dump in dumps:
+        name = dump.node or dump.host_name or (dump.files[0] if dumps[1:] else "this-node")
+        if dumps[1:] and not (dump.routes and own_addresses(dump)):
+            raise InputError(
+                f"{some_of(dump.files)}: several nodes' dumps need the Nodes too, with -f, or each "
+                "its `ip address` and `ip route`; one node's files follow one --dump"
+            )
+        if named.setdefault(name, dump) is not dump:
+            raise InputError(f"two dumps are of node {name}; give one node's files to one --dump")
+    return named
+
+
+def _is_translated(outcome: Outcome) -> bool:
+    return any(hop.action is Action.DNAT for hop in outcome.hops)
+
+
+def _last_header(outcome: Outcome) -> Header:
+    """That of the request."""
+    return next(hop.header for hop in reversed(outcome.hops) if not (hop.is_reply or hop.tunnel))
 
 
 def _range_around(address: Address) -> Cidr:

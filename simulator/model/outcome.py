@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from proxy.net import Address, Transport, format_host_port
 
+ASSUMES = "this assumes that "
+
 
 class Sender(Struct, frozen=True):
     """A pod, a node, or a client outside the cluster."""
@@ -20,6 +22,9 @@ class Sender(Struct, frozen=True):
     via: str | None = None
     # Set it to send again on the same flow, as a UDP client with one socket does.
     port: int | None = None
+    # The user and group of a node's process, for rules that ask.
+    user: int | None = None
+    group: int | None = None
 
 
 class Lookup(Struct, frozen=True):
@@ -71,6 +76,7 @@ class Cause(StrEnum):
     NO_ROUTE = "no route"
     MARTIAN = "martian"
     STRAY_REPLY = "stray reply"
+    SETTING = "setting"  # a sysctl, or an option of an interface
     POLICY = "policy"  # a NetworkPolicy
 
 
@@ -81,6 +87,7 @@ class Action(StrEnum):
     DNAT = "dnat"
     SNAT = "snat"
     RESTORE = "restore"  # an address on a reply, undoing NAT
+    BRIDGE = "bridge"  # through a node, unseen by its rules
     LEAVE = "leave"  # a node
     RECEIVE = "receive"
     END = "end"
@@ -123,6 +130,8 @@ class Hop(Struct, frozen=True, gc=False):
     site: Site | None = None
     # The interface that the packet enters or leaves by, or the key of the pod that it is in.
     place: str = ""
+    # If this is the outer packet of a tunnel: that interface.
+    tunnel: str = ""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):
@@ -149,3 +158,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
         """Without the hops, which would bury a failed assertion."""
         detail = f"to {self.destination} from {self.source}" if self.destination else self.reason
         return f"<{self.probability:.0%} {self.verdict}: {'; '.join((detail, *self.caveats))}>"
+
+
+def assumption(claim: str, remedy: str = "") -> str:
+    """A caveat for a guess. `remedy` is what would settle it."""
+    return f"{ASSUMES}{claim}" + (remedy and f" ({remedy} would tell)")

@@ -34,6 +34,8 @@ class Link(Struct):
     # As `ip link` names it, such as "veth". Empty for hardware, and None if the dump doesn't say.
     kind: str | None = None
     is_up: bool = True
+    # Its Ethernet address.
+    hardware: str = ""
     # The bridge that it is a port of.
     master: str = ""
     # Whether that bridge may send a frame back out of this port.

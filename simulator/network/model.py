@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from proxy.net import Address, Cidr, Transport, family_of
+from simulator.network.fabric import Route
 from simulator.network.wiring import LOOPBACK, Wiring
 
 
@@ -28,8 +29,11 @@ class PortClaim(Struct, frozen=True):
 
 
 class Network(Struct, kw_only=True):
-    # Where a node's pods are, unless its routes say otherwise.
+    # The usual name of the interface that a node's pods are behind.
     pod_interface: str
+    # Whether any node runs on a dump, and whether its sockets decide what listens there.
+    has_real_nodes: bool = False
+    trusts_sockets: bool = True
     wiring: dict[str, Wiring] = {}
     # The node that has each address on the shared link.
     nodes: dict[Address, str] = {}
@@ -47,6 +51,10 @@ class Network(Struct, kw_only=True):
     claims: dict[str, dict[tuple[Transport, int], list[PortClaim]]] = {}
     # The pods that the input still lists, though their Node is gone.
     lost_pods: dict[Address, Station] = {}
+    # The caveat for each address whose place is only a guess.
+    guesses: dict[Address, str] = {}
+    # The pods that were put on another node only since nothing shows where they are.
+    unplaced: set[Address] = set()
 
     def claim_on(
         self, node: str, protocol: Transport, address: Address, port: int
@@ -77,20 +85,27 @@ class Network(Struct, kw_only=True):
                 return node
         return None
 
+    def pod_side(self, node: str) -> str:
+        """Where a node's pods are, unless its routes say otherwise."""
+        return self.wiring[node].pod_side or self.pod_interface
+
     def route(self, node: str, address: Address) -> str:
         """The interface that leads to an address that isn't the node's own, or "" if none does."""
+        return self.interface_for(node, address, self.wiring[node].lookup(address))
+
+    def interface_for(self, node: str, address: Address, route: Route | None) -> str:
         wiring, is_own_pod = self.wiring[node], self.node_of_pod(address) == node
-        if route := wiring.lookup(address):
+        if route:
             # The default route takes it away from the node, and no one brings it back.
             is_lost = is_own_pod and route.has_gateway and not route.destination.length
             return "" if is_lost or route.interface == LOOPBACK else route.interface
         if family_of(address) in wiring.families:
             return ""
-        return self.pod_interface if is_own_pod else wiring.uplink
+        return self.pod_side(node) if is_own_pod else wiring.uplink
 
     def entrance(self, node: str, source: Address, is_from_pod: bool) -> str:
         """The interface that a packet comes in by. A real node's is the one that leads back."""
         wiring = self.wiring[node]
         is_routed = wiring.routes and self.holder_of(source) != node
-        usual = self.pod_interface if is_from_pod else wiring.uplink
+        usual = self.pod_side(node) if is_from_pod else wiring.uplink
         return (is_routed and self.route(node, source)) or usual

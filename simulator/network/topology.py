@@ -21,7 +21,11 @@ def lay_out(
     With `rules_only`, every endpoint answers and no pod takes a node's port, so that only the
     proxy's rules decide.
     """
-    network = Network(pod_interface=_pod_interface(settings))
+    network = Network(
+        pod_interface=pod_interface(settings),
+        has_real_nodes=bool(real),
+        trusts_sockets=not rules_only,
+    )
     for name, node in cluster.nodes.items():
         network.nodes |= dict.fromkeys(uplink_addresses(node), name)
         network.pod_ranges |= dict.fromkeys(NodeFacts.of(node).pod_cidrs, name)
@@ -56,7 +60,7 @@ def _connect(network: Network, name: str, node: Node, wiring: Wiring) -> None:
     network.wiring[name] = wiring
     if not wiring.shows_addresses:
         wiring.hold(wiring.uplink, uplink_addresses(node))
-        wiring.hold(network.pod_interface, map(gateway_of, NodeFacts.of(node).pod_cidrs))
+        wiring.hold(network.pod_side(name), map(gateway_of, NodeFacts.of(node).pod_cidrs))
     for address in (each.address for each in wiring.addresses):
         # A reply must find the node whichever address it masqueraded as, such as a tunnel's.
         if network.node_for(address) is None:
@@ -65,7 +69,7 @@ def _connect(network: Network, name: str, node: Node, wiring: Wiring) -> None:
             network.gateways[address] = name
 
 
-def _pod_interface(settings: Settings) -> str:
+def pod_interface(settings: Settings) -> str:
     if settings.detect_local is DetectLocal.BRIDGE_INTERFACE:
         return settings.pod_interface
     if settings.detect_local is DetectLocal.INTERFACE_NAME_PREFIX:

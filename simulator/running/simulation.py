@@ -64,6 +64,10 @@ class Simulation:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
         return _merged([outcome for _, outcome in self._branches(probe)])
 
+    def every_way(self, probe: Probe) -> list[Outcome]:
+        """The endings that any answer to what the input leaves open could give, unmerged."""
+        return self._journey(probe).every_way()
+
     def send(self, probe: Probe, to: str | None = None) -> list[Outcome]:
         """Trace a connection, and then let one of its endings happen: `sent` tells which.
 
@@ -157,7 +161,7 @@ class Simulation:
 
     def _walks(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
         if probe.lookup is None:
-            return self._journey(probe).branches()
+            return iter(self._journey(probe).branches())
         addresses = probe.addresses
         return (
             (branch, replace(outcome, probability=outcome.probability / len(addresses)))
@@ -169,7 +173,10 @@ class Simulation:
         client, header = self._station(probe.sender), self.header(probe)
         via, name = probe.sender.via, probe.lookup.outside_name if probe.lookup else ""
         relay = self._relay if self.settings.localhost_relay else None
-        return Journey(self.network, self.host, client, probe.protocol, header, via, name, relay)
+        owner = probe.sender.user, probe.sender.group
+        return Journey(
+            self.network, self.host, client, probe.protocol, header, via, name, relay, owner
+        )
 
     def _relay(self, packet: Packet) -> Header | None:
         _, source_port, address, port = packet.header

@@ -1,16 +1,28 @@
 """Holds dumped nodes against what the Services mean, and names the line that is to blame."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import dropwhile
 
 from msgspec.structs import replace
 
-from proxy.net import Address, format_address, format_host_port, parse_address
-from simulator.model.outcome import Action, Cause, Hop, Outcome, Verdict
+from fakes.kernel import FakeKernel
+from proxy.net import Cidr, format_address, format_host_port, parse_address
+from simulator.model.cluster import Pod
+from simulator.model.outcome import ASSUMES, Action, Cause, Hop, Outcome, Verdict
+from simulator.network.fabric import Route
 from simulator.running.simulation import Simulation
-from simulator.verify.cases import client_key
+from simulator.verify.cases import Case, client_key
 from simulator.verify.endings import endings_of
-from simulator.verify.oracle.predict import Endings
+from simulator.verify.oracle.predict import Ending, Endings
 from simulator.verify.oracle.sites import Sites
+
+# Where network plugins masquerade what pods send. Older ones write straight into the base chain.
+_PLUGIN_CHAIN = re.compile(
+    r"^(FLANNEL|CNI-|cali-|CILIUM|WEAVE|ANTREA|AWS-SNAT|KIND-MASQ|IP-MASQ|postrtg|POSTROUTING$)"
+)
+_POLICY_CHAIN = re.compile(r"cali-(tw|fw|pi|po)-|KUBE-(POD-FW|NWPLCY)|WEAVE-NPC|AZURE-NPM")
+_REPLY_LOST = Ending(Verdict.DROPPED, is_reply_lost=True)
 
 
 class RealNodes:
@@ -25,37 +37,103 @@ class RealNodes:
             # No NodePort answers on a gateway that its node lacks, as under Calico and Cilium.
             if node in names and not self._network.holder_of(address):
                 del sites.node_by_address[address]
+        clients = {name: simulation.cluster.pods[client_key(name)] for name in self._network.wiring}
         for name in names:
-            self._lodge(name, simulation.cluster.pods[client_key(name)].addresses)
+            self._lodge(name, clients.values())
+            if any(map(_POLICY_CHAIN.match, _chains(simulation.kernel(name)))):
+                note = f"What a network policy's rules drop on {name} is meant to be dropped."
+                simulation.cluster.assumptions.append(note)
             # A client that affinity had pinned would seem to lack the other endpoints.
             for pins in simulation.kernel(name).nftables.dynamic.values():
                 pins.clear()
 
-    def excuse(self, outcome: Outcome, expected: Endings) -> Outcome:
-        """A real node may masquerade as any of its addresses, such as that of a tunnel."""
-        sources = (each.source for each in expected if each.destination == outcome.destination)
-        wanted, holder = next(sources, None), self._holder(outcome.source)
-        is_as_good = holder in self._names and holder == self._holder(wanted)
-        return replace(outcome, source=wanted) if is_as_good else outcome
+    def excuse(self, outcome: Outcome, expected: Endings, case: Case) -> Outcome:
+        """The ending that was expected, if this one differs only by the network plugin's doing."""
+        endpoint = outcome.destination or _refused_by_policy(outcome)
+        wanted = next(
+            (each for each in expected if endpoint and each.destination == endpoint), None
+        )
+        # An outside client's address is kept only on purpose, so its loss is always a failure.
+        is_ordinary = _is_masqueraded_by_plugin(outcome) and not case.probe.sender.via
+        if wanted is None:
+            # Masquerading also brings back a reply that would have gone astray.
+            is_saved = is_ordinary and outcome.destination and _REPLY_LOST in expected
+            return _with_reply_lost(outcome) if is_saved else outcome
+        holder = self._holder(outcome.source)
+        # A real node may masquerade as any of its addresses, such as that of a tunnel.
+        is_as_good = holder in self._names and holder == self._holder(wanted.source)
+        if is_as_good or is_ordinary or not outcome.destination:
+            return replace(
+                outcome, verdict=wanted.verdict, destination=endpoint, source=wanted.source
+            )
+        return outcome
 
     def _holder(self, source: str | None) -> str | None:
         return self._holders.get(parse_address(source)) if source else None
 
-    def _lodge(self, node: str, client: Collection[Address]) -> None:
-        """The made-up client pod stands behind an interface that real pods use."""
+    def _lodge(self, node: str, clients: Iterable[Pod]) -> None:
+        """Each made-up client pod is reached as its node's real pods are, where no route has it."""
         network, wiring = self._network, self._network.wiring[node]
-        pods = (address for address, at in network.pods.items() if at.node == node)
-        usual = next(filter(None, map(wiring.pod_interface, pods)), network.pod_interface)
-        for address in client if wiring.routes else ():
-            wiring.add_neighbour(wiring.pod_interface(address) or usual, address)
+        by_node: dict[tuple[str, int], Route] = {}
+        for address, at in network.pods.items():
+            if (route := wiring.lookup(address)) and route.interface and route.destination.length:
+                by_node.setdefault((at.node, len(address)), route)
+        routes = []
+        for client, address in ((pod, each) for pod in clients for each in pod.addresses):
+            own, host = wiring.lookup(address), Cidr.host(address)
+            if own and own.interface and own.destination.length:
+                continue
+            if route := by_node.get((client.node, len(address))):
+                routes.append(replace(route, destination=host))
+            elif client.node == node and wiring.routes:
+                routes.append(Route(host, network.pod_side(node)))
+        wiring.add_routes(routes)
+
+
+def _chains(kernel: FakeKernel) -> Iterator[str]:
+    yield from (name for table in kernel.iptables.tables.values() for name in table.chains)
+    yield from (name for table in kernel.nftables.tables.values() for name in table.chains)
+
+
+def _refused_by_policy(outcome: Outcome) -> str | None:
+    """The endpoint that the request was translated to before a network policy's rule refused it."""
+    last = outcome.hops[-2] if outcome.cause is Cause.RULE else None
+    is_refused = outcome.verdict in (Verdict.DROPPED, Verdict.REJECTED)
+    if not (is_refused and last and last.site and _POLICY_CHAIN.match(last.site.chain)):
+        return None
+    return _translated_to(outcome)
+
+
+def _translated_to(outcome: Outcome) -> str | None:
+    translations = (hop.header for hop in outcome.hops if hop.action is Action.DNAT)
+    return next((format_host_port(*header[2:]) for header in translations), None)
+
+
+def _is_masqueraded_by_plugin(outcome: Outcome) -> bool:
+    site = None
+    for hop in (each for each in outcome.hops if not each.tunnel):
+        site = hop.site or site
+        if hop.action is Action.SNAT and site and site.origin and _PLUGIN_CHAIN.search(site.chain):
+            return True
+    return False
+
+
+def _with_reply_lost(outcome: Outcome) -> Outcome:
+    hops = tuple(dropwhile(lambda hop: not hop.is_reply, reversed(outcome.hops)))[::-1]
+    return replace(outcome, verdict=Verdict.DROPPED, destination=None, source=None, hops=hops)
 
 
 def blame(node: str, expected: Endings, outcomes: list[Outcome]) -> str:
     endpoints = {each.destination for each in expected}
     for outcome in outcomes:
         if not endings_of([outcome], like=expected).keys() <= expected.keys():
-            return _blame(outcome, endpoints, node)
+            guesses = (each for each in outcome.caveats if each.startswith(ASSUMES))
+            return "; ".join([_blame(outcome, endpoints, node), *guesses])
     missing = endpoints - {outcome.destination for outcome in outcomes}
+    # One more reply than expected may have been lost.
+    for outcome in outcomes:
+        if _translated_to(outcome) in missing - {None}:
+            return _blame(outcome, endpoints, node)
     return f"no rule leads to {', '.join(sorted(filter(None, missing))[:6])}" if missing else ""
 
 

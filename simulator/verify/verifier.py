@@ -137,7 +137,7 @@ class Verifier:
         expected = self._oracle.predict(case.probe, pinned)
         outcomes = self.simulation.trace(case.probe)
         if self._real:
-            outcomes = [self._real.excuse(outcome, expected) for outcome in outcomes]
+            outcomes = [self._real.excuse(outcome, expected, case) for outcome in outcomes]
         actual = endings_of(outcomes, like=expected)
         if agree(expected, actual, is_spread=self._oracle.spreads_evenly):
             return None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxy.net import Transport
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Pod
-from simulator.model.outcome import Action, Hop, Outcome, Verdict
+from simulator.model.outcome import Action, Hop, Outcome, Verdict, assumption
 from simulator.model.pods import Basis
 from simulator.policy.foreign import ForeignPolicies
 from simulator.policy.reading import policy_objects
@@ -22,7 +22,11 @@ def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome)
     if simulation.plugin is None:
         yield from _unapplied(simulation, outcome.hops[0].place, pod.key if pod else "")
     if pod is None:
-        if not arrival.place:
+        wiring = simulation.network.wiring.get(arrival.node)
+        if wiring and wiring.is_real:
+            if protocol not in wiring.fabric.sockets:
+                yield assumption(f"a program on {arrival.node} listens on {wanted}", "`ss -lntu`")
+        elif not arrival.place:
             yield f"the input doesn't show whether anything there listens on {wanted}"
     elif pod.basis is Basis.ENDPOINT:
         yield f"the input lacks this pod, so it doesn't show whether it listens on {wanted}"

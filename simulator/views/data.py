@@ -49,6 +49,7 @@ def _hop(hop: Hop, behind: str) -> dict[str, Any]:
         "object": behind or None,
         "action": hop.action.value,
         "reply": hop.is_reply,
+        "tunnel": hop.tunnel or None,
         "from": format_host_port(*hop.header[:2]),
         "to": format_host_port(*hop.header[2:]),
     }

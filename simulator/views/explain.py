@@ -25,6 +25,8 @@ def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
     is_told = is_lost or outcome.cause is Cause.POLICY
     if is_told or outcome.verdict in (Verdict.DELIVERED, Verdict.UNKNOWN):
         return outcome.reason
+    if outcome.hops[-1].tunnel or outcome.cause is Cause.SETTING:
+        return _plainly(outcome)
     # A name may have had several addresses to choose from.
     probe = replace(probe, address=outcome.hops[0].header.destination)
     translation = next((hop for hop in outcome.hops if hop.action is Action.DNAT), None)
@@ -82,17 +84,40 @@ def _without_frontend(simulation: Simulation, probe: Probe, outcome: Outcome) ->
     for service_cidr in simulation.cluster.service_cidrs.values():
         if any(probe.address in cidr for cidr in cidrs_in(service_cidr.spec.cidrs)):
             return f"{address} is in ServiceCIDR {service_cidr.key}, but no Service has it"
+    if other_ports := _ports_in_rules(simulation, probe, outcome):
+        return (
+            other_ports
+            if outcome.cause is not Cause.RULE
+            else f"{other_ports}; {_plainly(outcome)}"
+        )
     if outcome.cause is Cause.NO_LISTENER:
         node, spot = outcome.hops[-1].node, f"{probe.port}/{probe.protocol.name}"
+        lack = "no rule translates" if simulation.network.wiring[node].is_real else "no Service has"
         sharers = [
             f"pod {pod.key} has hostNetwork there, and declares {declared_ports(pod)}"
             for pod in simulation.cluster.pods.values()
             if pod.host_network and pod.node == node
         ]
-        return "; ".join([f"no Service has NodePort {spot}, and {outcome.reason}", *sharers[:3]])
+        return "; ".join([f"{lack} NodePort {spot}, and {outcome.reason}", *sharers[:3]])
     if outcome.verdict is Verdict.UNREACHABLE and not outcome.hops[-1].node:
         return f"no Service, pod or node has the address {address}, so it leaves the cluster"
     return None
+
+
+def _ports_in_rules(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
+    """A dump's rules may have the address on other ports."""
+    node = next((hop.node for hop in outcome.hops if hop.node), "")
+    if not (node and simulation.network.wiring[node].is_real):
+        return ""
+    from simulator.dumps.services import frontends_in
+
+    listed = frontends_in(simulation.host(node).kernel)
+    own = [each for each in listed if each.address == probe.address]
+    ports = [f"{each.port}/{each.protocol.name}" for each in own]
+    if not own or f"{probe.port}/{probe.protocol.name}" in ports:
+        return ""
+    owner = f"Service {own[0].service}" if own[0].service else "IPVS"
+    return f"no rule translates it, since {owner} has this address on {some_of(ports, 10)} only"
 
 
 def _at_frontend(

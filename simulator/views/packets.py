@@ -80,7 +80,7 @@ def frames(story: Story) -> Iterator[ScapyPacket]:
         has_replied = False
         for hop in ending.outcome.hops:
             has_replied |= hop.is_reply
-            if hop.action in _CAPTURED:
+            if hop.action in _CAPTURED and not hop.tunnel:
                 frame = Ether(**_MACS) / build(story.probe.protocol, hop.header, hop.is_reply)
                 if has_replied and not hop.is_reply and TCP in frame:
                     frame[TCP].flags, frame[TCP].seq, frame[TCP].ack = "A", 1, 1

@@ -16,7 +16,12 @@ from simulator.views.caveats import receiver
 from simulator.views.explain import explain, explained
 from simulator.views.findings import findings_on_path
 
-_DEEDS = {Action.DNAT: "DNAT", Action.SNAT: "masquerade", Action.RESTORE: "un-NAT"}
+_DEEDS = {
+    Action.DNAT: "DNAT",
+    Action.SNAT: "masquerade",
+    Action.RESTORE: "un-NAT",
+    Action.BRIDGE: "bridged past the rules",
+}
 
 
 class Party(Struct, frozen=True):
@@ -142,6 +147,8 @@ def describe(hop: Hop) -> str:
 
 
 def place_of(hop: Hop) -> str:
+    if hop.tunnel:
+        return f"{hop.node} (the outer packet of {hop.tunnel})"
     return hop.node or (f"pod {hop.place}" if hop.place else "outside")
 
 
@@ -206,9 +213,13 @@ def _party(simulation: Simulation, hop: Hop, pod: str | None) -> Party | None:
     return Party("node", hop.node, hop.node) if hop.node else None
 
 
+def _deed(hop: Hop) -> str:
+    return f"through {hop.tunnel}" if hop.tunnel else _DEEDS.get(hop.action, "")
+
+
 def _visits(hops: list[Hop]) -> list[Visit]:
     return [
-        Visit(node, tuple(dict.fromkeys(_DEEDS[h.action] for h in there if h.action in _DEEDS)))
+        Visit(node, tuple(filter(None, dict.fromkeys(map(_deed, there)))))
         for node, there in groupby(hops, lambda hop: hop.node)
         if node
     ]

@@ -9,7 +9,7 @@ from rich.text import Text
 from proxy.net import format_address
 from simulator.check.finding import Severity
 from simulator.inputs.wording import printable
-from simulator.model.outcome import Hop, Verdict
+from simulator.model.outcome import ASSUMES, Hop, Verdict
 from simulator.views.story import Ending, Story, describe, place_of
 
 VERDICT_STYLES = {
@@ -78,14 +78,22 @@ def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
         yield styled(_INDENT, ending.summary)
     for permission in ending.outcome.allowed_by:
         yield styled(_INDENT, permission)
-    for caveat in ending.outcome.caveats:
-        yield styled(_INDENT, (f"but {caveat}", "yellow"))
+    for line in _caveat_lines(ending.outcome.caveats):
+        yield styled(_INDENT, (line, "yellow"))
     if every_rule:
         yield from _hop_lines(ending.outcome.hops)
         return
     for label, visits in (("request ", ending.request), ("reply   ", ending.reply)):
         if visits:
             yield styled(_INDENT, (label, "dim"), " → ".join(map(str, visits)))
+
+
+def _caveat_lines(caveats: tuple[str, ...]) -> list[str]:
+    guesses = [each.removeprefix(ASSUMES) for each in caveats if each.startswith(ASSUMES)]
+    if len(guesses) < 2:
+        return [f"but {each}" for each in caveats]
+    others = [f"but {each}" for each in caveats if not each.startswith(ASSUMES)]
+    return [*others, f"but {ASSUMES.rstrip()}:", *(f"  - {each}" for each in guesses)]
 
 
 def _hop_lines(hops: tuple[Hop, ...]) -> Iterator[Text]:

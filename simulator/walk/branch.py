@@ -1,4 +1,4 @@
-"""One way through a walk's random choices.
+"""One way through a walk's random choices, and through what its input leaves open.
 
 A walk is plain code that runs once for each branch. Each run repeats the choices of the run before
 it, up to the last that has an option left, so a walk must depend on nothing but those choices and
@@ -15,6 +15,10 @@ from simulator.model.outcome import Hop
 K = TypeVar("K")
 V = TypeVar("V")
 
+# On all of a walk's branches, and on one. Each may double the work, so later ones stay unsettled.
+_MAX_DOUBTS, _MAX_DOUBTS_IN_A_ROW = 1000, 200
+_MISS, _MATCH, _GIVE_UP = range(3)
+
 
 class _Step(Struct, gc=False):
     value: Any
@@ -22,14 +26,43 @@ class _Step(Struct, gc=False):
     remaining: int = 0
 
 
-class Branch:
-    __slots__ = ("_effects", "_position", "_steps", "_writes", "hops", "probability", "unanswered")
+class Doubt(Struct, frozen=True):
+    text: str
+    is_guess: bool
 
-    def __init__(self, steps: list[_Step] | None = None) -> None:
+
+class Branch:
+    __slots__ = (
+        "_answers",
+        "_effects",
+        "_is_astray",
+        "_position",
+        "_spare_doubts",
+        "_steps",
+        "_writes",
+        "caveats",
+        "doubts",
+        "hops",
+        "path",
+        "probability",
+        "unanswered",
+    )
+
+    def __init__(self, steps: list[_Step] | None = None, explores: bool = False) -> None:
+        """With `explores`, the branches part at doubts too, and `doubts.explore` merges them."""
         self.probability = 1.0
         self.hops: list[Hop] = []
+        # What its ending rests on, in order.
+        self.caveats: dict[str, None] = {}
+        # Each option that it took, and the doubts among those, by their place.
+        self.path: list[int] = []
+        self.doubts: dict[int, Doubt] = {}
         # How many of the flows that it met have yet to see a reply.
         self.unanswered = 0
+        self._answers: dict[object, int] = {}
+        # A branch that is walked only for comparison doesn't question its own guesses.
+        self._is_astray = not explores
+        self._spare_doubts = _MAX_DOUBTS if explores else -1
         self._steps = steps or []
         self._position = 0
         self._writes: dict[tuple[int, Any], tuple[MutableMapping[Any, Any], Any]] = {}
@@ -50,6 +83,28 @@ class Branch:
         if not 0 < probability < 1:
             return probability >= 1
         return self.choose_weighted((probability, 1 - probability)) == 0
+
+    def guess(self, caveat: str, count: int = 2) -> int:
+        """0 for what is assumed, or else the number of one of the other answers."""
+        if caveat not in self._answers and not self._is_astray:
+            self.doubts[len(self.path)] = Doubt(caveat, is_guess=True)
+            self._answers[caveat] = self._option(count)
+            self._is_astray = bool(self._answers[caveat])
+        return self._answers.get(caveat, 0)
+
+    def doubt(self, text: str, is_reply: bool) -> bool | None:
+        """Whether a match that can't be decided is to fit. None if the walk must give up."""
+        if (text, is_reply) not in self._answers:
+            if self._position == len(self._steps):
+                if self._spare_doubts > 0 and len(self.doubts) < _MAX_DOUBTS_IN_A_ROW:
+                    self._spare_doubts -= 1
+                else:
+                    self._steps.append(_Step(_GIVE_UP))
+            self.doubts[len(self.path)] = Doubt(text, is_guess=False)
+            self._answers[text, is_reply] = self._option(3)
+            self._is_astray |= self._answers[text, is_reply] != _MISS
+        answer = self._answers[text, is_reply]
+        return None if answer == _GIVE_UP else answer == _MATCH
 
     def once(self, compute: Callable[[], V]) -> V:
         """Share a result among the branches that part after this point.
@@ -94,11 +149,14 @@ class Branch:
             return None
         steps[-1].value += 1
         steps[-1].remaining -= 1
-        return Branch(steps)
+        branch = Branch(steps, explores=self._spare_doubts >= 0)
+        branch._spare_doubts = self._spare_doubts
+        return branch
 
     def _option(self, count: int) -> int:
         if self._position == len(self._steps):
             self._steps.append(_Step(0, count - 1))
         option: int = self._steps[self._position].value
         self._position += 1
+        self.path.append(option)
         return option

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fakes.kernel import FakeKernel
 from proxy.net import Address, is_loopback
 from simulator.network.model import Network
-from simulator.network.wiring import LOOPBACK
+from simulator.network.wiring import LOOPBACK, Wiring
 from simulator.walk.flows import Flows
 
 
@@ -18,6 +18,10 @@ class Host:
         # Where a dump gives each IPVS listener and real server, as "FILE:LINE".
         self.origins: Mapping[object, str] = {}
         self._interfaces: dict[Address, str] = {}
+
+    @property
+    def wiring(self) -> Wiring:
+        return self.network.wiring[self.name]
 
     def forget(self) -> None:
         """Read the kernel and the network afresh."""
@@ -38,7 +42,7 @@ class Host:
         """The address of a socket that isn't bound to one."""
         interface = self.route(destination)
         if interface != LOOPBACK:
-            route = self.network.wiring[self.name].lookup(destination)
+            route = self.wiring.lookup(destination)
             return (route and route.source) or self._address_on(interface, len(destination))
         return b"\x7f\0\0\1" if len(destination) == 4 and is_loopback(destination) else destination
 
@@ -50,7 +54,7 @@ class Host:
     def _address_on(self, interface: str, size: int) -> Address | None:
         """An interface's first address or, if it has none, that of another."""
         other = None
-        for held in self.network.wiring[self.name].addresses:
+        for held in self.wiring.addresses:
             if len(held.address) == size:
                 if held.interface == interface:
                     return held.address

@@ -1,35 +1,24 @@
 """A connection's request and reply across the network, along every branch."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from proxy.net import Transport, format_address, format_host_port, is_loopback
-from simulator.model.cluster import InputError
-from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Verdict
+from proxy.net import Address, Transport, format_address, format_host_port, is_loopback
+from simulator.inputs.wording import some_of
+from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Verdict, assumption
 from simulator.network.model import OUTSIDE, Network, Station
+from simulator.network.sysctls import BRIDGE_NETFILTER
 from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
+from simulator.walk.doubts import Walked, every_way, explore
+from simulator.walk.listening import is_awaited
 from simulator.walk.packet import Ended, Packet
+from simulator.walk.stack import Stack
+from simulator.walk.underlay import Crossing
 
 _MAX_LINKS = 64
-_MAX_BRANCHES = 100_000
-
-
-class Stack(Protocol):
-    """A node's IP stack, whatever its system.
-
-    Each method returns the interface that the packet leaves by, or None if it is for one of the
-    node's own sockets.
-    """
-
-    def send(self, packet: Packet) -> str: ...
-
-    def receive(self, packet: Packet, interface: str) -> str | None: ...
-
-    def loop_back(self, packet: Packet) -> str | None: ...
 
 
 class Journey(Struct, frozen=True):
@@ -44,18 +33,29 @@ class Journey(Struct, frozen=True):
     outside_name: str = ""
     # Given a request that a node has received: the connection that its proxy opens in turn, if any.
     relay: Callable[[Packet], Header | None] | None = None
+    # The client's user and group, as far as they are known.
+    owner: tuple[int | None, int | None] = (None, None)
 
-    def branches(self) -> Iterator[tuple[Branch, Outcome]]:
-        branch: Branch | None = Branch()
-        for _ in range(_MAX_BRANCHES):
-            if branch is None:
-                return
-            yield branch, self._walk(branch)
-            branch = branch.following()
-        raise InputError(f"the rules' random choices give over {_MAX_BRANCHES:,} ways to follow")
+    def branches(self) -> list[Walked]:
+        return explore(self._walk_in_doubt if self.network.has_real_nodes else self._walk)
+
+    def every_way(self) -> list[Outcome]:
+        return [outcome for _, outcome in every_way(self._walk)]
+
+    def _walk_in_doubt(self, branch: Branch) -> Outcome:
+        outcome = self._walk(branch)
+        guesses, caveats = self.network.guesses, list(branch.caveats)
+        caveats += [guesses[each] for each in _addresses(outcome) if each in guesses]
+        if outcome.verdict is Verdict.DELIVERED:
+            nodes = dict.fromkeys(hop.node for hop in outcome.hops if hop.node)
+            if unseen := [node for node in nodes if not self.network.wiring[node].is_real]:
+                claim = f"the firewall and routes of {some_of(unseen)} let it through"
+                caveats.append(assumption(claim, "another --dump"))
+        return replace(outcome, caveats=(*outcome.caveats, *caveats))
 
     def _walk(self, branch: Branch) -> Outcome:
         packet = Packet(branch, self.protocol, self.header)
+        packet.owner = self.owner
         try:
             server = self._carry(packet, self.client)
             seen = packet.header
@@ -69,6 +69,7 @@ class Journey(Struct, frozen=True):
             # A node that missed the reply takes the rest of the handshake to be invalid.
             if branch.unanswered and not is_datagram:
                 packet = Packet(branch, self.protocol, self.header, is_opening=False)
+                packet.owner = self.owner
                 self._expect(packet, self._carry(packet, self.client), server, seen)
         except Ended as ending:
             return _failure(packet, *ending.args)
@@ -106,6 +107,7 @@ class Journey(Struct, frozen=True):
 
     def _enter(self, packet: Packet, node: str, is_from_pod: bool = False) -> str | None:
         interface = self.network.entrance(node, packet.header.source, is_from_pod)
+        packet.is_entrance_guessed = True
         return self.stack(node).receive(packet, interface)
 
     def _follow(self, packet: Packet, interface: str | None) -> Station:
@@ -116,10 +118,12 @@ class Journey(Struct, frozen=True):
                 interface = self.stack(packet.host.name).loop_back(packet)
             elif (node := self.network.node_for(packet.header.destination)) == packet.host.name:
                 return self._pod(packet)
-            elif node:
-                interface = self._enter(packet, node)
-            else:
+            elif node is None:
                 return self._outside(packet)
+            elif self.network.has_real_nodes:
+                interface = Crossing(packet, interface, node, self.stack).arrive()
+            else:
+                interface = self._enter(packet, node)
         packet.note(Action.END)
         raise Ended(Verdict.DROPPED, Cause.NO_ROUTE, "it goes round in circles")
 
@@ -131,6 +135,8 @@ class Journey(Struct, frozen=True):
         if pod is None:
             reason = f"no pod on {packet.host.name} has the address {format_address(destination)}"
             packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
+        if absence := packet.host.wiring.absence_of(destination):
+            packet.assume(f"pod {pod.pod} exists, though {absence}", "")
         if source == destination:
             reason = "the pod is sent a packet from its own address"
             packet.end(Verdict.DROPPED, Cause.MARTIAN, reason)
@@ -155,7 +161,7 @@ class Journey(Struct, frozen=True):
             reason = f"pod {lost.pod} was on {lost.node}, which is no longer among the Nodes"
             raise Ended(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
         is_node = server.node and not server.pod
-        if is_node and not self.network.listens(server.node, self.protocol, address, port):
+        if is_node and not is_awaited(packet):
             _note(packet, Action.END, server)
             reason = f"nothing on {server.node} listens on {self.protocol.name} port {port}"
             raise Ended(Verdict.REJECTED, Cause.NO_LISTENER, reason)
@@ -164,7 +170,23 @@ class Journey(Struct, frozen=True):
         if end != wanted or packet.header != header:
             _note(packet, Action.END, end)
             reason = f"it arrives as {packet.header}, where {header} is awaited"
+            for hop in (each for each in packet.branch.hops if each.action is Action.BRIDGE):
+                reason = (
+                    f"{BRIDGE_NETFILTER[packet.family]} is 0 on {hop.node}, so it crosses "
+                    f"{hop.place} without being translated back"
+                )
+                raise Ended(Verdict.DROPPED, Cause.SETTING, reason)
+            if packet.header.source in self.network.unplaced:
+                reason = (
+                    f"the dump doesn't show which node has {format_address(packet.header.source)}, "
+                    "and from any other the reply would bypass this one (`ip route` would tell)"
+                )
+                raise Ended(Verdict.UNKNOWN, Cause.STRAY_REPLY, reason)
             raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, reason)
+
+
+def _addresses(outcome: Outcome) -> Iterable[Address]:
+    return dict.fromkeys(each for hop in outcome.hops for each in hop.header[::2])
 
 
 def _note(packet: Packet, action: Action, station: Station) -> None:

@@ -6,9 +6,9 @@ from fakes.kernel import FakeKernel
 from proxy.net import Address, Family, format_address, is_loopback, parse_address
 from simulator.model.outcome import Action, Cause, Verdict
 from simulator.network.model import Network
-from simulator.network.sysctls import FORWARDING, ROUTE_LOCALNET
+from simulator.network.sysctls import FORWARDING, ROUTE_LOCALNET, interface_sysctl
 from simulator.network.wiring import LOOPBACK
-from simulator.walk import host_ports
+from simulator.walk import bridges, host_ports, routing
 from simulator.walk.engines import Handler, engines_of
 from simulator.walk.hooks import Step, arrange
 from simulator.walk.host import Host
@@ -21,6 +21,7 @@ class LinuxHost(Host):
         super().__init__(name, kernel, network)
         # The order in which tables were made, if a dump shows it.
         self.table_ranks: Mapping[tuple[Family, str], int] = {}
+        self._is_real = self.wiring.is_real
         self._hooks: dict[Family, dict[str, list[Step]]] = {}
         kernel.links.add_interface(LOOPBACK, map(parse_address, ("127.0.0.1", "::1")))
         for held in network.wiring[name].addresses:
@@ -39,47 +40,121 @@ class LinuxHost(Host):
             found += host_ports.handlers()
         return sorted(found, key=lambda each: self.table_ranks.get((family, each.table), -1))
 
-    def send(self, packet: Packet) -> str:
-        packet.enter(self, "")
+    @property
+    def host(self) -> Host:
+        return self
+
+    def send(self, packet: Packet, mark: int = 0) -> str:
+        packet.enter(self, "", mark)
         return self._send(packet)
 
-    def receive(self, packet: Packet, interface: str) -> str | None:
-        packet.enter(self, interface)
+    def receive(self, packet: Packet, interface: str, mark: int = 0) -> str | None:
+        packet.enter(self, interface, mark)
         packet.note(Action.ENTER, interface)
+        if self._is_real:
+            return self._receive_on_real_node(packet)
         self._run("prerouting", packet)
         self._refuse_martian(packet)
-        route = self.route(packet.header.destination)
-        if route == LOOPBACK:
+        if self.route(packet.header.destination) == LOOPBACK:
             return self._deliver(packet)
-        if not self.kernel.sysctls.read(FORWARDING[packet.family]):
-            packet.end(Verdict.DROPPED, Cause.NO_ROUTE, f"{self.name} does not forward packets")
+        self._check_forwarding(packet)
         self._route_out(packet)
-        self._run("forward", packet)
-        return self._transmit(packet)
+        return self._forward(packet)
 
     def loop_back(self, packet: Packet) -> str | None:
         """The packet keeps its mark, its flow and its route."""
         packet.in_interface, packet.out_interface = LOOPBACK, ""
+        packet.in_alias = packet.out_alias = ""
         self._run("prerouting", packet)
         return self._deliver(packet)
 
+    def _receive_on_real_node(self, packet: Packet) -> str | None:
+        interface, sent = packet.in_interface, packet.header
+        packet.in_alias = self._cross(packet, interface)
+        packet.came_by_bridge = self.wiring.is_bridge(interface)
+        is_switched = bridges.is_switched(packet)
+        if is_switched and not bridges.is_filtered(packet):
+            packet.note(Action.BRIDGE, interface)
+            return interface
+        bridges.enter(packet)
+        self._run("prerouting", packet)
+        self._refuse_martian(packet)
+        way_out = self._way_out(packet)
+        if packet.header.destination == sent.destination:
+            packet.is_bridged = is_switched
+        elif way_out == interface and packet.came_by_bridge is not False:
+            # After DNAT to one of its own ports, the bridge takes the packet back.
+            packet.is_bridged = bridges.is_filtered(packet)
+        if not packet.is_bridged and not packet.is_entrance_guessed:
+            routing.check_source(packet, way_out)
+        if way_out == LOOPBACK:
+            return self._deliver(packet)
+        if not (packet.is_bridged and packet.came_by_bridge):
+            self._check_forwarding(packet)
+        if packet.is_bridged and packet.header.destination == sent.source:
+            bridges.check_hairpin(packet, sent.source)
+        self._route_out(packet, way_out)
+        return self._forward(packet)
+
+    def _forward(self, packet: Packet) -> str:
+        self._run("forward", packet)
+        return self._transmit(packet)
+
     def _send(self, packet: Packet) -> str:
         """A packet from a socket, or one that IPVS sends on."""
-        packet.in_interface = ""
+        packet.in_interface = packet.in_alias = ""
         self._route_out(packet)
+        routed = packet.header, packet.mark
         if self._run("output", packet):
             return self._send(packet)
-        # NAT may have changed the destination, and with it the route.
-        self._route_out(packet)
+        if (packet.header, packet.mark) != routed:
+            self._route_out(packet)
         if packet.out_interface != LOOPBACK:
             self._refuse_loopback(packet, packet.header.source)
         return self._transmit(packet)
 
-    def _route_out(self, packet: Packet) -> None:
-        packet.out_interface = self.route(packet.header.destination)
+    def _way_out(self, packet: Packet) -> str:
+        destination = packet.header.destination
+        interface = self.route(destination)
+        if interface == LOOPBACK or not self._is_real:
+            return interface
+        packet.route = route = routing.route_of(packet)
+        if route and route.interface == LOOPBACK and route is not self.wiring.lookup(destination):
+            return LOOPBACK  # Another table's route of type `local`, as for a transparent proxy.
+        return self.network.interface_for(self.name, destination, route)
+
+    def _route_out(self, packet: Packet, interface: str | None = None) -> None:
+        packet.out_interface = self._way_out(packet) if interface is None else interface
+        if self._is_real:
+            packet.out_alias = self._cross(packet, packet.out_interface)
         if not packet.out_interface:
             reason = f"{self.name} has no route to {format_address(packet.header.destination)}"
             packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
+
+    def _cross(self, packet: Packet, interface: str) -> str:
+        """Own up to what isn't known of an interface. It returns the other name to try, if any."""
+        wiring = self.wiring
+        packet.branch.caveats |= dict.fromkeys(wiring.caveats)
+        if hidden := wiring.hidden_workings(interface):
+            packet.assume(f"{hidden} on {self.name} only passes it on", "")
+        caveat, others = wiring.guesses.get(interface, ("", []))
+        return ["", *others][packet.branch.guess(caveat, 1 + len(others))] if others else ""
+
+    def _check_forwarding(self, packet: Packet) -> None:
+        name = FORWARDING[packet.family]
+        if self._is_real and packet.family is Family.IPV4:
+            # Setting ip_forward sets this for every interface, and this is what Linux reads.
+            own, given = interface_sysctl(packet.in_interface, "forwarding"), self.wiring.sysctls
+            name = own if own in given and given[own] != given.get(name) else name
+        if not self._is_on(name, packet):
+            reason = f"{self.name} does not forward packets: {name} is 0"
+            packet.end(Verdict.DROPPED, Cause.SETTING, reason)
+
+    def _is_on(self, sysctl: str, packet: Packet) -> bool:
+        value = bool(self.kernel.sysctls.read(sysctl))
+        if not self._is_real or sysctl in self.wiring.sysctls:
+            return value
+        return packet.guess(f"{sysctl} is {value:d} on {self.name}", "`sysctl`") == value
 
     def _deliver(self, packet: Packet) -> str | None:
         return self._send(packet) if self._run("input", packet) else None
@@ -122,9 +197,11 @@ class LinuxHost(Host):
 
     def _routes_localnet(self, packet: Packet) -> bool:
         """For hostPorts, the network plugin allows it on the pods' interface."""
-        is_with_pod = self.network.pod_interface in (packet.in_interface, packet.out_interface)
-        is_allowed = is_with_pod and self._has_host_ports()
-        return is_allowed or bool(self.kernel.sysctls.read(ROUTE_LOCALNET))
+        interfaces = packet.in_interface, packet.out_interface
+        if self.network.pod_interface in interfaces and self._has_host_ports():
+            return True
+        names = (interface_sysctl(each, "route_localnet") for each in interfaces)
+        return any(map(self.wiring.sysctls.get, names)) or self._is_on(ROUTE_LOCALNET, packet)
 
     def _has_host_ports(self) -> bool:
         claims = self.network.claims.get(self.name, {}).values()

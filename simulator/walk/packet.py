@@ -4,7 +4,8 @@ from typing import NoReturn
 
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Transport, family_of, is_loopback
-from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict
+from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict, assumption
+from simulator.network.fabric import Route
 from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
 from simulator.walk.flows import Connection
@@ -26,21 +27,30 @@ class Ended(Exception):  # noqa: N818 (it is how a branch ends, not an error)
 class Packet:
     __slots__ = (
         "branch",
+        "came_by_bridge",
         "connection",
         "ct_state",
         "family",
         "header",
         "hook",
         "host",
+        "in_alias",
         "in_interface",
+        "in_port",
         "is_balanced",
+        "is_bridged",
+        "is_entrance_guessed",
         "is_opening",
+        "is_own",
         "is_reply",
         "is_returning",
         "mark",
+        "out_alias",
         "out_interface",
+        "owner",
         "priority",
         "protocol",
+        "route",
         "virtual_server",
     )
 
@@ -50,6 +60,18 @@ class Packet:
     # Empty where a hook has none.
     in_interface: str
     out_interface: str
+    # What rules take those to be called, while a guess at their names is being questioned.
+    in_alias: str
+    out_alias: str
+    # On a real node: the route that it was last given.
+    route: Route | None
+    # Whether netfilter saw it come in by a bridge (None if nothing tells), by which port if that is
+    # known, and whether the bridge itself passes it on.
+    came_by_bridge: bool | None
+    in_port: str
+    is_bridged: bool
+    # Whether one of this node's sockets sent it.
+    is_own: bool
     mark: int
     priority: int
     # None before conntrack has run, and for an invalid or untracked packet.
@@ -80,16 +102,21 @@ class Packet:
         self.is_reply = is_reply
         # Whether it can start a flow: a SYN or INIT, or any UDP datagram.
         self.is_opening = is_opening
+        # The client's user and group, either of which may be unknown. None for others' packets.
+        self.owner: tuple[int | None, int | None] | None = None
+        # Whether the interface that it comes in by was chosen for leading back to its source.
+        self.is_entrance_guessed = False
 
-    def enter(self, host: Host, interface: str) -> None:
+    def enter(self, host: Host, interface: str, mark: int = 0) -> None:
         """Metadata doesn't cross from one network namespace to another."""
         self.host = host
         self.in_interface = interface
-        self.hook = self.out_interface = ""
-        self.mark = self.priority = 0
-        self.connection = self.virtual_server = None
+        self.hook = self.out_interface = self.in_alias = self.out_alias = self.in_port = ""
+        self.mark, self.priority = mark, 0
+        self.connection = self.virtual_server = self.route = None
         self.ct_state = INVALID
-        self.is_returning = self.is_balanced = False
+        self.is_returning = self.is_balanced = self.is_bridged = self.came_by_bridge = False
+        self.is_own = not interface
 
     def record(self, site: Site) -> None:
         """Note that a rule matched. Call it before doing what the rule says."""
@@ -111,10 +138,39 @@ class Packet:
 
     def give_up(self, site: Site, part: str) -> NoReturn:
         """The packet's fate depends on a part of a rule that isn't modelled."""
+        self.end_unknown(site, f"`{part}` is not modelled")
+
+    def end_unknown(self, site: Site, trouble: str) -> NoReturn:
         self.record(site)
-        origin = f" ({site.origin})" if site.origin else ""
-        reason = f"`{part}` is not modelled, in chain {site.chain}: {site.rule}{origin}"
-        self.end(Verdict.UNKNOWN, Cause.RULE, reason)
+        self.end(Verdict.UNKNOWN, Cause.RULE, _at(site, trouble))
+
+    def doubt(self, site: Site, trouble: str) -> bool:
+        """Whether a rule that can't be decided matches. The walk goes both ways."""
+        matches = self.branch.doubt(_at(site, trouble), self.is_reply)
+        if matches is None:
+            self.end_unknown(site, trouble)
+        return matches
+
+    def guess(self, claim: str, remedy: str) -> bool:
+        """Whether a likely claim holds. An ending that rests on it names it, and what tells."""
+        return not self.branch.guess(assumption(claim, remedy))
+
+    def assume(self, claim: str, remedy: str) -> None:
+        """As `guess`, where there is no other way to compare with."""
+        self.branch.caveats[assumption(claim, remedy)] = None
+
+    def is_within_limit(self, limit: str) -> bool:
+        return self.guess(f"the traffic on {self.host.name} stays within `{limit}`", "")
+
+    def is_owned_by(self, is_group: bool, numbers: range) -> bool | None:
+        """For a packet that has a socket. None if it isn't the client's."""
+        if self.owner is None:
+            return None
+        if (number := self.owner[is_group]) is not None:
+            return number in numbers
+        kind, flag = ("group", "--gid") if is_group else ("user", "--uid")
+        named = numbers[0] if len(numbers) == 1 else f"{numbers[0]} to {numbers[-1]}"
+        return not self.guess(f"the sender's {kind} is not {named}", flag)
 
     def end(self, verdict: Verdict, cause: Cause, reason: str) -> NoReturn:
         self.note(Action.END)
@@ -179,3 +235,8 @@ class Packet:
         self.is_balanced = True
         self.header = Header(address, port, *self.header[2:])
         self.note(Action.RESTORE)
+
+
+def _at(site: Site, trouble: str) -> str:
+    origin = f" ({site.origin})" if site.origin else ""
+    return f"{trouble}, in chain {site.chain}: {site.rule}{origin}"

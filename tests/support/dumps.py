@@ -9,6 +9,7 @@ from simulator.dumps.reader import parse_dump
 from simulator.dumps.simulation import simulate_dumps
 
 FIXTURES = Path(__file__).parents[1] / "simulator/dumps/fixtures"
+NO_SOCKETS = "Netid State Recv-Q Send-Q Local Address:Port Peer Address:Port\n"
 # What upstream was given when it wrote the fixtures.
 OBJECTS = [
     service("web", "10.96.0.20", node_port=30080),
@@ -51,7 +52,8 @@ def plain_dumps():
 
 def on_node_1(*texts):
     """A simulation in which node-1 runs on these, and node-2 has no rules."""
-    dump = parse_dump({f"file{number}": text for number, text in enumerate(texts, start=1)})
+    files = {f"file{number}": text for number, text in enumerate(texts, start=1)}
+    dump = parse_dump({**files, "sockets": NO_SOCKETS})
     simulation = simulate_dumps(small_cluster(), Settings(), {"node-1": dump})
     simulation.install("node-2")
     return simulation

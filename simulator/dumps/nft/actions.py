@@ -30,8 +30,9 @@ _INERT_EXTENSIONS = {"comment", "nfacct", "LOG", "NFLOG", "TRACE", "TCPMSS", "CH
 
 
 def _counter(words: Words, scope: Scope) -> list[Statement]:
-    while words.accept("packets", "bytes", "name"):
-        words.take()
+    while option := words.accept("packets", "bytes", "name"):
+        if not words.take().startswith('"') and option == "name":
+            raise NotModelled("a map of counters, which ends the rule for a key that it lacks")
     return []
 
 

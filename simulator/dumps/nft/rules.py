@@ -25,7 +25,7 @@ _PROTOCOLS = {protocol.label: protocol for protocol in Transport}
 _OTHER_PROTOCOLS = {"icmp", "icmpv6", "igmp", "ah", "esp", "comp", "dccp", "udplite", "gre"}
 # A statement that starts with one of these only looks, unless it has one of `_DOING` too.
 _LOOKING = re.compile(
-    r"meta|ct|fib|rt|ip6?|th|tcp|udp|sctp|ether|vlan|socket|osf|limit|quota|numgen|jhash|symhash"
+    r"meta|ct|fib|rt|ip6?|th|tcp|udp|sctp|ether|vlan|socket|osf|counter|quota|numgen|jhash|symhash"
     r"|mark|[io]if(name|type|group)?|exthdr|frag|hbh|dst|mh|srh|ipsec|@\w+"
 )
 _DOING = {"set", "vmap"}
@@ -38,8 +38,9 @@ _JOINING = {
 # They change nothing that a walk looks at.
 _HARMLESS = (
     *("meta nftrace set", "tcp option maxseg size set", "ip dscp set", "ip6 dscp set"),
-    *("flow add @", "flow offload @"),
+    *("flow add @", "flow offload @", "ct helper set"),
 )
+_OWNER = re.compile(r"(?:meta )?sk([ug])id (!= )?(\d{1,10})")
 
 
 def read_rule(text: str, scope: Scope) -> Rule:
@@ -111,6 +112,10 @@ def _pass_over(words: Words) -> list[Statement]:
     implied: list[Statement] = [is_protocol(_PROTOCOLS[first])] if first in _PROTOCOLS else []
     if text.startswith(_HARMLESS):
         return implied
+    if first == "limit":
+        return [foreign.WithinLimit(text, "over" in seen or 'inv "True"' in text)]
+    if owner := _OWNER.fullmatch(text):
+        return [foreign.OwnedBy(text, owner[1] == "g", int(owner[3]), bool(owner[2]))]
     only_looks = _LOOKING.fullmatch(first) and _DOING.isdisjoint(seen)
     return [*implied, foreign.Unsure(text) if only_looks and "#" not in seen else Opaque(text)]
 

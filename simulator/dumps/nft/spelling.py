@@ -123,6 +123,8 @@ def _reject(body: dict[str, Any] | None) -> str:
 
 
 def _counter(body: Any) -> str:
+    if isinstance(body, dict) and "map" in body:
+        return f"counter name {spell(body)}"
     if isinstance(body, dict):
         return f"counter packets {body['packets']} bytes {body['bytes']}"
     return f"counter name {quoted(body)}" if body else "counter"

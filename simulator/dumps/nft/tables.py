@@ -56,6 +56,12 @@ def load_table(listed: ListedTable, kernel: FakeKernel) -> None:
         _TableLoader(listed, table_id, kernel).load()
 
 
+def service_port_of(chain: str) -> str:
+    """The one that upstream has named a chain after, if any, as "namespace/name:port"."""
+    named = _SERVICE_CHAIN.match(chain)
+    return f"{named[1]}:{named[2]}".rstrip(":") if named else ""
+
+
 def is_walked(attachment: Line) -> bool:
     return not re.search(r" hook (in|e)gress ", attachment.text)
 
@@ -113,8 +119,7 @@ class _TableLoader:
         base = listed.attachment
         attachment = _attachment(base) if base and is_walked(base) else None
         self._table.chains[name] = Chain(tuple(map(self._rule, listed.rules)), attachment)
-        named = _SERVICE_CHAIN.match(name)
-        subject = f"{named[1]}:{named[2]}".rstrip(":") if named else ""
+        subject = service_port_of(name)
         quotes = [Quote(text, origin, subject) for text, origin in listed.rules]
         self._kernel.nftables.quotes[self._id, name] = quotes
 

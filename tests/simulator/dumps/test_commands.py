@@ -8,9 +8,7 @@ from pathlib import Path
 import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice, service, small_cluster
-from fakes.kernel import FakeKernel
 from simulator.cli import main
-from simulator.dumps import collect
 from tests.support.dumps import FIXTURES, OBJECTS, fixture, line_of, plain_dumps, section
 
 MODES = ["nftables", "iptables", "ipvs"]
@@ -242,18 +240,6 @@ def test_an_address_taken_for_the_nodes_own_is_the_one_it_masquerades_as(run):
     assert "192.0.2.11" not in done.out + done.err
 
 
-@pytest.mark.parametrize("value", [0, 1])
-@pytest.mark.parametrize("program", ["iptables", "ip6tables"])
-def test_bridge_netfilter_is_collected_and_noted_when_off(run, monkeypatch, program, value):
-    kernel, name = FakeKernel(), f"net.bridge.bridge-nf-call-{program}"
-    kernel.sysctls.values = {name: value}
-    monkeypatch.setattr(collect, "LinuxKernel", lambda: kernel)
-    monkeypatch.setattr(collect, "_sources", lambda: [("sysctl", collect._sysctls)])
-    notes = run("trace", *WEB, dump=IPV4_RULES + collect.collect("node-1", pytest.fail)).err
-    assert (f"has 0 for {name}." in notes) == (value == 0)
-    assert "Passed over" not in notes
-
-
 def test_a_dump_that_could_be_any_nodes_must_be_named(run):
     done = run("verify", dump=DUMPS["iptables"], objects=OBJECTS, status=2)
     assert "use --dump NODE=FILE (node-1, node-2)" in done.err
@@ -266,7 +252,7 @@ def test_a_dump_that_could_be_any_nodes_must_be_named(run):
     ("arguments", "message"),
     [
         (["verify"], "give those with -f"),
-        (["trace", "--from=10.244.1.11", "--to=svc/web:80"], "a dump has no svc/web:80"),
+        (["trace", "--from=10.244.1.11", "--to=pod/web:80"], "a dump has no pod/web:80"),
         (["trace", *WEB, "--dump", "dump"], "several nodes' dumps need the Nodes too"),
         (["trace", *WEB, "--dump", "gone", "-f", "dump"], "gone: no such file"),
     ],

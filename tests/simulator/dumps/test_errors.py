@@ -59,9 +59,19 @@ def chain(*lines):
     [
         ("", "dump: no rules are here"),
         ("Permission denied (you must be root)\n", "dump: no rules are here"),
-        ("Chain INPUT (policy ACCEPT)\n", "dump:1: this is from iptables -L; use iptables-save"),
-        ("$ iptables -S\n-P INPUT ACCEPT\n", "dump:2: this is from iptables -S"),
-        ("Name: a\nType: hash:ip\n", "dump:2: this is from ipset list"),
+        (
+            "Chain INPUT (policy DROP)\ntarget prot opt source destination\n",
+            "dump:1: iptables -L hides",
+        ),
+        ("-N KUBE-SERVICES\n", "dump:1: the dump is truncated: no built-in chain leads"),
+        ("-P INPUT DROP\n-A INPUT -p tcp\n-j ACCEPT\n", "dump:3: this seems to be the rest of"),
+        ("*nat\n-A OUTPUT -j DNAT --to 10.0.0.1:80\n80\nCOMMIT\n", "dump:3: expected a chain"),
+        (
+            "Name: a\nType: hash:ip\nNumber of entries: 2\nMembers:\n10.0.0.1\n",
+            "1 of its 2 entries",
+        ),
+        ("LISTEN 0 128 *:ssh *:*\n", "dump:1: this socket has a name in place of a number"),
+        ("gateway * 255.0.0.0 U 0 0 0 eth0\n", "dump:1: 'gateway' is no network; use route -n"),
         (
             "eth0: flags=4163<UP,BROADCAST>  mtu 1500\n",
             "dump:1: this is from ifconfig; use ip address",

@@ -58,7 +58,7 @@ def check(text):
 
 def trace(dump):
     list(clues.gaps(dump, "nftables"))
-    sketch = Sketch(dump, Settings(cluster_cidrs=clues.cluster_cidrs(dump)))
+    sketch = Sketch([dump], Settings(cluster_cidrs=clues.cluster_cidrs(dump)))
     for ends in CONNECTIONS:
         try:
             probe = sketch.probe(*ends)

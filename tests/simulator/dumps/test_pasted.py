@@ -120,7 +120,7 @@ def old_filter_table(policy):
     ids=["after", "within a table", "before", "IPv6"],
 )
 def test_legacy_tables_that_are_warned_of_are_asked_for(text, program):
-    [note] = parse_dump({"": text}).assumptions
+    [note] = parse_dump({"": text}).gaps
     assert note.endswith(f"for lack of the output of: {program}.")
 
 
@@ -131,7 +131,7 @@ def test_legacy_tables_that_follow_the_warning_settle_it(prompt):
     tables = dump.kernel.iptables.tables.items()
     policies = {name: table.policies["INPUT"].value for (_, name), table in tables}
     assert policies == {"filter": "ACCEPT", "filter (legacy)": "DROP"}
-    assert not any("legacy" in note for note in dump.assumptions)
+    assert not any("legacy" in note for note in dump.gaps)
 
 
 def test_the_warning_alone_names_the_program_to_run():

@@ -38,6 +38,7 @@ def test_rules_load_back_to_the_same_state_and_outcomes(mode, seed):
         dumps[node] = parse_dump(texts)
         assert state(dumps[node].kernel) == state(original.kernel(node))
     loaded = simulate_dumps(world.cluster, world.settings, dumps)
+    loaded.network.trusts_sockets = False
     for node in world.cluster.nodes:
         assert printed(loaded.kernel(node)) == printed(original.kernel(node))
     for probe in world.probes(25):

@@ -13,7 +13,7 @@ from tests.support.iptables import chain, rule
 V4 = Family.IPV4
 CLUSTER = build_cluster(read_file(EXAMPLE_CLUSTER))
 CLIENT = CLUSTER.pods["shop/storefront-0"]
-OPAQUE = "-m owner --uid-owner 0"
+OPAQUE = "-m ttl --ttl-eq 63"
 
 
 @pytest.fixture

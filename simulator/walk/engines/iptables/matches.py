@@ -9,6 +9,7 @@ from fakes.ipset import FakeIpsets
 from fakes.kernel import FakeKernel
 from proxy.kernel.ipset.api import Entry, SetType
 from proxy.kernel.iptables import rules as r
+from proxy.kernel.iptables.writer import format_rule
 from proxy.kernel.nftables.rules import CT_STATES
 from proxy.net import Address, Cidr, Transport
 from simulator.model.outcome import Header
@@ -60,7 +61,23 @@ def act(match: r.Match, packet: Packet) -> bool | None:
         count = packet.branch.read(counters, match.name) or 0
         packet.branch.write(counters, match.name, count + 1)
         return True
-    return None
+    return foreign.guess(match, packet) if isinstance(match, r.OpaqueMatch) else None
+
+
+def trouble_with(match: r.Match, packet: Packet) -> str:
+    """Why neither its test nor `act` decides a match."""
+    part, ipsets = format_rule(r.Rule((match,))), packet.host.kernel.ipsets
+    if isinstance(match, r.InSet):
+        for name in ipsets.members.get(match.name, [match.name]):
+            if name not in ipsets.names():
+                return f'the dump lacks set "{name}" (add `ipset save`)'
+            if not isinstance(kind := ipsets.describe(name).type, SetType):
+                return f'set "{name}" is a {kind}, which is not modelled'
+    if isinstance(match, r.InInterface | r.OutInterface):
+        return f"the dump doesn't show whether `{part}` is this pod's (add `ip route`)"
+    if "physdev" in part:
+        return f"the dump doesn't show whether `{part}` fits (`collect` would)"
+    return f"`{part}` is not modelled"
 
 
 def _common_test(match: r.Match, negated: bool) -> Test | None:
@@ -104,10 +121,6 @@ def _port(header: Header, side: r.Side) -> int:
     return header.source_port if side is r.Side.SOURCE else header.destination_port
 
 
-def _is_named(interface: str, name: str) -> bool:
-    return interface.startswith(name[:-1]) if name.endswith("+") else interface == name
-
-
 def _multi_port(match: r.MultiPort, packet: Packet) -> bool:
     ports = [_port(packet.header, side) for side in r.Side if match.side in (None, side)]
     return any(first <= port <= last for port in ports for first, last in match.ranges)
@@ -148,6 +161,20 @@ def _address_type(match: r.AddressType, packet: Packet) -> bool:
 
 
 def _set_test(match: r.InSet, ipsets: FakeIpsets) -> Test:
+    if match.name not in ipsets.members:
+        return _plain_set_test(match, ipsets)
+    tests = [
+        _plain_set_test(r.InSet(name, match.sides), ipsets) for name in ipsets.members[match.name]
+    ]
+
+    def test(packet: Packet) -> bool | None:
+        results = {each(packet) for each in tests}
+        return True if True in results else None if None in results else False
+
+    return test
+
+
+def _plain_set_test(match: r.InSet, ipsets: FakeIpsets) -> Test:
     name = match.name
     kind = ipsets.describe(name).type if name in ipsets.names() else None
     if not isinstance(kind, SetType):
@@ -175,8 +202,12 @@ def _set_test(match: r.InSet, ipsets: FakeIpsets) -> Test:
 
 
 _LOOKS: dict[type, Callable[[Any, Packet], bool | None]] = {
-    r.InInterface: lambda m, packet: _is_named(packet.in_interface, m.name),
-    r.OutInterface: lambda m, packet: _is_named(packet.out_interface, m.name),
+    r.InInterface: lambda m, packet: foreign.is_named(
+        packet.in_alias or packet.in_interface, m.name
+    ),
+    r.OutInterface: lambda m, packet: foreign.is_named(
+        packet.out_alias or packet.out_interface, m.name
+    ),
     r.Port: lambda m, packet: m.first <= _port(packet.header, m.side) <= m.last,
     r.MultiPort: _multi_port,
     r.TcpFlags: _tcp_flags,

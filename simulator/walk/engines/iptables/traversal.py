@@ -1,5 +1,6 @@
 """One packet's way through one iptables table, from one hook."""
 
+from enum import Enum, auto
 from functools import partial
 from typing import TypeAlias
 
@@ -8,10 +9,17 @@ from proxy.kernel.iptables.api import NAT
 from proxy.kernel.iptables.writer import format_rule
 from simulator.model.outcome import Site
 from simulator.walk.engines.iptables.chains import Chains, Step
-from simulator.walk.engines.iptables.foreign import effect_of
-from simulator.walk.engines.iptables.foresight import Fate, Foresight, fate_of_action, is_harmless
-from simulator.walk.engines.iptables.matches import act
+from simulator.walk.engines.iptables.foreign import UNLISTED_CHAIN, effect_of, is_harmless
+from simulator.walk.engines.iptables.matches import act, trouble_with
 from simulator.walk.packet import Packet
+
+
+class Fate(Enum):
+    CONTINUE = auto()  # with the next rule
+    RETURN = auto()
+    ACCEPT = auto()
+    DROP = auto()
+
 
 # A rule's index, and how many of its matches are already settled.
 _Place: TypeAlias = tuple[int, int]
@@ -27,17 +35,12 @@ class Traversal:
     def __init__(self, chains: Chains, packet: Packet) -> None:
         self._chains = chains
         self._packet = packet
-        # Rules that were passed over though they may have matched, with the verdict that each
-        # would have given. They matter only if the packet comes to some other end.
-        self._doubts: list[tuple[Fate, Site, str]] = []
 
     def run(self, chain: str) -> None:
         fate = self._run_chain(chain)
         is_policy = fate is _RETURN
         if is_policy:
             fate = _FATES[self._chains.table.policies[chain]]
-        if self._doubts:
-            self._settle_doubts(fate)
         if fate is _DROP:
             if is_policy:
                 self._packet.record(Site(self._chains.name, chain, "policy DROP"))
@@ -100,34 +103,20 @@ class Traversal:
         return [*places, (len(steps), 0)], [*odds, left]
 
     def _run_rule(self, step: Step, settled: int) -> Fate:
-        unmodelled = None
-        for index in range(settled, len(step.matches)):
-            result = step.tests[index](self._packet)
+        packet, undecided = self._packet, None
+        for match, test in zip(step.matches[settled:], step.tests[settled:], strict=True):
+            result = test(packet)
+            if result is None and not (type(match) is r.OpaqueMatch and is_harmless(step.target)):
+                result = act(match, packet)
             if result is None:
-                result = act(step.matches[index], self._packet)
-            if result is None:
-                unmodelled = unmodelled or step.matches[index]
+                undecided = undecided or match
             elif not result:
                 return _CONTINUE
-        if unmodelled is None:
-            return self._carry_out(step)
-        self._pass_over(step, format_rule(r.Rule((unmodelled,))))
-        return _CONTINUE
-
-    def _pass_over(self, step: Step, part: str) -> None:
-        foresight = Foresight(self._chains, self._packet)
-        fates = foresight.of_target(step.target) - {_CONTINUE}
-        later = self._chains[step.chain].steps[step.index + 1 :]
-        if fates == {_RETURN} == foresight.of_rules(later):
-            return
-        if fates & {_RETURN, Fate.OTHER}:
-            self._packet.give_up(step.site, part)
-        self._doubts += [(fate, step.site, part) for fate in fates]
-
-    def _settle_doubts(self, fate: Fate) -> None:
-        for possible, site, part in self._doubts:
-            if possible is not fate:
-                self._packet.give_up(site, part)
+        if undecided is not None and (
+            is_harmless(step.target) or not packet.doubt(step.site, trouble_with(undecided, packet))
+        ):
+            return _CONTINUE
+        return self._carry_out(step)
 
     def _carry_out(self, step: Step) -> Fate:
         packet, target, site = self._packet, step.target, step.site
@@ -141,14 +130,14 @@ class Traversal:
         if type(target) is r.Goto:
             packet.record(site)
             return self._run_chain(target.chain)
-        if self._doubts and not is_harmless(target):
-            self._settle_doubts(fate_of_action(target))
         if type(target) is r.OpaqueTarget and not is_harmless(target):
             return self._carry_out_foreign(target, site)
         packet.record(site)
         return _alter(target, packet)
 
     def _carry_out_foreign(self, target: r.OpaqueTarget, site: Site) -> Fate:
+        if target.name == UNLISTED_CHAIN:
+            self._packet.end_unknown(site, f"the dump lacks chain {target.words[0]}")
         effect = effect_of(target, self._chains.name.startswith(NAT))
         if effect is None:
             self._packet.give_up(site, format_rule(r.Rule((), target)))

@@ -1,6 +1,6 @@
 """Runs one table's chains: rules in order, jumps and gotos, and the base chain's policy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
@@ -11,28 +11,25 @@ from proxy.kernel.nftables.api import Table, TableId
 from proxy.kernel.nftables.rules import (
     Compare,
     InSet,
-    Reject,
     Rule,
-    Statement,
     Verdict,
     VerdictKind,
     VerdictMap,
 )
 from proxy.kernel.nftables.text import family_name, format_rule, format_statement
 from simulator.model.outcome import Site
-from simulator.walk.engines.nftables.foresight import MATCHES, Fate, Foresight
+from simulator.walk.engines.nftables.foreign import MATCHES
 from simulator.walk.engines.nftables.operands import NoValue, Unmodelled
 from simulator.walk.engines.nftables.sets import Sets
 from simulator.walk.engines.nftables.statements import Step, compile_statement
 from simulator.walk.packet import Packet
 
-# A rule's steps and place, and what it does besides giving a verdict.
-_Compiled: TypeAlias = tuple[list[Step], Site, Fate]
+_Compiled: TypeAlias = tuple[list[Step], Site]
 
 _MAX_DEPTH = 64
 # Looking a member up on its enum is slow enough to matter here.
 _DROP, _ACCEPT, _CONTINUE = VerdictKind.DROP, VerdictKind.ACCEPT, VerdictKind.CONTINUE
-_JUMP, _RETURN = VerdictKind.JUMP, VerdictKind.RETURN
+_JUMP = VerdictKind.JUMP
 
 
 class Chains:
@@ -46,9 +43,6 @@ class Chains:
         self._table = table
         self._sets = sets
         self._compiled: dict[str, list[_Compiled]] = {}
-        # Rules that this packet passed over though they may have matched, with the end that each
-        # would have brought. They matter only if it comes to some other.
-        self._doubts: list[tuple[Fate, Site, str]] = []
 
     def is_idle(self, name: str) -> bool:
         """Whether no packet can match any of a chain's rules."""
@@ -58,11 +52,7 @@ class Chains:
         drops = policy is _DROP
 
         def run(packet: Packet) -> None:
-            self._doubts.clear()
-            is_dropped = not self._run(name, packet, 0) and drops
-            if self._doubts:
-                self._settle_doubts(_DROP if is_dropped else _ACCEPT, packet)
-            if is_dropped:
+            if not self._run(name, packet, 0) and drops:
                 packet.record(Site(self._label, name, "policy drop"))
                 packet.drop(f"the policy of chain {name} drops it")
 
@@ -71,7 +61,7 @@ class Chains:
     def _run(self, name: str, packet: Packet, depth: int) -> bool:
         """Whether the packet was accepted, rather than returned to the chain that jumped here."""
         rules = self._compiled.get(name)
-        for steps, site, effect in self._compile(name) if rules is None else rules:
+        for steps, site in self._compile(name) if rules is None else rules:
             result: object = True
             try:
                 for step in steps:
@@ -81,8 +71,6 @@ class Chains:
                 continue
             if result is False:
                 continue
-            if self._doubts and effect is not _CONTINUE:
-                self._settle_doubts(effect, packet)
             if not isinstance(result, Verdict):
                 packet.record(site)
                 if callable(result):
@@ -103,7 +91,6 @@ class Chains:
             is_accepted = self._run(verdict.chain, packet, depth + 1)
             return None if kind is _JUMP and not is_accepted else is_accepted
         if kind is _DROP:
-            self._settle_doubts(_DROP, packet)
             packet.drop()
         return None if kind is _CONTINUE else kind is _ACCEPT
 
@@ -134,38 +121,31 @@ class Chains:
             site = Site(self._label, chain, quote.text, quote.subject, quote.origin)
         else:
             site = Site(self._label, chain, format_rule(rule, self._family))
+        return self._steps(rule, site), site
+
+    def _steps(self, rule: Rule, site: Site) -> list[Step]:
+        """A match that isn't modelled waits for the rest, which may yet rule the packet out."""
         steps: list[Step] = []
-        for position, statement in enumerate(rule.statements):
+        undecided: list[Step] = []
+        for statement in rule.statements:
+            is_match = isinstance(statement, MATCHES)
+            if not is_match:
+                steps += undecided[:1]
+                undecided = []
             try:
                 steps.append(compile_statement(statement, self._sets))
             except Unmodelled:
-                steps.append(partial(self._pass_over, site, index, rule.statements[position:]))
-                break
-        return steps, site, _effect_of(rule)
-
-    def _pass_over(self, site: Site, index: int, rest: Sequence[Statement], packet: Packet) -> bool:
-        """Go on as if the rule had not matched, unless that is sure to make a difference."""
-        part = format_statement(rest[0], self._family)
-        if not isinstance(rest[0], MATCHES):
-            packet.give_up(site, part)
-        foresight = Foresight(self._table, self._sets, packet)
-        fates = foresight.of_statements(rest[1:]) - {_CONTINUE}
-        later = self._table.chains[site.chain].rules[index + 1 :]
-        if fates == {_RETURN} == foresight.of_rules(later):
-            return False
-        if fates & {_RETURN, None}:
-            packet.give_up(site, part)
-        self._doubts += [(fate, site, part) for fate in fates]
-        return False
-
-    def _settle_doubts(self, fate: Fate, packet: Packet) -> None:
-        for possible, site, part in self._doubts:
-            if possible != fate:
-                packet.give_up(site, part)
+                part = format_statement(statement, self._family)
+                if not is_match:
+                    return [*steps, partial(_give_up, site, part)]
+                undecided.append(partial(_doubt, site, f"`{part}` is not modelled"))
+        # A rule of nothing but matches does nothing either way.
+        return [lambda packet: False] if undecided else steps
 
 
-def _effect_of(rule: Rule) -> Fate:
-    for statement in rule.statements:
-        if not isinstance(statement, (*MATCHES, Verdict, VerdictMap)):
-            return statement if isinstance(statement, Reject) else None
-    return _CONTINUE
+def _doubt(site: Site, trouble: str, packet: Packet) -> bool:
+    return packet.doubt(site, trouble)
+
+
+def _give_up(site: Site, part: str, packet: Packet) -> bool:
+    packet.give_up(site, part)

@@ -60,3 +60,22 @@ class Translate(Opaque, frozen=True):
     # Without one, that part of the packet stays as it is.
     address: Operand | None
     port: Operand | None
+
+
+class WithinLimit(Opaque, frozen=True):
+    is_over: bool
+
+
+class OwnedBy(Opaque, frozen=True):
+    """A test of the user or group that has the packet's socket."""
+
+    is_group: bool
+    number: int
+    negated: bool
+
+
+# The statements that only look at the packet.
+MATCHES = (
+    *(Compare, InSet, Never, Unsure, Chance, OnOriginal, InDirection, InHandshake, ReversePath),
+    *(WithinLimit, OwnedBy),
+)

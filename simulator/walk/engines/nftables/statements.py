@@ -106,11 +106,30 @@ def _foreign(statement: Opaque, sets: Sets) -> Step:
             return lambda packet: syn_ack if packet.is_reply else syn if packet.is_opening else ack
         case foreign.ReversePath(_, is_strict, exists):
             return lambda packet: packet.has_reverse_path(is_strict) is exists
+    return _foreign_with_state(statement, sets)
+
+
+def _foreign_with_state(statement: Opaque, sets: Sets) -> Step:
+    match statement:
+        case foreign.WithinLimit(text, is_over):
+            return lambda packet: packet.is_within_limit(text) is not is_over
+        case foreign.OwnedBy():
+            return partial(_is_owned, statement)
         case foreign.Untrack():
             return _untrack
         case foreign.Translate():
             return _translation(statement, sets)
     raise Unmodelled
+
+
+def _is_owned(test: foreign.OwnedBy, packet: Packet) -> bool:
+    if not packet.is_own:
+        return False
+    is_owned = packet.is_owned_by(test.is_group, range(test.number, test.number + 1))
+    if is_owned is None:
+        claim = f"the program that sends from {packet.host.name} doesn't fit `{test.text}`"
+        return not packet.guess(claim, "")
+    return is_owned is not test.negated
 
 
 def _on_original(test: Step, packet: Packet) -> bool:
