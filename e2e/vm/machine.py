@@ -26,7 +26,7 @@ _KERNEL_OPTIONS = (
 _MOUNT_OPTIONS = "trans=virtio,version=9p2000.L,msize=512000,cache=loose"
 _BYTECODE = CACHE / "bytecode"
 _PACKAGES = ("proxy", "fakes", "simulator", "e2e")
-_DAEMON_IMPORTS = "import proxy.main, proxy.daemon.app"
+_DAEMON_IMPORTS = "import proxy.main, proxy.daemon.app, pyroute2"
 _PROBE = 'ip link add probe type dummy && ipvsadm --list --numeric && "$0" -c "$1"'
 _OPEN_SCTP = "from socket import *; socket(AF_INET, SOCK_STREAM, IPPROTO_SCTP)"
 _PASSED_ON = re.compile(

@@ -11,15 +11,14 @@ from typing import NamedTuple
 from proxy.kernel import netlink
 from proxy.kernel.bulk import Request, request_each
 from proxy.kernel.links.api import InterfaceAddress
-from proxy.kernel.netlink import attribute, attribute_map, nested, string
+from proxy.kernel.netlink import attribute, attribute_map, string
 from proxy.net import Address, Family, family_of, format_address
 
-_NEW_LINK, _DELETE_LINK, _GET_LINK = 16, 17, 18
+_GET_LINK = 18
 _NEW_ADDRESS, _DELETE_ADDRESS, _GET_ADDRESS = 20, 21, 22
 _GET_ROUTE = 26
 
-_LINK_NAME, _LINK_INFO, _LINK_FILTER = 3, 18, 29
-_INFO_KIND = 1
+_LINK_NAME, _LINK_FILTER = 3, 29
 _WITHOUT_STATISTICS = attribute(_LINK_FILTER, struct.pack("=I", 1 << 3))
 _PEER_ADDRESS, _LOCAL_ADDRESS = 1, 2
 _NO_DUPLICATE_DETECTION = 0x02
@@ -93,11 +92,10 @@ class LinuxLinks:
             raise
 
     def add_dummy(self, name: str) -> None:
-        kind = nested(_LINK_INFO, string(_INFO_KIND, "dummy"))
-        self._request_about(name, _NEW_LINK, kind, netlink.CREATE | netlink.EXCLUSIVE)
+        _change_link("add", name, kind="dummy")
 
     def delete(self, name: str) -> None:
-        self._request_about(name, _DELETE_LINK)
+        _change_link("del", name)
 
     def bound(self, name: str, family: Family) -> list[Address]:
         index, size = self._index(name), family.address_size
@@ -127,18 +125,12 @@ class LinuxLinks:
         request_each(self._socket, [_Binding(name, address) for address in addresses], encode)
 
     def _index(self, name: str) -> int:
-        [link] = self._request_about(name, _GET_LINK, _WITHOUT_STATISTICS)
-        return int(_LINK_HEADER.unpack_from(link)[0])
-
-    def _request_about(
-        self, name: str, kind: int, attributes: bytes = b"", flags: int = 0
-    ) -> list[bytes]:
-        payload = _LINK_HEADER.pack(0) + string(_LINK_NAME, name) + attributes
+        question = _LINK_HEADER.pack(0) + string(_LINK_NAME, name) + _WITHOUT_STATISTICS
         try:
-            return self._socket.request(kind, payload, flags)
+            [link] = self._socket.request(_GET_LINK, question)
         except OSError as error:
-            code = error.errno or errno.EIO
-            raise OSError(code, f"interface {name}: {os.strerror(code)}") from None
+            raise _refusal(name, error.errno or errno.EIO) from None
+        return int(_LINK_HEADER.unpack_from(link)[0])
 
     def _names(self) -> dict[int, str]:
         return {
@@ -173,3 +165,18 @@ class LinuxLinks:
             with suppress(netlink.DumpInterruptedError):
                 return list(self._socket.dump(kind, payload))
         return list(self._socket.dump(kind, payload))
+
+
+def _change_link(command: str, name: str, **settings: str) -> None:
+    # Imported late: only a node that enters or leaves IPVS mode need pay for it.
+    from pyroute2 import IPRoute, NetlinkError
+
+    try:
+        with IPRoute(groups=0) as route:
+            route.link(command, ifname=name, **settings)
+    except NetlinkError as error:
+        raise _refusal(name, error.code) from None
+
+
+def _refusal(name: str, code: int) -> OSError:
+    return OSError(code, f"interface {name}: {os.strerror(code)}")
