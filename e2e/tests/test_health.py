@@ -2,10 +2,12 @@
 
 import re
 import subprocess
+import sys
 from contextlib import contextmanager
 
 from e2e.lab.objects import probe
 from e2e.lab.waiting import wait_until
+from proxy.status.probe import SOCKET_VARIABLE
 from tests.support.side_by_side import (
     HEALTH_CHECK_PORT,
     OURS,
@@ -74,12 +76,13 @@ def test_a_dual_stack_health_check_port_follows_its_service_to_the_end(lab):
 
 
 @contextmanager
-def table_seized(host):
+def table_seized(host, name="kube-proxy"):
     """The kernel refuses all writes to a table that another live process owns."""
     with host.entered():
         owner = subprocess.Popen(["nft", "-i"], stdin=subprocess.PIPE, text=True, bufsize=1)
     with owner:
-        owner.stdin.write("delete table ip kube-proxy; add table ip kube-proxy { flags owner; }\n")
+        table = f"table ip {name}"
+        owner.stdin.write(f"add {table}\ndelete {table}; add {table} {{ flags owner; }}\n")
         wait_until(lambda: "owner" in host.run("nft", "list", "ruleset", "ip").stdout, "the owner")
         yield
 
@@ -95,3 +98,17 @@ def test_a_family_that_cannot_sync_fails_every_check_until_it_can(lab):
         assert_both_answer(lab, 503, HEALTH_CHECK_PORT)
     assert_both_answer(lab, 200, HEALTH_PORT, "/livez")
     assert_both_answer(lab, 200, HEALTH_CHECK_PORT)
+
+
+def test_a_second_instance_is_not_ready_while_the_kernel_would_refuse_its_rules(lab, tmp_path):
+    def is_ready():
+        asked = [*own_socket, sys.executable, "-m", "proxy.status.probe", "/readyz"]
+        return subprocess.run(asked, capture_output=True).returncode == 0
+
+    own_socket = ("env", f"{SOCKET_VARIABLE}={tmp_path}/health")
+    lab.start_proxy(OURS).wait_for_log("The rules are in place")
+    with table_seized(lab.nodes[OURS], "kube-proxy-rehearsal"):
+        second = lab.start_proxy(OURS, prefix=own_socket)
+        second.wait_until(lambda: second.log.count("would refuse") > 1, "a second refusal")
+        assert not is_ready()
+    second.wait_until(is_ready, "readiness")

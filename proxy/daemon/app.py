@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 _CLEANUP_PATIENCE_SECONDS = 2
 _CONFIG_POLL_SECONDS = 1
 _HANDOVER_SECONDS = 0.1
+_REHEARSAL_RETRY_SECONDS = 2
 
 
 def run(options: Options, supervisor: Supervisor, platform: Platform) -> None:
@@ -106,7 +107,7 @@ class Daemon:
         pending = self._follow_cluster(status)
         self._spawn("status", status.serve)
         with closing(self._platform.open_lock(self._kernel)) as lock:
-            _wait_for_turn(lock, status)
+            _wait_for_turn(lock, status, self._footing)
             status.bind()
             self._announce()
             self._sync_for_ever(self._make_loop(pending, status), lock)
@@ -205,7 +206,10 @@ def _watch_config(options: Options) -> NoReturn:
     raise FatalError(f"the configuration file {options.config_file} was updated")
 
 
-def _wait_for_turn(lock: Lock, status: Status) -> None:
+def _wait_for_turn(lock: Lock, status: Status, footing: Footing) -> None:
+    # To stand by is to be ready, whereupon a surge rollout stops the instance that works.
+    while not lock.try_acquire() and not footing.rehearse():
+        time.sleep(_REHEARSAL_RETRY_SECONDS)
     if not lock.try_acquire():
         status.stand_by()
         log.info("Another process holds this node's lock; standing by to take over")

@@ -40,6 +40,17 @@ class Footing:
             if wanted := self.mode.sysctls(self.kernel, plan, self._settings):
                 apply_sysctls(self.kernel.sysctls, wanted)
 
+    def rehearse(self) -> bool:
+        """Whether the kernel would take the rules that stand before any Service's."""
+        try:
+            for plan in self.planner.plans.values():
+                if self.mode.rehearse:
+                    self.mode.rehearse(self.kernel, plan)
+        except OSError as error:
+            log.error("The kernel would refuse this instance's rules", extra={"err": error})
+            return False
+        return True
+
 
 def with_host_addresses(node: NodeFacts, kernel: Kernel) -> NodeFacts:
     found = kernel.links.addresses(without=IPVS_DEVICE)
