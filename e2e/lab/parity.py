@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -34,9 +34,12 @@ class Ending(NamedTuple):
         return f"{self.destination} from {self.source}" if self.destination else str(self.verdict)
 
 
+Shares: TypeAlias = dict[Ending, float]
+
+
 class Comparison(Struct):
     probe: Probe
-    predicted: dict[Ending, float]
+    predicted: Shares
     # False where affinity hides the other endings.
     can_see_all: bool = True
     seen: set[Ending] = set()
@@ -77,15 +80,17 @@ def compare(
     simulation: Simulation,
     probes: Iterable[Probe],
     forget_clients: Callable[[], None] | None = None,
+    amend: Callable[[Probe, Shares], Shares] = lambda probe, predicted: predicted,
 ) -> list[Comparison]:
     """Repeat each probe until it has shown every predicted ending, or should have.
 
     Under session affinity a repeat tells nothing new, unless `forget_clients` clears it.
+    `amend` puts a known difference in place of a prediction.
     """
     plain: list[Comparison] = []
     sticky: list[Comparison] = []
     for probe in probes:
-        each = Comparison(probe, _shares(simulation.trace(probe)))
+        each = Comparison(probe, amend(probe, _shares(simulation.trace(probe))))
         is_sticky = len(each.predicted) > 1 and _may_have_affinity(simulation.cluster, probe)
         each.can_see_all = not is_sticky or forget_clients is not None
         (sticky if is_sticky and forget_clients else plain).append(each)
@@ -116,8 +121,8 @@ def _may_have_affinity(cluster: Cluster, probe: Probe) -> bool:
     return any(each.spec.session_affinity == "ClientIP" for each in services_at(cluster, probe))
 
 
-def _shares(outcomes: Iterable[Outcome]) -> dict[Ending, float]:
-    shares: dict[Ending, float] = {}
+def _shares(outcomes: Iterable[Outcome]) -> Shares:
+    shares: Shares = {}
     for outcome in outcomes:
         ending = Ending.of(outcome)
         shares[ending] = shares.get(ending, 0) + outcome.probability

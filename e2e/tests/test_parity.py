@@ -1,20 +1,27 @@
 """On random clusters, the simulator predicts exactly the endings that the real kernel gives."""
 
 import json
+from collections import Counter
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from e2e.lab.network import Network
-from e2e.lab.parity import compare, services_at
+from e2e.lab.objects import endpoint, endpoint_slice, probe, service
+from e2e.lab.parity import Ending, compare
+from e2e.lab.probing import send_all
 from e2e.lab.zones import TELL_ZONE, confirm_zones
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import format_address
+from proxy.settings import IpvsSettings, Settings
 from simulator.running.node_proxy import NodeProxy, changes_between
 from simulator.running.simulation import Simulation
 from tests.support.random_cluster import RandomCluster
+from tests.support.simulations import cluster_with
+from tests.support.upstream_oracle import UpstreamDifferences
 
 PROBES_EACH_TIME = 40
 
@@ -34,8 +41,7 @@ class RealNodes:
         self.network = Network(cluster)
         self._cluster = cluster
         self._proxies = {}
-        self._is_ipvs = settings.mode == "ipvs"
-        if self._is_ipvs:
+        if settings.mode == "ipvs":
             self._pin_neighbours()
         for name, host in self.network.nodes.items():
             with host.entered():
@@ -53,8 +59,6 @@ class RealNodes:
             with self.network.nodes[name].entered():
                 proxy.sync(cluster, changes_between(self._cluster, cluster))
         self._cluster = cluster
-        if self._is_ipvs:
-            self._flush_cached_routes()
 
     def compare_with(self, world):
         simulation = Simulation(world.cluster, world.settings)
@@ -77,7 +81,7 @@ class RealNodes:
         for name, host in self.network.nodes.items():
             host.ip([line for other in entries.keys() - {name} for line in entries[other]])
 
-    def _flush_cached_routes(self):
+    def flush_cached_routes(self):
         # IPVS keeps its route to an IPv6 real server even when the node takes that address for its
         # own. Deleting any address makes it look again.
         for host in self.network.nodes.values():
@@ -112,6 +116,8 @@ def test_our_rules_do_as_predicted(mode, seed, record_property):
         # The simulator starts afresh, so a change that a backend applies wrongly shows up too.
         world.change()
         nodes.update(world.cluster)
+        if mode == "ipvs":
+            nodes.flush_cached_routes()
         comparisons += nodes.compare_with(world)
         assert_agreement(world, comparisons)
     record_property("probes", len(comparisons))
@@ -126,29 +132,53 @@ def test_upstream_does_the_same(make_lab, mode, seed, record_property):
     confirm_zones(lab)
     simulation = Simulation(world.cluster, world.settings)
     probes = world.probes(2 * PROBES_EACH_TIME)
-    # These leave out the differences that docs/reference/compatibility.md lists.
-    if mode == "ipvs":
-        probes = [each for each in probes if not meets_a_local_policy(world.cluster, each)]
-    comparisons = compare(lab.network, simulation, probes)
-    if mode == "iptables":
-        comparisons = [each for each in comparisons if involves_a_delivery(each)]
-    assert comparisons
+    amend = partial(as_upstream, UpstreamDifferences(world.cluster, world.settings))
+    comparisons = compare(lab.network, simulation, probes, amend=amend)
     assert_agreement(world, comparisons)
     record_property("probes", len(comparisons))
 
 
-def meets_a_local_policy(cluster, probe):
-    for service in services_at(cluster, probe):
-        spec = service.spec
-        is_internal = format_address(probe.address) in spec.cluster_ips
-        policy = spec.internal_traffic_policy if is_internal else spec.external_traffic_policy
-        if policy == "Local":
-            return True
-    return False
+def as_upstream(differences, probe, predicted):
+    endings = differences.endings(probe)
+    if endings is None:
+        return predicted
+    # The oracle leaves open which of its addresses a node reaches itself from.
+    sources = {each.destination: each.source for each in predicted}
+    shares = Counter()
+    for (verdict, destination, source, _), share in endings.items():
+        shares[Ending(verdict, destination, source or sources.get(destination))] += share
+    return shares
 
 
-def involves_a_delivery(comparison):
-    return any(ending.destination for ending in (*comparison.predicted, *comparison.seen))
+@pytest.mark.slow
+@pytest.mark.full_kernel
+def test_a_node_whose_address_ipvs_took_is_cut_off_unless_arp_has_already_answered():
+    web = service("web", "10.96.0.10", externalIPs=["192.168.0.1"])
+    cluster = cluster_with(web, endpoint_slice("web", [endpoint("10.244.2.11", "node-2")]))
+    settings = Settings(mode="ipvs", ipvs=IpvsSettings(strict_arp=True))
+    request = probe("default/pod-1-1", "10.96.0.10", 80)
+    with closing(RealNodes(cluster, settings)) as nodes:
+        assert send_all(nodes.network, [request])[0].verdict == "delivered"
+        for host in nodes.network.nodes.values():
+            host.ip(["neighbour flush dev eth0 nud all"])
+        assert send_all(nodes.network, [request])[0].verdict == "dropped"
+
+
+@pytest.mark.slow
+@pytest.mark.full_kernel
+def test_ipvs_keeps_its_route_to_an_ipv6_endpoint_whose_address_the_node_takes():
+    node_1 = "fd00:192:168::1"
+    host = service("host", "fd00:10:96::10")
+    web = host, endpoint_slice("host", [endpoint(node_1, "node-1")], family="IPv6")
+    taken = cluster_with(*web, service("taker", "fd00:10:96::11", externalIPs=[node_1]))
+    settings, request = Settings(mode="ipvs"), probe("default/pod-2-1", "fd00:10:96::10", 80)
+    assert Simulation(taken, settings).trace(request)[0].verdict == "rejected"
+    with closing(RealNodes(cluster_with(*web), settings)) as nodes:
+        assert send_all(nodes.network, [request])[0].verdict == "delivered"
+        nodes.update(taken)
+        assert send_all(nodes.network, [request])[0].verdict == "delivered"
+        nodes.flush_cached_routes()
+        assert send_all(nodes.network, [request])[0].verdict == "rejected"
 
 
 def test_a_kernel_with_other_rules_is_found_out():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from proxy.net import Transport
+from proxy.net import Transport, format_address
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Pod
 from simulator.model.outcome import Action, Hop, Outcome, Verdict, assumption
@@ -21,6 +21,7 @@ def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome)
     pod = receiver(simulation, protocol, arrival)
     if simulation.plugin is None:
         yield from _unapplied(simulation, outcome.hops[0].place, pod.key if pod else "")
+    yield from _namesakes(simulation, outcome)
     if pod is None:
         wiring = simulation.network.wiring.get(arrival.node)
         if wiring and wiring.is_real:
@@ -32,6 +33,20 @@ def caveats_about(simulation: Simulation, protocol: Transport, outcome: Outcome)
         yield f"the input lacks this pod, so it doesn't show whether it listens on {wanted}"
     elif not any((port.number, port.protocol) == (number, protocol.name) for port in pod.ports):
         yield f"the pod declares {declared_ports(pod)}, so it may not listen on {wanted}"
+
+
+def _namesakes(simulation: Simulation, outcome: Outcome) -> Iterator[str]:
+    """IPVS mode puts a Service's addresses on every node, even one that is another node's."""
+    crossed = dict.fromkeys(hop.node for hop in outcome.hops if hop.node)
+    size = len(outcome.hops[0].header.source)
+    for address, owner in simulation.network.nodes.items() if len(crossed) > 1 else ():
+        if owner in crossed and len(address) == size:
+            for node in crossed:
+                if node != owner and simulation.host(node).is_local(address):
+                    yield (
+                        f"{node} also holds {owner}'s address {format_address(address)}, so this "
+                        f"may stop working when {owner} next looks up {node}'s link address"
+                    )
 
 
 def _unapplied(simulation: Simulation, *pods: str) -> Iterator[str]:

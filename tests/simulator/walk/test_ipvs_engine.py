@@ -8,6 +8,7 @@ from proxy.kernel.ipvs.api import Change, Flags, Forwarding, Verb
 from proxy.settings import IpvsSettings, Settings
 from simulator.model.outcome import Verdict
 from simulator.running.simulation import Simulation
+from simulator.views.explain import explained
 from tests.support.ipvs import weights
 from tests.support.simulations import cluster_with
 
@@ -153,3 +154,15 @@ def test_a_refusal_is_lost_if_the_refusing_node_has_taken_the_clients_address(ex
     simulation = Simulation(cluster_with(web), Settings(mode="ipvs"))
     [outcome] = simulation.trace(probe(NODE, "fd00:192:168::2", 9))
     assert outcome.verdict is verdict
+
+
+@pytest.mark.parametrize(("external_ip", "is_taken"), [("192.168.0.1", True), ("192.0.2.1", False)])
+def test_a_delivery_that_depends_on_the_arp_cache_says_so(external_ip, is_taken):
+    web = service("web", "10.96.0.10", externalIPs=[external_ip])
+    pods = endpoint_slice("web", [endpoint("10.244.2.11", "node-2")])
+    simulation = Simulation(cluster_with(web, pods), Settings(mode="ipvs"))
+    sent = probe("default/pod-1-1", "10.96.0.10", 80)
+    [outcome] = simulation.trace(sent)
+    caveats = " ".join(explained(simulation, sent, outcome).caveats)
+    assert outcome.verdict is Verdict.DELIVERED
+    assert ("node-2 also holds node-1's address 192.168.0.1" in caveats) == is_taken
