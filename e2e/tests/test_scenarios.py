@@ -10,6 +10,15 @@ from e2e.lab.lab import PROGRAMS
 from proxy.net import Transport
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.runner import run_scenario
+from tests.support.upstream_bed import UpstreamBed
+
+# What must hold of a check that upstream fails by chance, besides that it is delivered.
+LEFT_TO_CHANCE = {
+    "Which copy wins depends on their order.": lambda result: all(
+        fault.startswith("never reached") for fault in result.faults
+    ),
+    "Which Service wins is left to chance.": lambda result: len(result.outcomes) == 1,
+}
 
 
 def runs_in_ci(name, program, needs_vm):
@@ -34,12 +43,30 @@ def cases():
 
 @pytest.mark.parametrize(("scenario", "mode", "program"), list(cases()))
 def test_scenario(make_lab, scenario, mode, program):
-    with closing(LabBed(make_lab(scenario.cluster), program, mode, scenario.options)) as bed:
+    lab, options = make_lab(scenario.cluster), scenario.options
+    bed = (
+        LabBed(lab, program, mode, options)
+        if program == "ours"
+        else UpstreamBed(lab, mode, options)
+    )
+    with closing(bed):
         results = run_scenario(scenario, mode, bed)
-    judged = [each for each in results if program == "ours" or not each.upstream_differs]
-    assert judged
-    failures = [str(result) for result in judged if result.faults]
+    assert results
+    failures = [str(each) for each in results if each.faults and not is_excused(bed, each)]
     assert not failures, "\n".join(failures)
+    if program == "upstream":
+        marked = {(each.step, each.upstream_differs) for each in results if each.upstream_differs}
+        differing = {(each.step, each.upstream_differs) for each in results if each.faults}
+        assert [each for each in marked - differing if each[1] not in LEFT_TO_CHANCE] == []
+
+
+def is_excused(bed, result):
+    """Upstream must not only differ where it is said to, but in the way that is known."""
+    if not isinstance(bed, UpstreamBed) or not result.upstream_differs:
+        return False
+    if is_known := LEFT_TO_CHANCE.get(result.upstream_differs):
+        return all(each.verdict == "delivered" for each in result.outcomes) and is_known(result)
+    return (result.probe, result.outcomes) in bed.known_differences
 
 
 def test_a_proxy_that_does_something_else_fails_the_scenario(make_lab):

@@ -51,7 +51,7 @@ steps:
   - name: a flow ends when its Service scales to zero
     send: *inside
     expect: rejected
-    upstreamDiffers: &kept It leaves the flow with the old endpoint.
+    upstreamDiffers: &kept {nftables: &why It leaves the flow with the old endpoint., iptables: *why}
   - {send: *outside, expect: rejected, upstreamDiffers: *kept}
   - {name: or is deleted, send: *early, expect: rejected, upstreamDiffers: *kept}
 
