@@ -1,8 +1,10 @@
 """Stands in for what a cluster gives its Services besides the proxy: names and load balancers."""
 
 import http.client
+import json
 import threading
 from contextlib import closing, suppress
+from functools import partial
 
 from e2e.conformance.pods import hosts_file
 from e2e.lab import hosts
@@ -13,7 +15,11 @@ from simulator.model.cluster import Document
 
 
 class Cloud:
-    """A load balancer is a route on the lab's router, to the first node that is healthy for it."""
+    """A load balancer is a route on the lab's router, to one node.
+
+    Where nodes answer health checks, that is the one with the most endpoints, so that it is the
+    proxy's choice among them that a spec sees.
+    """
 
     def __init__(self, api: Api, network: Network) -> None:
         self._api = api
@@ -40,8 +46,8 @@ class Cloud:
         for service in services:
             port = service["spec"].get("healthCheckNodePort")
             for ingress in service["status"]["loadBalancer"].get("ingress", ()):
-                node = next((each for each in nodes if not port or _is_healthy(each, port)), None)
-                if node and self._routes.get(ingress["ip"]) != node:
+                node = max(nodes, key=partial(_local_endpoints, port)) if port else nodes[0]
+                if self._routes.get(ingress["ip"]) != node:
                     self._routes[ingress["ip"]] = node
                     self._network.router.host.ip([hosts.route(ingress["ip"], node)])
 
@@ -61,9 +67,11 @@ class Cloud:
         hosts_file(namespace).write_text("\n".join(lines) + "\n")
 
 
-def _is_healthy(node: Address, port: int) -> bool:
+def _local_endpoints(port: int, node: Address) -> int:
     connection = http.client.HTTPConnection(format_address(node), port, timeout=2)
     with closing(connection), suppress(OSError, http.client.HTTPException):
         connection.request("GET", "/healthz")
-        return connection.getresponse().status == http.HTTPStatus.OK
-    return False
+        reply = connection.getresponse()
+        if reply.status == http.HTTPStatus.OK:
+            return int(json.load(reply)["localEndpoints"])
+    return 0

@@ -16,7 +16,7 @@ from e2e.conformance.build import SUITE
 from e2e.conformance.cloud import Cloud
 from e2e.conformance.kubelet import Kubelet
 from e2e.conformance.proxy_pods import ProxyPods
-from e2e.lab import hosts
+from e2e.lab import hosts, marker
 from e2e.lab.api import Api
 from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import Lab
@@ -36,7 +36,9 @@ _OUTSIDE_ADDRESS = parse_address("203.0.113.1")
 def start_cluster(proxy: str | None, mode: str) -> Lab:
     """It lasts until the sandbox ends. The specs run in the sandbox itself, as outside clients."""
     _forget_name_servers()
-    control_plane = ControlPlane()
+    # A namespace must refuse new pods while it is deleted, or its controllers keep it for ever.
+    control_plane = ControlPlane(unchecked="ServiceAccount")
+    control_plane.api.apply({"kind": "Namespace", "metadata": {"name": marker.NAMESPACE}})
     lab = Lab(control_plane, _two_nodes())
     lab.network.router.attach("specs", control_plane.host, _OUTSIDE_ADDRESS)
     control_plane.host.ip(hosts.uplink([_OUTSIDE_ADDRESS], [hosts.ROUTER[Family.IPV4]]))
@@ -48,7 +50,7 @@ def start_cluster(proxy: str | None, mode: str) -> Lab:
     cloud = Cloud(control_plane.new_client(), lab.network)
     for kind, take in (("Pod", proxies.take), ("Pod", kubelet.take), ("Service", cloud.take)):
         _in_background(partial(_follow, control_plane.new_client(), kind, take))
-    _in_background(kubelet.report_exits)
+    _in_background(kubelet.report_changes)
     _in_background(cloud.steer)
     return lab
 

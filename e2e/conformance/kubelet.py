@@ -23,7 +23,7 @@ table ip host-port-{hostPort} {{
 class _Known(NamedTuple):
     document: Document
     running: RunningPod
-    reported_exits: list[int | None]
+    reported: Document
 
 
 class Kubelet:
@@ -46,11 +46,10 @@ class Kubelet:
             elif not known and pod["spec"].get("nodeName"):
                 self._report(pod, self._start(pod))
 
-    def report_exits(self) -> None:
+    def report_changes(self) -> None:
         with self._lock:
-            for pod, running, reported_exits in list(self._pods.values()):
-                if running.exit_codes != reported_exits:
-                    self._report(pod, running)
+            for pod, running, _ in list(self._pods.values()):
+                self._report(pod, running)
 
     def _start(self, pod: Document) -> RunningPod:
         node = self._network.facts[pod["spec"]["nodeName"]]
@@ -71,10 +70,12 @@ class Kubelet:
         return RunningPod(pod, host, list(map(format_address, addresses)))
 
     def _report(self, pod: Document, running: RunningPod) -> None:
-        self._pods[pod["metadata"]["uid"]] = _Known(pod, running, running.exit_codes)
-        node_ip = format_address(self._network.facts[pod["spec"]["nodeName"]].ips[0])
-        with suppress(ApiError):  # it has been deleted meanwhile
-            self._api.patch("Pod", key_of(pod), {"status": running.status(node_ip)})
+        uid, node = pod["metadata"]["uid"], self._network.facts[pod["spec"]["nodeName"]]
+        status = running.status(format_address(node.ips[0]))
+        if uid not in self._pods or self._pods[uid].reported != status:
+            self._pods[uid] = _Known(pod, running, status)
+            with suppress(ApiError):  # it has been deleted meanwhile
+                self._api.patch("Pod", key_of(pod), {"metadata": {"uid": uid}, "status": status})
 
     def _stop(self, uid: str) -> None:
         if known := self._pods.pop(uid, None):

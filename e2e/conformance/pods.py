@@ -3,10 +3,10 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from e2e import sandbox
 from e2e.conformance.build import IMAGES
@@ -33,12 +33,9 @@ class RunningPod:
         self._addresses = addresses
         self._metadata, self._spec = pod["metadata"], pod["spec"]
         self._folder = FOLDER / self._metadata["namespace"] / self._metadata["name"]
+        self._open_ports: set[int] = set()
         self._write_entrance()
         self._processes = [self._start(container) for container in self._spec["containers"]]
-
-    @property
-    def exit_codes(self) -> list[int | None]:
-        return [process.poll() for process in self._processes]
 
     @property
     def lingers(self) -> bool:
@@ -46,7 +43,7 @@ class RunningPod:
         return any("preStop" in each.get("lifecycle", {}) for each in self._spec["containers"])
 
     def status(self, node_ip: str) -> Document:
-        containers = list(map(self._container_status, self._spec["containers"], self.exit_codes))
+        containers = list(map(self._container_status, self._spec["containers"], self._processes))
         is_ready = all(each["ready"] for each in containers)
         conditions = {"Initialized": True, "ContainersReady": is_ready, "Ready": is_ready}
         since = self._metadata["creationTimestamp"]
@@ -100,8 +97,9 @@ class RunningPod:
                 start_new_session=True,
             )
 
-    def _container_status(self, container: Document, exit_code: int | None) -> dict[str, Any]:
+    def _container_status(self, container: Document, process: subprocess.Popen[bytes]) -> Document:
         """A container that ends is not started again."""
+        exit_code = process.poll()
         is_running = exit_code is None
         ended = {} if is_running else {"terminated": {"exitCode": exit_code}}
         return {
@@ -109,7 +107,18 @@ class RunningPod:
             "image": container["image"],
             "imageID": "",
             "restartCount": 0,
-            "ready": is_running and container.get("readinessProbe", {}).get("exec") != _NEVER_READY,
+            "ready": is_running and self._is_ready(container),
             "state": ended or {"running": {}},
             "lastState": ended,
         }
+
+    def _is_ready(self, container: Document) -> bool:
+        """An HTTP probe passes from when its port is first found open."""
+        probe = container.get("readinessProbe", {})
+        if "httpGet" not in probe:
+            return bool(probe.get("exec") != _NEVER_READY)
+        if (port := probe["httpGet"]["port"]) not in self._open_ports:
+            with self.host.socket(socket.AF_INET, socket.SOCK_STREAM) as knocker:
+                if knocker.connect_ex(("127.0.0.1", port)) == 0:
+                    self._open_ports.add(port)
+        return port in self._open_ports

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"io"
 	"log"
+	"math/rand"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -29,6 +30,7 @@ func main() {
 	if len(os.Args) == 5 && os.Args[1] == "kubelet" {
 		log.Fatal(http.ListenAndServeTLS("127.0.0.1:10250", os.Args[2], os.Args[3], pods(os.Args[4])))
 	}
+	rand.Seed(time.Now().UnixNano()) // or each run would ask for the same namespace
 	framework.RegisterCommonFlags(flag.CommandLine)
 	framework.RegisterClusterFlags(flag.CommandLine)
 	cloud := flag.String("cloud", "skeleton", "what to tell a spec that asks which cloud this is")
@@ -69,6 +71,9 @@ func (root pods) ServeHTTP(reply http.ResponseWriter, request *http.Request) {
 
 func (pods) ExecInContainer(pod string, _ types.UID, _ string, words []string, _ io.Reader,
 	stdout, stderr io.WriteCloser, _ bool, _ <-chan client.TerminalSize, _ time.Duration) error {
+	for i, word := range words {
+		words[i] = strings.ReplaceAll(word, "/agnhost ", filepath.Dir(os.Args[0])+"/agnhost ")
+	}
 	command := exec.New().Command("/bin/sh", append([]string{filepath.Join(pod, "enter")}, words...)...)
 	command.SetStdout(stdout)
 	command.SetStderr(stderr)

@@ -25,8 +25,10 @@ _RESET_KINDS = ("Service", "EndpointSlice", "ServiceCIDR", "Node", "Event")
 class ControlPlane:
     """One to a sandbox. No controller runs, so objects stay exactly as they were applied."""
 
-    def __init__(self) -> None:
+    def __init__(self, unchecked: str = "NamespaceLifecycle,ServiceAccount") -> None:
+        """Without those admission plugins, namespaces and service accounts need not exist."""
         sandbox.require()
+        self._unchecked = unchecked
         self.host = Namespace.current("control plane")
         self.host.ip([f"address replace {API_ADDRESS}/32 dev lo"])
         self.folder = Path(tempfile.mkdtemp(dir=sandbox.SCRATCH))
@@ -153,8 +155,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={key}",
             f"--service-cluster-ip-range={','.join(SERVICE_CIDRS)}",
             "--endpoint-reconciler-type=none",
-            # Namespaces and service accounts then need not exist.
-            "--disable-admission-plugins=NamespaceLifecycle,ServiceAccount",
+            f"--disable-admission-plugins={self._unchecked}",
             "--enable-priority-and-fairness=false",
             "--allow-privileged",
         ]
