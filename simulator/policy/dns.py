@@ -18,6 +18,7 @@ _USUAL = Pod(
     labels={"k8s-app": "kube-dns"},
     ports=(ContainerPort(DNS_PORT, "UDP", "dns"), ContainerPort(DNS_PORT, "TCP", "dns-tcp")),
 )
+_USUAL_NAME = "the usual DNS pod (k8s-app=kube-dns, in kube-system)"
 # They stand for the servers in a node's resolv.conf, which `dnsPolicy: Default` asks.
 _UPSTREAM = parse_address("203.0.113.53"), parse_address("2001:db8:ffff::53")
 _MAY_BE_ELSEWHERE = (
@@ -49,10 +50,11 @@ def assumed_query(plugin: Plugin, pod: Pod) -> Query:
     """Only the pod's own egress is judged, since the server's policies are missing too."""
     own, protocol = pod.addresses[0], protocol_of_queries(pod)
     if pod.dns.policy == "Default":
-        server = Party(next(each for each in _UPSTREAM if len(each) == len(own)))
+        address = next(each for each in _UPSTREAM if len(each) == len(own))
+        server = Party(address, description="the node's DNS server")
     else:
         address = next(each for each in _USUAL.addresses if len(each) == len(own))
-        server = Party(address, _USUAL, is_address_made_up=True)
+        server = Party(address, _USUAL, is_address_made_up=True, description=_USUAL_NAME)
     passage = Passage(
         direction=Direction.EGRESS,
         source=plugin.parties.of(pod, own),

@@ -23,6 +23,8 @@ class Party(Struct, frozen=True):
     pod: Pod | None = None
     node: str = ""
     is_address_made_up: bool = False
+    # What to call one that only stands for something that the input lacks.
+    description: str = ""
 
     @property
     def namespace(self) -> str:

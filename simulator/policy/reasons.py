@@ -84,6 +84,8 @@ def nearest_miss(plugin: Plugin, ruling: Ruling, sent: Sent) -> Miss | None:
 
 
 def _name(party: Party) -> str:
+    if party.description:
+        return party.description
     address = format_address(party.address)
     if party.node:
         return f"node {party.node} ({address})"

@@ -20,7 +20,7 @@ from simulator.verify.oracle.predict import Ending, Oracle
 if TYPE_CHECKING:
     from simulator.running.simulation import Simulation
 
-NO_ENDPOINTS = "it has no ready endpoint"
+NO_ENDPOINTS = "the input has no ready endpoint for it"
 _SOURCE_RANGES = "the client is outside loadBalancerSourceRanges"
 _REPLY_LOST = "the request is not masqueraded, so the reply is lost"
 _NO_NODE_PORT = "the NodePort does not answer on the node's address"

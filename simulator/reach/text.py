@@ -4,7 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from textwrap import fill
 
+from msgspec.structs import replace
+
 from simulator.inputs.wording import printable
+from simulator.policy.model import Direction
 from simulator.reach.chart import Chart, Row
 from simulator.reach.surveyor import NOT_EXPOSED, Access, Reach
 from simulator.reach.targets import Target
@@ -13,6 +16,7 @@ _WIDTH = 100
 _INDENT = " " * 14
 # A namespace's ports are named one by one unless more than this many fare alike.
 _FEW = 3
+_SHUT_OUT = "no ingress rule of their NetworkPolicies allows it"
 
 
 def as_text(chart: Chart) -> str:
@@ -33,9 +37,10 @@ def _row(
     yield printable(str(row.client))
     if query := row.failed_query:
         yield _wrapped(f"  {'no DNS':<12}", query.reason + _marks(query.caveats, footnotes))
+    counts = Counter(map(_plain, set(row.accesses)))
     groups: dict[Access, list[Target]] = defaultdict(list)
     for target, access in zip(targets, row.accesses, strict=True):
-        groups[access].append(target)
+        groups[_plain(access) if counts[_plain(access)] > 1 else access].append(target)
     for access in sorted(groups, key=lambda access: -access.share):
         names = _names(groups[access], sizes)
         if access.reasons == (NOT_EXPOSED,) and len(groups) > 1:
@@ -44,6 +49,14 @@ def _row(
         if access.reasons:
             share = f"{access.percent} gets through; " if access.reach is Reach.PARTLY else ""
             yield _wrapped(_INDENT, f"({share}{'; '.join(access.reasons)})")
+
+
+def _plain(access: Access) -> Access:
+    """Each Service has policies of its own, and naming them all would give each its own lines."""
+    is_shut_out = access.reach is Reach.NOT_AT_ALL and all(
+        reason.startswith(f"no {Direction.INGRESS} rule") for reason in access.reasons
+    )
+    return replace(access, reasons=(_SHUT_OUT,)) if is_shut_out else access
 
 
 def _names(targets: list[Target], sizes: Counter[str]) -> str:
