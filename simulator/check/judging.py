@@ -74,7 +74,12 @@ def _count_kinds(clusters: list[Cluster]) -> tuple[dict[str, int], dict[str, int
     judged: Counter[str] = Counter()
     passed_over: Counter[str] = Counter()
     for cluster in clusters:
-        others = {(each.kind, each.key) for each in cluster.others if each.kind not in JUDGED_KINDS}
+        others = {
+            (kind, each.key)
+            for each in cluster.others
+            for kind in (each.kind, f"{each.kind}.{each.group}")
+            if kind not in JUDGED_KINDS
+        }
         for identity in cluster.sources:
             is_judged = identity not in others or identity in cluster.workloads
             (judged if is_judged else passed_over)[identity[0]] += 1

@@ -7,12 +7,13 @@ from typing import NamedTuple, TypeAlias
 from proxy.net import format_address
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster
+from simulator.policy.parties import Party
 from simulator.policy.plugin import Plugin
 from simulator.reach.chart import OUTSIDE, clients_of
 from simulator.reach.dns import Queries
 from simulator.reach.outside import clients_among, ranges_drawn
 from simulator.reach.surveyor import Access, Reach, Surveyor, in_short
-from simulator.reach.targets import Target, bare_targets, service_targets
+from simulator.reach.targets import Target, bare_targets, service_targets, sockets_of
 
 # A client's name, and its access on each side.
 _Pairs: TypeAlias = Iterator[tuple[str, Access, Access]]
@@ -37,6 +38,27 @@ class _Side:
         self.targets = {f"{each.kind} {each}": each for each in everything}
         self.clients = {str(each): each.pods for each in clients_of(cluster) if each.pods}
         self._queries = Queries(self.surveyor, services)
+        self._plugin = plugin
+        self.ground = settings, cluster.nodes
+
+    def traits_of_client(self, client: str) -> list[object]:
+        """All that decides what it reaches, in values that can be compared across sides."""
+        parties = self._plugin.parties
+        pods = self.clients[client]
+        return [self._traits(parties.of(pod, each)) for pod in pods for each in pod.addresses]
+
+    def traits_of_target(self, target: Target) -> list[object]:
+        parties = self._plugin.parties
+        servers = (parties.listening(ip, target.protocol, port) for ip, port in sockets_of(target))
+        offers = ((each.offer.service, each.offer.endpoints) for each in target.frontends)
+        return [target.sockets, *offers, *map(self._traits, servers)]
+
+    def _traits(self, party: Party) -> object:
+        profile, pod = self._plugin.profile(party), party.pod
+        rules = [(p.key, p.rules) for p in (*profile.ingress.policies, *profile.egress.policies)]
+        labels = self._plugin.parties.namespace_labels(party.namespace)
+        about = pod and (pod.key, pod.node, pod.labels, pod.ports, pod.host_network)
+        return party.address, about, labels, rules
 
     def to_dns(self, client: str) -> Access:
         failure = self._queries.first_failure(self.clients[client])
@@ -57,10 +79,18 @@ def reach_changes(
     old, new = _Side(*before, plugins[0]), _Side(*after, plugins[1])
     clients = [name for name in new.clients if name in old.clients]
     found = _grouped("DNS", ((each, old.to_dns(each), new.to_dns(each)) for each in clients))
+    # Most changes touch few pods, and trying every pair would take minutes in a large cluster.
+    altered = [
+        each
+        for each in clients
+        if old.ground != new.ground or old.traits_of_client(each) != new.traits_of_client(each)
+    ]
     for name, target in new.targets.items():
         if earlier := old.targets.get(name):
+            is_same = old.traits_of_target(earlier) == new.traits_of_target(target)
             found += _grouped(name, _from_outside(old.surveyor, new.surveyor, earlier, target))
-            found += _grouped(name, _from_pods(old, new, earlier, target, clients))
+            pairs = _from_pods(old, new, earlier, target, altered if is_same else clients)
+            found += _grouped(name, pairs)
     return found
 
 

@@ -13,11 +13,12 @@ from simulator.check.suppression import Annotations
 from simulator.diff.reach import ReachChange, reach_changes
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
+from simulator.policy.foreign import foreign_objects
 from simulator.policy.reading import without_policies
 from simulator.reach.outage import Effect, consequences
 from simulator.reach.surveyor import Reach
 
-# Simulated pods answer on every port, and no walk passes through an Ingress.
+# Simulated pods answer on every port, and these walks pass through no Ingress and no policy.
 _UNSEEN_BY_WALKS = (
     "target-port",
     "port-protocol",
@@ -26,6 +27,12 @@ _UNSEEN_BY_WALKS = (
     "route-service",
     "route-port",
     "route-grant",
+    "policy-blocks-service",
+    "policy-blocks-outside",
+    "policy-blocks-route",
+    "policy-service-port",
+    "policy-cluster-ip",
+    "policy-masquerade",
 )
 
 
@@ -43,6 +50,7 @@ def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) ->
         *_of_names(before[0], after[0]),
         *_of_findings(before, after),
         *map(_of_reach, reach_changes(before, after)),
+        *_of_other_policies(before[0], after[0]),
     ]
 
 
@@ -72,6 +80,21 @@ def _of_reach(change: ReachChange) -> Shift:
         summary = f"policy {how}cuts off {who}: {'; '.join(after.reasons)}"
     summary = "; but ".join([summary, *after.caveats])
     return Shift(change.target, summary, change.is_loss, change.clients)
+
+
+def _of_other_policies(old: Cluster, new: Cluster) -> Iterator[Shift]:
+    was, now = (
+        {
+            f"{each.kind} ({each.group}) {each.key}": [each.value.get(f) for f in ("spec", "specs")]
+            for each in foreign_objects(cluster)
+        }
+        for cluster in (old, new)
+    )
+    for name in sorted(was.keys() | now.keys()):
+        if was.get(name) != now.get(name):
+            fate = "is new" if name not in was else "differs" if name in now else "is gone"
+            summary = f"it {fate}, and this kind is not evaluated, so its effect is unknown"
+            yield Shift(name, summary, is_regression=False)
 
 
 def _of_names(old: Cluster, new: Cluster) -> Iterator[Shift]:
@@ -129,7 +152,7 @@ def _findings(cluster: Cluster, settings: Settings) -> dict[object, Finding]:
     annotations = Annotations(cluster)
     return {
         (each.code, each.object, each.port or each.message): each
-        for each in findings_in(without_policies(cluster), settings)
+        for each in findings_in(cluster, settings)
         if each.severity is not Severity.NOTE and not annotations.cover(each)
     }
 

@@ -58,7 +58,10 @@ def policy_objects(cluster: Cluster) -> Iterator[Other]:
 def without_policies(cluster: Cluster) -> Cluster:
     """As a network plugin that enforces none has it."""
     others = [each for each in cluster.others if not _is_meant_for_policy(each.group, each.kind)]
-    return replace(cluster, others=others)
+    if len(others) == len(cluster.others):
+        return cluster
+    sources = {each: source for each, source in cluster.sources.items() if each[0] != KIND}
+    return replace(cluster, others=others, sources=sources)
 
 
 @lru_cache

@@ -41,6 +41,10 @@ class Row(Struct, frozen=True):
     # Set if policy keeps any of its pods from DNS.
     failed_query: Query | None = None
 
+    @property
+    def dns_label(self) -> str:
+        return "no DNS?" if self.failed_query and self.failed_query.caveats else "no DNS"
+
 
 class Chart(Struct, frozen=True):
     targets: list[Target]

@@ -21,7 +21,7 @@ function show(cell) {
   panel.replaceChildren(
     paragraph(`${marked[1].title} \u2192 ${marked[2].title}: ${reach}`),
     ...reasons.map((text) => paragraph(`${text[0].toUpperCase()}${text.slice(1)}.`)),
-    ...caveats.map((text) => paragraph(text, "faint")),
+    ...caveats.map((text) => paragraph(`But ${text}.`, "faint")),
   );
   panel.classList.toggle("high", cell.getBoundingClientRect().top > innerHeight * 0.65);
 }

@@ -82,7 +82,7 @@ def _notes(chart: Chart, accesses: Iterable[Access], assumptions: Sequence[str])
 
 
 def _detail(access: Access) -> dict[str, object]:
-    share = f" ({access.percent})" if access.reach is Reach.PARTLY else ""
+    share = access.percent and f" ({access.percent})"
     return {
         "reach": f"{access.reach}{share}",
         "reasons": [printable(each) for each in access.reasons],
@@ -155,7 +155,7 @@ def _head(target: Target, edge: str) -> str:
 def _row(row: Row, edges: list[str], numbers: dict[Access, int]) -> str:
     client = row.client
     name = client.key.partition("/")[2] or "any client"
-    badge = " <b>no DNS</b>" if row.failed_query else ""
+    badge = f" <b>{row.dns_label}</b>" if row.failed_query else ""
     return (
         f'<tr><th scope="row" title="{_text(str(client))}"><div><span>{_text(name)}</span>{badge}'
         f"</div></th>{''.join(_cells(row, edges, numbers))}</tr>\n"

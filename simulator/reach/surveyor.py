@@ -43,7 +43,8 @@ class Access(Struct, frozen=True, cache_hash=True):
 
     @property
     def percent(self) -> str:
-        return f"{100 * self.share:.3g}%"
+        """Empty unless it tells more than `reach`."""
+        return f"{100 * self.share:.3g}%" if 0 < self.share < 1 else ""
 
     @property
     def is_filtered(self) -> bool:
@@ -101,7 +102,7 @@ class Surveyor:
         best = max(by_client, key=lambda client: by_client[client].share)
         share, reasons = by_client[best].share, whole.reasons
         if share > min(each.share for each in by_client.values()):
-            reasons = f"it depends on the address, and {format_address(best)} fares best", *reasons
+            reasons = f"it depends on the client's address, and {_fate(best, share)}", *reasons
         return Access(whole.reach, share, reasons, whole.caveats)
 
     def from_address(self, client: Address, target: Target) -> Access | None:
@@ -216,6 +217,10 @@ class Surveyor:
             else:
                 delivered += share
         return _access(delivered, reasons, caveats)
+
+
+def _fate(client: Address, share: float) -> str:
+    return f"{format_address(client)} {'always gets through' if share == 1 else 'fares best'}"
 
 
 def in_short(refusal: Ruling) -> str:

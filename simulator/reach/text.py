@@ -36,7 +36,7 @@ def _row(
 ) -> Iterator[str]:
     yield printable(str(row.client))
     if query := row.failed_query:
-        yield _wrapped(f"  {'no DNS':<12}", query.reason + _marks(query.caveats, footnotes))
+        yield _wrapped(f"  {row.dns_label:<12}", query.reason + _marks(query.caveats, footnotes))
     counts = Counter(map(_plain, set(row.accesses)))
     groups: dict[Access, list[Target]] = defaultdict(list)
     for target, access in zip(targets, row.accesses, strict=True):
@@ -47,7 +47,7 @@ def _row(
             names = "the rest"
         yield _wrapped(f"  {access.reach:<12}", names + _marks(access.caveats, footnotes))
         if access.reasons:
-            share = f"{access.percent} gets through; " if access.reach is Reach.PARTLY else ""
+            share = access.percent and f"{access.percent} gets through; "
             yield _wrapped(_INDENT, f"({share}{'; '.join(access.reasons)})")
 
 

@@ -20,6 +20,7 @@ _ONLY_AT: dict[str, set[Kind]] = {
     "skipped-address": _EXTERNAL,
     "policy-blocks-outside": _EXTERNAL,
     "policy-masquerade": _EXTERNAL,
+    "outage-rebalanced": _EXTERNAL,
     "policy-blocks-route": set(),
     "source-ranges": {Kind.LOAD_BALANCER},
     **{code: set() for code in ("route-service", "route-port", "route-grant", "unknown-code")},

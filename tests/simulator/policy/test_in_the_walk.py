@@ -211,7 +211,7 @@ def test_with_a_dump_the_nodes_rules_decide(trace, run, tmp_path):
     [outcome] = trace(documents, "deploy/client", "web:80", f"--dump=worker-1={dump}")
 
     assert outcome["verdict"] == "delivered"
-    assert "is not applied here, and may change this: default/deny-all" in outcome["caveats"][0]
+    assert "is not applied here, and may change this: default/deny-all" in str(outcome["caveats"])
 
 
 def test_verify_judges_only_the_proxy(run):

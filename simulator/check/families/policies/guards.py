@@ -92,7 +92,7 @@ class Guards:
 
     def certainty(self, policies: Iterable[Policy], pod: Pod, client: str = "") -> Severity:
         """An error, unless something may allow what these drop, or they may not meet the pod."""
-        involved = [workload_of(pod), *((KIND, each.key) for each in policies)]
+        involved = _involved(policies, pod)
         is_overridden = self.plugin.foreign.caveats(client, pod.namespace, is_allowed=False)
         refused = [each.refusal.source.subject for each in self.plugin.errors if each.refusal]
         is_incomplete = any(each.startswith(f"{KIND} {pod.namespace}/") for each in refused)
@@ -100,12 +100,21 @@ class Guards:
             return Severity.WARNING
         return self.scope.certainty(*involved)
 
+    def qualified(self, message: str, target: Target, client: str = "") -> str:
+        """With what else may decide the matter."""
+        doubts = self.plugin.foreign.caveats(client, target.namespace, is_allowed=False)
+        servers = self.servers(target)
+        if any(self._may_be_apart(_involved(s.profile.ingress.policies, s.pod)) for s in servers):
+            doubts = (*doubts, "the files are in different folders, and may never meet")
+        return "; but ".join([message, *doubts])
+
     def about_service(
         self, code: str, severity: Severity, target: Target, message: str, remedy: str
     ) -> Finding:
         ports = [(each.port, each.protocol) for each in self.scope.specs[target.key].ports]
         at: FieldPath = "spec", "ports", ports.index((target.port, target.protocol.name))
         about = "Service", target.key
+        message = self.qualified(message, target)
         return self.scope.finding(
             code, severity, about, message, remedy, at=at, port=target.port_label
         )
@@ -117,3 +126,7 @@ class Guards:
         folders = {PurePath(each.origin).parent for each in sources}
         is_assumed = not all(each.get("metadata", "namespace") for each in sources)
         return len(folders) > 1 and is_assumed and not cluster.rendered_by
+
+
+def _involved(policies: Iterable[Policy], pod: Pod) -> list[Identity]:
+    return [workload_of(pod), *((KIND, each.key) for each in policies)]

@@ -71,12 +71,15 @@ def _judged(
     if is_aimed and (victims or not others):
         severity = guards.certainty([policy], server.pod, policy.namespace)
     position = rule.ports.index(Ports(target.protocol, target.port, target.port))
+    message = (
+        f"{rule.direction}[{rule.index}] allows {target.port_label}, the port of Service "
+        f"{target.key}, but policy sees the pods' port, {server.port}"
+    )
     yield guards.scope.finding(
         "policy-service-port",
         severity,
         (KIND, rule.policy),
-        f"{rule.direction}[{rule.index}] allows {target.port_label}, the port of Service "
-        f"{target.key}, but policy sees the pods' port, {server.port}",
+        guards.qualified(message, target, policy.namespace),
         f"Change the port to {server.port}.",
         at=(*rule.field, "ports", position, "port"),
         service=target.key,
