@@ -33,6 +33,8 @@ EXCLUSIONS = {
         r"|DualStackAlphaFeature\] \[LinuxOnly\] should "
     ),
 }
+# Where this proxy follows a later release: the end of the spec's name, and how it then fails.
+_OUTDATED = {"implement service.kubernetes.io/headless": "waiting for service to be down timed out"}
 # These skip themselves but on certain clouds, though all that they need is a load balancer.
 _CLOUDS = {"ESIPP \\[": "gce", "source ranges": "gce", "change the type and ports": "aws"}
 _FLAGS = (
@@ -44,6 +46,7 @@ _FLAGS = (
 class Result(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
+    OUTDATED = "failed where later releases changed the spec"
     SKIPPED = "skipped itself"
     TIMED_OUT = "timed out"
 
@@ -65,7 +68,16 @@ def schedule(specs: list[str]) -> tuple[list[str], list[str]]:
     """Those that may run together, slowest first, and those that need the cluster to themselves."""
     alone = [spec for spec in specs if re.search(r"\[(Disruptive|Serial)\]", spec)]
     together = [spec for spec in specs if spec not in alone]
-    return sorted(together, key=lambda spec: "[Slow]" not in spec), alone
+    return sorted(together, key=_is_slow, reverse=True), alone
+
+
+def _is_slow(spec: str) -> bool:
+    return "[Slow]" in spec or spec.endswith(tuple(_OUTDATED))
+
+
+def is_outdated(spec: str, log: str) -> bool:
+    """Whether it failed in just the way that this proxy means it to."""
+    return any(spec.endswith(name) and failure in log for name, failure in _OUTDATED.items())
 
 
 def run_spec(spec: str, kubeconfig: Path, log: Path, seconds: int) -> Result:

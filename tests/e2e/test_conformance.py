@@ -6,7 +6,7 @@ import pytest
 
 from e2e.conformance import specs
 from e2e.conformance.patches import PATCHES, Patch
-from e2e.conformance.specs import Result, exclusion, judge, run_spec, schedule
+from e2e.conformance.specs import Result, exclusion, is_outdated, judge, run_spec, schedule
 
 SPEC = "[sig-network] Services should work (really) [Slow]"
 
@@ -70,6 +70,14 @@ def test_a_spec_passes_only_if_it_ran_and_exited_well(tmp_path, status, ran, res
     report = tmp_path / "report.xml"
     report.write_text(f"<testsuite>{''.join(cases)}</testsuite>")
     assert judge(SPEC, status, report) is result
+
+
+def test_only_the_intended_failure_of_an_outdated_spec_is_excused():
+    spec = "[sig-network] Services should implement service.kubernetes.io/"
+    failure = "FAIL: waiting for service to be down timed out"
+    assert is_outdated(f"{spec}headless", failure)
+    assert not is_outdated(f"{spec}headless", "FAIL: service verification failed")
+    assert not is_outdated(f"{spec}service-proxy-name", failure)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the suite here is a shell script")
