@@ -6,6 +6,7 @@ Such pods keep their addresses.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 
 from proxy.net import Address, Cidr, Family, family_of
@@ -166,8 +167,10 @@ class _RangeMaker:
         )
 
 
-def _enclosing(cidr: Cidr) -> Iterator[Cidr]:
-    return (Cidr.around(cidr.first, length) for length in range(cidr.length + 1))
+# Each of a repository's clusters makes up the same few ranges.
+@lru_cache(maxsize=64)
+def _enclosing(cidr: Cidr) -> frozenset[Cidr]:
+    return frozenset(Cidr.around(cidr.first, length) for length in range(cidr.length + 1))
 
 
 def _split(base: Cidr, length: int, start: int) -> Iterator[Cidr]:

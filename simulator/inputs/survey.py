@@ -116,8 +116,9 @@ def _leads_to_pods(part: Part) -> bool:
 
 def _neighbours(part: Part, parts: list[Part]) -> list[Part]:
     """The other files of its folder."""
-    folder = os.path.dirname(part.name)  # noqa: PTH120 - a Path for each of thousands is slow
-    return [e for e in parts if e is not part and os.path.dirname(e.name) == folder]  # noqa: PTH120
+    folder = part.name.rpartition(os.sep)[0]
+    others = (each for each in parts if each is not part)
+    return [each for each in others if each.name.rpartition(os.sep)[0] == folder]
 
 
 def _branch(file: str, other: str) -> PurePath | None:

@@ -72,6 +72,7 @@ class Kustomizations:
         self._by_folder: dict[str, Kustomization | None] = {}
         self._used: set[str] = set()
         self._real_folder = cache(os.path.realpath)
+        self._real = cache(self._real_path)
         self.layers = cache(self._layers)
 
     def at(self, folder: Path) -> Kustomization | None:
@@ -96,7 +97,7 @@ class Kustomizations:
     def uses(self, path: Path) -> bool:
         return self._real(path) in self._used
 
-    def _real(self, path: Path) -> str:
+    def _real_path(self, path: Path) -> str:
         folder, name = os.path.split(path)
         if name in ("", ".", "..") or os.path.islink(path):  # noqa: PTH114
             return os.path.realpath(path)
