@@ -10,6 +10,7 @@ from fakes.faults import Faults
 
 if TYPE_CHECKING:
     from fakes.conntrack import FakeConntrack
+    from fakes.hns import FakeHns
     from fakes.ipset import FakeIpsets
     from fakes.iptables import FakeIptables
     from fakes.ipvs import FakeIpvs
@@ -66,3 +67,9 @@ class FakeKernel:
         from fakes.sysctl import FakeSysctls
 
         return FakeSysctls(self.faults)
+
+    @cached_property
+    def hns(self) -> FakeHns:
+        from fakes.hns import FakeHns
+
+        return FakeHns(self.faults)

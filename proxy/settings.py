@@ -4,7 +4,13 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from proxy.net import Cidr
+from proxy.net import Address, Cidr
+
+WINDOWS_MODE = "kernelspace"
+UNTRIED_ON_WINDOWS = (
+    "kernelspace mode follows upstream's source and Microsoft's documents, and has never run on"
+    " Windows"
+)
 
 
 class DetectLocal(StrEnum):
@@ -22,6 +28,17 @@ class IpvsSettings(Struct, frozen=True, kw_only=True):
     tcp_timeout: int = 0
     tcp_fin_timeout: int = 0
     udp_timeout: int = 0
+
+
+class WinkernelSettings(Struct, frozen=True, kw_only=True):
+    # The daemon insists on a name. This one is a simulated node's.
+    network_name: str = "cbr0"
+    source_vip: Address | None = None
+    enable_dsr: bool = False
+    forward_health_checks: bool = False
+    root_endpoint_name: str = "cbr0"
+    # Where a load balancer probes a Service without a healthCheckNodePort; 0 for nowhere.
+    healthz_port: int = 10256
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -43,3 +60,4 @@ class Settings(Struct, frozen=True, kw_only=True):
     # False if KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK is set.
     check_kernel_version: bool = True
     ipvs: IpvsSettings = IpvsSettings()
+    winkernel: WinkernelSettings = WinkernelSettings()

@@ -19,7 +19,7 @@ from e2e.lab.control_plane import ControlPlane
 from e2e.lab.lab import PROGRAMS
 from e2e.vm import lending, machine
 from e2e.vm.image import VmError
-from proxy.backends import mode_names
+from proxy.backends import modes_of
 
 _THIS_PROGRAM = (sys.executable, "-m", "e2e.bench")
 _LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="LOAD",
         help="[mixed-]SERVICESxENDPOINTS, with 10 to 60000 Services and under 100 endpoints",
     )
-    add("--mode", choices=mode_names(), default="nftables", help="the mode of both proxies")
+    add("--mode", choices=modes_of("linux"), default="nftables", help="the mode of both proxies")
     add("--only", choices=PROGRAMS, help="leave out the other proxy")
     add("--starts", type=int, default=5, help="how many times to start each proxy")
     add(

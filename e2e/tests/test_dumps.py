@@ -20,6 +20,7 @@ from proxy.settings import Settings
 from simulator.dumps.collect import collect
 from simulator.dumps.reader import parse_dump
 from simulator.dumps.simulation import simulate_dumps
+from simulator.scenarios.format import MODES
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.script import Check, RestartProxies, Update
 from tests.support import foreign_rules
@@ -63,7 +64,7 @@ def scenario_cases():
     for path in builtin_scenarios():
         scenario = load_scenario(path)
         uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
-        for mode in scenario.modes:
+        for mode in filter(MODES.__contains__, scenario.modes):
             name = f"{path.stem}-{mode}"
             marks = [pytest.mark.full_kernel] if mode == "ipvs" or uses_sctp else []
             marks += [] if name in IN_CI else [pytest.mark.slow]

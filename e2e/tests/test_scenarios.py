@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from e2e.lab.bed import LabBed
 from e2e.lab.lab import PROGRAMS
 from proxy.net import Transport
+from simulator.scenarios.format import MODES
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.runner import run_scenario
 from tests.support.upstream_bed import UpstreamBed
@@ -31,7 +32,7 @@ def cases():
     for path in builtin_scenarios():
         scenario = load_scenario(path)
         uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
-        for mode in scenario.modes:
+        for mode in filter(MODES.__contains__, scenario.modes):
             needs_vm = mode == "ipvs" or uses_sctp
             for program in PROGRAMS:
                 marks = [pytest.mark.full_kernel] if needs_vm else []

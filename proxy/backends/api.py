@@ -56,14 +56,16 @@ class Backend(Protocol):
         Returns what the kernel shows to be going wrong for some Service at present.
         """
 
-    def statistics(self) -> Mapping[tuple[str, str], int]:
-        """This mode's own figures, by upstream's metric name (after `kubeproxy_`) and table."""
+    def statistics(self) -> Mapping[tuple[str, ...], int]:
+        """This mode's own figures, by upstream's metric name (after `kubeproxy_`) and labels."""
 
 
 class Mode(Struct, frozen=True, kw_only=True):
     """Each folder beside this file offers one, as `MODE`."""
 
     capabilities: Capabilities
+    # For a mode whose capabilities depend on the host's version.
+    capabilities_on: Callable[[Kernel], Capabilities] | None = None
     # The name of the `Platform` whose daemon can run it.
     platform: str = "linux"
     # Raises UnsupportedError, and writes nothing that stays.
@@ -80,3 +82,6 @@ class Mode(Struct, frozen=True, kw_only=True):
     rehearse: Callable[[Kernel, Plan], None] | None = None
     # The UDP frontends of the rules that `clean_up` would remove, given the same heir.
     udp_frontends: Callable[[Kernel, Family, str | None], Collection[Place]] = lambda *_: ()
+
+    def capabilities_for(self, kernel: Kernel) -> Capabilities:
+        return self.capabilities_on(kernel) if self.capabilities_on else self.capabilities

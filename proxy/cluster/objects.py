@@ -16,6 +16,7 @@ SERVICE_NAME_LABEL = "kubernetes.io/service-name"
 HEADLESS_LABEL = "service.kubernetes.io/headless"
 PROXY_NAME_LABEL = "service.kubernetes.io/service-proxy-name"
 ZONE_LABEL = "topology.kubernetes.io/zone"
+OS_LABEL = "kubernetes.io/os"
 TRIGGER_TIME_ANNOTATION = "endpoints.kubernetes.io/last-change-trigger-time"
 
 
@@ -28,10 +29,14 @@ class Labels(_Slim, frozen=True):
     headless: str | None = field(default=None, name=HEADLESS_LABEL)
     proxy_name: str | None = field(default=None, name=PROXY_NAME_LABEL)
     zone: str | None = field(default=None, name=ZONE_LABEL)
+    os: str | None = field(default=None, name=OS_LABEL)
 
 
 class Annotations(_Slim, frozen=True):
     trigger_time: str | None = field(default=None, name=TRIGGER_TIME_ANNOTATION)
+    # These two are for Windows nodes.
+    preserve_destination: str | None = field(default=None, name="preserve-destination")
+    win_proxy_optimization: str | None = None
 
 
 class Metadata(_Slim, frozen=True):

@@ -31,7 +31,9 @@ NFTABLES_BORROWS = {
 
 
 def outranks_file(flag: str) -> bool:
-    return flag == "hostname-override" or FLAGS[flag].field.startswith("logging.")
+    return flag in ("hostname-override", "windows-service") or FLAGS[flag].field.startswith(
+        "logging."
+    )
 
 
 def from_flags(flags: Mapping[str, Any]) -> Given:

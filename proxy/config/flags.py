@@ -85,7 +85,8 @@ _RULE_FLAGS = (
     Flag("config", TEXT, "",
          "A KubeProxyConfiguration file. It overrides the flags that have a field in it, except "
          "--hostname-override and the logging flags."),
-    Flag("proxy-mode", TEXT, "mode", "How rules are written: iptables, ipvs or nftables."),
+    Flag("proxy-mode", TEXT, "mode", "How rules are written: iptables, ipvs or nftables; on "
+         "Windows kernelspace."),
     Flag("cluster-cidr", TEXT, "clusterCIDR",
          "The pods' range, or an IPv4 and an IPv6 range with a comma between."),
     Flag("detect-local-mode", TEXT, "detectLocalMode",
@@ -111,12 +112,25 @@ _RULE_FLAGS = (
     Flag("ipvs-exclude-cidrs", LIST, "ipvs.excludeCIDRs",
          "Ranges whose virtual servers belong to others and are left alone."),
     Flag("ipvs-strict-arp", BOOL, "ipvs.strictARP", "Set arp_ignore to 1 and arp_announce to 2."),
+    Flag("enable-dsr", BOOL, "winkernel.enableDSR",
+         "Let ClusterIPs use direct server return, which keeps the client's address (Windows)."),
+    Flag("forward-healthcheck-vip", BOOL, "winkernel.forwardHealthCheckVip",
+         "Send health checks of a load balancer's IP to the root endpoint (Windows)."),
+    Flag("root-hnsendpoint-name", TEXT, "winkernel.rootHnsEndpointName",
+         "The name of the host's own HNS endpoint (Windows). Unset: cbr0."),
+    Flag("network-name", TEXT, "winkernel.networkName",
+         "The HNS network that pods are on (Windows). Unset: $KUBE_NETWORK."),
+    Flag("source-vip", TEXT, "winkernel.sourceVip",
+         "The address to masquerade as on an overlay network (Windows). Unset: that of the "
+         "endpoint Calico_ep."),
 )
 
 _DAEMON_FLAGS = (
     Flag("cleanup", BOOL, "", "Remove the rules of every mode, and exit."),
     Flag("init-only", BOOL, "", "Do only the set-up that needs more than NET_ADMIN, and exit."),
     Flag("write-config-to", TEXT, "", "Write the effective configuration to this file, and exit."),
+    Flag("windows-service", BOOL, "windowsRunAsService",
+         "Answer Windows' service control manager, as the service kube-proxy."),
     Flag("help", BOOL, "", "Print this help, and exit."),
     Flag("version", Kind("", str, bare="true"), "",
          "Print the version, and exit. --version=raw prints more."),
@@ -133,9 +147,9 @@ _DAEMON_FLAGS = (
     Flag("healthz-port", INT, "", "Deprecated. Completes a bare IP; 0 turns the server off."),
     Flag("metrics-port", INT, "", "Deprecated. Completes a bare IP; 0 turns the server off."),
     Flag("iptables-sync-period", DURATION, "iptables.syncPeriod",
-         "How often housekeeping runs (iptables and nftables)."),
+         "How often housekeeping runs (every mode but ipvs)."),
     Flag("iptables-min-sync-period", DURATION, "iptables.minSyncPeriod",
-         "The least time between two syncs (iptables and nftables)."),
+         "The least time between two syncs (every mode but ipvs)."),
     Flag("ipvs-sync-period", DURATION, "ipvs.syncPeriod", "How often housekeeping runs (ipvs)."),
     Flag("ipvs-min-sync-period", DURATION, "ipvs.minSyncPeriod",
          "The least time between two syncs (ipvs)."),

@@ -14,8 +14,9 @@ from proxy.config.flags import FLAGS, IGNORED_KLOG_FLAGS
 from proxy.config.gates import gate_warnings, is_enabled
 from proxy.config.schema import DEFAULT_MODE, NODE_PORT_KEYWORDS, KubeProxyConfiguration
 from proxy.config.validation import faults_of
-from proxy.net import Cidr
-from proxy.settings import DetectLocal, IpvsSettings, Settings
+from proxy.config.values import parse_host_port
+from proxy.net import Cidr, parse_address
+from proxy.settings import WINDOWS_MODE, DetectLocal, IpvsSettings, Settings, WinkernelSettings
 
 _PORT_FLAGS = ("healthz-port", "metrics-port")
 _RELAY_GATE = "KubeProxyNFTablesLocalhostNodePorts"
@@ -122,6 +123,11 @@ def _without_effect(config: KubeProxyConfiguration, flags: Mapping[str, Any]) ->
     yield from gate_warnings(config.feature_gates)
     if names := [f"--{name}" for name in flags if name in IGNORED_KLOG_FLAGS]:
         yield f"logs go to standard error with their usual headers, despite {', '.join(names)}"
+    if config.mode == WINDOWS_MODE:
+        if config.node_port_addresses:
+            yield "nodePortAddresses has no effect in kernelspace mode: every address answers"
+        if config.iptables.masquerade_all:
+            yield "masqueradeAll has no effect in kernelspace mode: see enableDSR"
     if "localhost" in config.node_port_addresses:
         if config.mode == "ipvs":
             yield "NodePorts don't answer on localhost in ipvs mode"
@@ -151,6 +157,24 @@ def _settings(config: KubeProxyConfiguration) -> Settings:
         node_hints=is_enabled("PreferSameTrafficDistribution", config.feature_gates),
         check_kernel_version=not os.environ.get("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"),
         ipvs=_ipvs_settings(config),
+        winkernel=_winkernel_settings(config),
+    )
+
+
+def network_name(config: KubeProxyConfiguration) -> str:
+    return config.winkernel.network_name or os.environ.get("KUBE_NETWORK", "")
+
+
+def _winkernel_settings(config: KubeProxyConfiguration) -> WinkernelSettings:
+    section, usual, healthz = config.winkernel, WinkernelSettings(), config.healthz_bind_address
+    has_source = section.source_vip and config.mode == WINDOWS_MODE
+    return WinkernelSettings(
+        network_name=network_name(config) or usual.network_name,
+        source_vip=parse_address(section.source_vip) if has_source else None,
+        enable_dsr=section.enable_dsr,
+        forward_health_checks=section.forward_health_check_vip,
+        root_endpoint_name=section.root_hns_endpoint_name or usual.root_endpoint_name,
+        healthz_port=parse_host_port(healthz)[1] if healthz else 0,
     )
 
 

@@ -12,10 +12,11 @@ from proxy import __version__
 from proxy.config.command_line import help_text, parse_command_line
 from proxy.config.errors import ConfigError
 from proxy.config.export import file_layout
-from proxy.config.options import Options, load_options
+from proxy.config.options import Options, load_options, network_name
 from proxy.config.schema import DEFAULT_MODE, KubeProxyConfiguration, Logging
 from proxy.config.values import parse_bool, quantity_bytes
 from proxy.logs import configure_logging
+from proxy.settings import WINDOWS_MODE
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,8 @@ def configure(argv: Sequence[str], default_mode: str = DEFAULT_MODE) -> Options 
     if path := flags.get("write-config-to"):
         _write_config(options.config, path)
         return None
+    if options.settings.mode == default_mode == WINDOWS_MODE and not network_name(options.config):
+        raise ConfigError("--network-name: name the pods' HNS network, here or in KUBE_NETWORK")
     if not options.cleanup:
         _warn_of_mode(options)
     return options

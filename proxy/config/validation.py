@@ -9,7 +9,7 @@ from proxy.config.gates import gate_faults, is_enabled
 from proxy.config.schema import NODE_PORT_KEYWORDS, KubeProxyConfiguration, fields_of
 from proxy.config.values import format_duration, parse_host_port, quantity_bytes
 from proxy.net import Cidr, parse_address
-from proxy.settings import DetectLocal
+from proxy.settings import WINDOWS_MODE, DetectLocal
 
 Faults: TypeAlias = Iterator[tuple[str, str]]
 
@@ -85,6 +85,13 @@ def _addresses(config: KubeProxyConfiguration) -> Faults:
         yield field, f"{fault}; the keywords are {', '.join(NODE_PORT_KEYWORDS)}"
     if config.mode == "ipvs":
         yield from _parsable("ipvs.excludeCIDRs", Cidr.parse, config.ipvs.exclude_cidrs)
+    if config.mode == WINDOWS_MODE and config.winkernel.source_vip:
+        yield from _parsable("winkernel.sourceVip", _parse_ipv4, [config.winkernel.source_vip])
+
+
+def _parse_ipv4(text: str) -> None:
+    if len(parse_address(text)) != 4:
+        raise ValueError(f"{text!r} is not an IPv4 address, and an overlay carries only those")
 
 
 def _detection(config: KubeProxyConfiguration) -> Faults:

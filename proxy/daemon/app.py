@@ -53,6 +53,7 @@ def run(options: Options, supervisor: Supervisor, platform: Platform) -> None:
         mode = options.settings.mode
         if (needed := load_mode(mode).platform) != platform.name:
             raise FatalError(f"{mode} mode runs only on {needed.title()}")
+        platform.prepare(options, supervisor.spawn)
         daemon = Daemon(options, supervisor, platform)
         daemon.set_up_host()
         if not options.init_only:

@@ -44,7 +44,7 @@ class SyncResult(Struct, frozen=True, kw_only=True):
     problems: Collection[Problem] = ()
     # The UDP frontends of the rules that a full sync found.
     udp_frontends: Collection[Place] = ()
-    statistics: Callable[[], Mapping[tuple[str, str], int]] = dict
+    statistics: Callable[[], Mapping[tuple[str, ...], int]] = dict
 
 
 class FamilySync:
@@ -118,7 +118,7 @@ class FamilySync:
             # Most often the rules were altered since the last check, and reading them mends that.
             self._suspects_drift |= error.errno == errno.ENOENT
             self._lose_track(retry_in=0)
-            return SyncResult(plan=self._plan, is_full=False, error=error)
+            return self._fail(error, is_full=False)
         return self._succeed(is_full=False)
 
     def sync_fully(self) -> SyncResult:
@@ -127,7 +127,7 @@ class FamilySync:
             differed = self._reconcile()
         except OSError as error:
             self._lose_track(retry_in=self._retry_seconds)
-            return SyncResult(plan=self._plan, is_full=True, error=error)
+            return self._fail(error, is_full=True)
         # At first, or after a failure, a difference is to be expected.
         is_repair = differed and (self.knows_kernel or self._suspects_drift)
         if is_repair:
@@ -161,6 +161,10 @@ class FamilySync:
                 raise
         self._owed |= refused
         return self._backend.reconcile(self._refusals.accepted())
+
+    def _fail(self, error: OSError, is_full: bool) -> SyncResult:
+        statistics = self._backend.statistics
+        return SyncResult(plan=self._plan, is_full=is_full, error=error, statistics=statistics)
 
     def _succeed(
         self, is_full: bool, differed: bool = False, is_repair: bool = False

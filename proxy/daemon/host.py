@@ -12,6 +12,7 @@ from proxy.conntrack.sysctls import apply_sysctls
 from proxy.daemon.families import primary_family
 from proxy.daemon.supervisor import FatalError
 from proxy.kernel.api import Kernel
+from proxy.kernel.hns.api import HnsError
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family
 from proxy.plan.planner import Planner
@@ -33,7 +34,8 @@ class Footing:
         self.families = supported_families(
             self.kernel, self.mode, settings, primary_family(node), host.families()
         )
-        self.planner = Planner(self.families, settings, self.mode.capabilities, self.node)
+        capabilities = self.mode.capabilities_for(self.kernel)
+        self.planner = Planner(self.families, settings, capabilities, self.node)
 
     def set_sysctls(self) -> None:
         for plan in self.planner.plans.values():
@@ -68,6 +70,9 @@ def supported_families(
                 raise UnsupportedError(f"this kernel has no {family}")
             mode.check_support(kernel, family, settings)
         except (UnsupportedError, OSError) as error:
+            # An HNS that is down for a moment says nothing of which families it has.
+            if isinstance(error, HnsError):
+                raise FatalError(f"can't tell whether HNS serves {family}: {error}") from error
             if family is primary:
                 raise FatalError(
                     f"{settings.mode} mode can't serve {family}, the node's primary family: {error}"

@@ -53,7 +53,9 @@ class Reporter:
         fields = {"ipFamily": family, "fullSync": is_full, "elapsed": round(seconds, 6)}
         if result.error:
             log.error("Sync failed", extra={**fields, "err": result.error})
-            self._status.sync_failed(plan, result.error, seconds=seconds, is_full=is_full)
+            self._status.sync_failed(
+                plan, result.error, seconds=seconds, is_full=is_full, statistics=result.statistics
+            )
             return
         # Flows that began while a rule was missing went astray, whichever Service it was.
         if family in self._flows:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from proxy.kernel.conntrack.api import Conntrack
+    from proxy.kernel.hns.api import Hns
     from proxy.kernel.ipset.api import Ipsets
     from proxy.kernel.iptables.api import Iptables
     from proxy.kernel.ipvs.api import Ipvs
@@ -35,3 +36,6 @@ class Kernel(Protocol):
 
     @property
     def sysctls(self) -> Sysctls: ...
+
+    @property
+    def hns(self) -> Hns: ...

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from proxy.kernel.api import Kernel
     from proxy.kernel.conntrack.api import Conntrack
+    from proxy.kernel.hns.api import Hns
     from proxy.kernel.ipset.api import Ipsets
     from proxy.kernel.iptables.api import Iptables
     from proxy.kernel.ipvs.api import Ipvs
@@ -64,3 +65,7 @@ class LinuxKernel:
         from proxy.kernel.sysctl.linux import LinuxSysctls
 
         return LinuxSysctls()
+
+    @property
+    def hns(self) -> Hns:
+        raise OSError("only Windows has HNS")

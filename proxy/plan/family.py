@@ -5,24 +5,27 @@ from collections.abc import Iterable
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Key
 from proxy.net import Cidr, Family, Transport, format_host_port, outermost
+from proxy.plan.balanced import decide_balanced, on_one_port
 from proxy.plan.claims import Claims
-from proxy.plan.endpoints import Candidates, choose_pools
+from proxy.plan.endpoints import Candidates, Pools, choose_pools
 from proxy.plan.model import (
     ADDRESS_CONFLICT,
     Capabilities,
     Endpoint,
+    Feature,
     Frontend,
     FrontendKind,
     HealthCheck,
     Plan,
     PortPlan,
     Problem,
+    Routes,
     ServicePlan,
     Target,
 )
 from proxy.plan.node import plan_node
 from proxy.plan.routes import Policy, decide
-from proxy.plan.services import Listener, PortRequest, Request
+from proxy.plan.services import Listener, PortRequest, Request, unsupported
 from proxy.settings import Settings
 
 # Of one Service in one family: its frontends, times the endpoints behind each.
@@ -107,6 +110,8 @@ class FamilyPlanner:
             request.affinity_seconds,
             _health_check(request, candidates) if request.health_check_node_port else None,
             request.internal_policy_local or request.external_policy_local,
+            request.preserves_destination and self._capabilities.balances_only,
+            request.may_modify or not self._capabilities.balances_only,
         )
 
     def _plan_port(
@@ -125,19 +130,18 @@ class FamilyPlanner:
             if winner.service != request.key or winner.port_name != port.name:
                 problems.append(_conflict(request.key, listener, kind, winner.service))
                 continue
-            is_external = kind is not FrontendKind.CLUSTER_IP
-            is_local = (
-                request.external_policy_local if is_external else request.internal_policy_local
-            )
-            routes = decide(
-                self._policy, is_external, is_local, bool(pools.cluster), bool(pools.local)
-            )
+            routes = self._routes(request, kind, pools)
             allowed = allowed_sources if kind is FrontendKind.LOAD_BALANCER else ()
             frontends.append(Frontend(kind, listener.address, listener.port, routes, allowed))
         targets = [route.target for frontend in frontends for route in frontend.routes]
         has_flows = port.protocol is Transport.UDP
         cluster = pools.cluster if Target.CLUSTER in targets else ()
         local = pools.local if Target.LOCAL in targets else ()
+        if Feature.MIXED_PORTS in self._capabilities.refuses:
+            size = len(cluster) + len(local)
+            cluster, local = on_one_port(cluster), on_one_port(local)
+            if len(cluster) + len(local) < size:
+                problems.append(unsupported(request.key, Feature.MIXED_PORTS, "spec.ports"))
         return PortPlan(
             port.name,
             port.protocol,
@@ -149,6 +153,15 @@ class FamilyPlanner:
             else (),
             self._hairpins(frontends, cluster, local),
         )
+
+    def _routes(self, request: Request, kind: FrontendKind, pools: Pools) -> Routes:
+        has_endpoints, has_local = bool(pools.cluster), bool(pools.local)
+        if self._capabilities.balances_only:
+            uses_dsr = self._settings.winkernel.enable_dsr
+            return decide_balanced(request, kind, uses_dsr, has_endpoints, has_local)
+        is_external = kind is not FrontendKind.CLUSTER_IP
+        is_local = request.external_policy_local if is_external else request.internal_policy_local
+        return decide(self._policy, is_external, is_local, has_endpoints, has_local)
 
     def _hairpins(
         self, frontends: list[Frontend], cluster: tuple[Endpoint, ...], local: tuple[Endpoint, ...]

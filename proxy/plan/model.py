@@ -19,6 +19,9 @@ class Feature(StrEnum):
     AFFINITY = "session affinity"
     SOURCE_RANGES = "loadBalancerSourceRanges"
     SCTP = "SCTP"
+    AFFINITY_TIMEOUT = "timeout for session affinity"
+    MIXED_PORTS = "pools of endpoints with different ports"
+    DIRECT_RETURN = "direct server return"
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -32,6 +35,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     wildcard_node_ports: bool = True
     # If not, an endpoint on another node is a hairpin only where it has a reason to come here.
     hairpins_for_all: bool = True
+    # Whether a frontend treats all sources alike, and lets a packet pass that it can't place.
+    balances_only: bool = False
     # A Service that asks for one of these is served without it, and reported.
     refuses: frozenset[Feature] = frozenset()
 
@@ -183,6 +188,10 @@ class ServicePlan(Struct, frozen=True, gc=False):
     affinity_seconds: int = 0
     health_check: HealthCheck | None = None
     has_local_policy: bool = False
+    # Only where the mode `balances_only`: whether endpoints see a load balancer's IP as the
+    # destination, and whether a frontend may be altered in place.
+    preserves_destination: bool = False
+    may_modify: bool = True
 
     def label(self, port: PortPlan) -> str:
         """A Service port's name as upstream writes it: "namespace/name:port"."""
@@ -206,6 +215,8 @@ class NodePlan(Struct, frozen=True, kw_only=True):
     # Without this, "every local address" leaves out loopback.
     loopback_node_ports: bool = False
     service_cidrs: tuple[Cidr, ...] = ()
+    # Only where the mode `balances_only`.
+    node_ip: Address | None = None
 
 
 class Plan(Struct):

@@ -33,6 +33,7 @@ def plan_node(
         node_port_addresses=None if is_wildcard else _addresses_in(ranges, family, node, loopback),
         loopback_node_ports=loopback,
         service_cidrs=outermost(cidr for cidr in service_cidrs if cidr.family is family),
+        node_ip=node.ip(family) if capabilities.balances_only else None,
     )
 
 
@@ -50,6 +51,8 @@ def _node_port_ranges(
     family: Family, settings: Settings, capabilities: Capabilities, node: NodeFacts
 ) -> list[Cidr]:
     """The ranges that narrow this family's NodePorts. With none, every address serves."""
+    if capabilities.balances_only:
+        return []
     cidrs = list(settings.node_port_cidrs)
     by_default = not cidrs and capabilities.node_ports_on_primary_by_default
     if settings.node_ports_on_primary or by_default:

@@ -29,6 +29,9 @@ _WITHOUT = {
     Feature.AFFINITY: "each connection may reach a different endpoint",
     Feature.SOURCE_RANGES: "it lets in any client that the load balancer itself lets in",
     Feature.SCTP: "the port is not served",
+    Feature.AFFINITY_TIMEOUT: "a client keeps its endpoint until the endpoints change",
+    Feature.MIXED_PORTS: "only the endpoints with the commonest port get connections",
+    Feature.DIRECT_RETURN: "connections are masqueraded, and may go to any node's endpoints",
 }
 
 
@@ -58,6 +61,13 @@ class Request(Struct, frozen=True, gc=False):
     external_policy_local: bool
     affinity_seconds: int
     health_check_node_port: int
+    preserves_destination: bool = False
+    may_modify: bool = True
+
+
+def unsupported(key: Key, feature: Feature, field: str) -> Problem:
+    message = f"this node's proxy mode has no {feature}, so {_WITHOUT[feature]}"
+    return Problem("Service", key, field, message, UNSUPPORTED)
 
 
 def read_service(
@@ -92,6 +102,12 @@ class _Reader:
         if external and not self._fits(len(ports), external, len(ranges)):
             external = {}
         affinity_seconds, health_port = self._affinity_seconds(), self._health_check_node_port()
+        notes = self._service.metadata.annotations
+        is_local = spec.external_traffic_policy == "Local"
+        preserves = notes.preserve_destination == "true"
+        field = "spec.externalTrafficPolicy" if is_local else "metadata.annotations"
+        if (is_local or preserves) and self._refuses(Feature.DIRECT_RETURN, field):
+            is_local = preserves = False
         return {
             family: Request(
                 self._key,
@@ -100,9 +116,11 @@ class _Reader:
                 self._port_requests(ports, cluster_ip, external),
                 tuple([cidr for cidr in ranges if cidr.family is family]),
                 spec.internal_traffic_policy == "Local",
-                spec.external_traffic_policy == "Local",
+                is_local,
                 affinity_seconds,
                 health_port,
+                preserves,
+                (notes.win_proxy_optimization or "").lower() != "disabled",
             )
             for family, cluster_ip in self._cluster_ips.items()
         }
@@ -112,8 +130,7 @@ class _Reader:
 
     def _refuses(self, feature: Feature, field: str) -> bool:
         if feature in self._refused:
-            message = f"this node's proxy mode has no {feature}, so {_WITHOUT[feature]}"
-            self.problems.append(Problem("Service", self._key, field, message, UNSUPPORTED))
+            self.problems.append(unsupported(self._key, feature, field))
         return feature in self._refused
 
     def _address(self, field: str, text: str) -> Address | None:
@@ -233,10 +250,13 @@ class _Reader:
         if self._refuses(Feature.AFFINITY, "spec.sessionAffinity"):
             return 0
         seconds = self._spec.session_affinity_config.client_ip.timeout_seconds
+        field = "spec.sessionAffinityConfig.clientIP.timeoutSeconds"
         if seconds is not None and not 0 < seconds <= _MAX_AFFINITY_SECONDS:
-            field = "spec.sessionAffinityConfig.clientIP.timeoutSeconds"
             self._skip(field, f"{seconds} is not between 1 and {_MAX_AFFINITY_SECONDS}")
             seconds = None
+        # The API server fills the default in, so only another value shows that its owner cares.
+        if seconds not in (None, _DEFAULT_AFFINITY_SECONDS):
+            self._refuses(Feature.AFFINITY_TIMEOUT, field)
         return seconds or _DEFAULT_AFFINITY_SECONDS
 
     def _health_check_node_port(self) -> int:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 if TYPE_CHECKING:
+    from proxy.config.options import Options
     from proxy.config.schema import KubeProxyConfiguration
     from proxy.kernel.api import Kernel
     from proxy.net import Family
+
+# Starts a named thread, whose return ends the process.
+Spawn: TypeAlias = Callable[[str, Callable[[], object]], None]
 
 
 class Host(Protocol):
@@ -47,6 +51,9 @@ class Platform(Host, Protocol):
     tracks_flows: bool
 
     def require_privileges(self) -> None: ...
+
+    def prepare(self, options: Options, spawn: Spawn) -> None:
+        """Wait until the host can be programmed."""
 
     def open_lock(self, kernel: Kernel) -> Lock: ...
 

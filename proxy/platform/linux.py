@@ -17,8 +17,9 @@ from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, Transport
 
 if TYPE_CHECKING:
+    from proxy.config.options import Options
     from proxy.kernel.api import Kernel
-    from proxy.platform.api import Lock
+    from proxy.platform.api import Lock, Spawn
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +44,18 @@ class Linux:
         try:
             status = (_PROCESS / "status").read_text()
         except OSError as error:
-            raise OSError("kube-proxy-py runs only on Linux, with /proc mounted") from error
+            raise OSError(
+                "kube-proxy-py runs only on Linux, with /proc mounted, or Windows"
+            ) from error
         effective = re.findall(r"^CapEff:\s*(\w+)", status, re.MULTILINE)[0]
         if not int(effective, 16) >> _CAP_NET_ADMIN & 1:
             raise PermissionError(
                 "the NET_ADMIN capability is missing: add it to the container's"
                 " securityContext.capabilities, or run as root"
             )
+
+    def prepare(self, options: Options, spawn: Spawn) -> None:
+        """Linux can be programmed at once."""
 
     def open_lock(self, kernel: Kernel) -> Lock:
         from proxy.platform.linux_lock import LinuxLock

@@ -89,6 +89,9 @@ _BACKENDS_OWN = (
            "Forwarded packets dropped because conntrack found them invalid.", (), ("iptables",)),
     Metric("kubeproxy_iptables_localhost_nodeports_accepted_packets_total", "counter",
            "Packets accepted for NodePorts on a loopback address.", (), ("iptables",)),
+    *(Metric(f"{_RULES}winkernel_lb_{verb}_failures_total", "counter",
+             f"Times that HNS failed to {verb} a load balancer.", (*_FAMILY, "lb_type", "error"),
+             ("kernelspace",)) for verb in ("create", "update", "delete")),
 )
 # fmt: on
 

@@ -9,6 +9,7 @@ import logging
 import os
 import selectors
 import socket
+import sys
 import threading
 import time
 from collections import OrderedDict
@@ -43,6 +44,14 @@ class _Connection:
         self.unsent = b""
 
 
+def _new_selector() -> selectors.BaseSelector:
+    if sys.platform == "win32":
+        from proxy.status.windows_selector import WindowsSelector
+
+        return WindowsSelector()
+    return selectors.DefaultSelector()
+
+
 class HttpServer:
     """`listen` and `close` may be called from any thread; `poll` from one."""
 
@@ -51,7 +60,7 @@ class HttpServer:
     ) -> None:
         self._clock = clock
         self._max_connections = max_connections
-        self._selector = selectors.DefaultSelector()
+        self._selector = _new_selector()
         # Outside Linux, a selector that is waiting doesn't see a new socket until it is woken.
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)

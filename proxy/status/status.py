@@ -25,7 +25,7 @@ from proxy.status.serving import Serving, Site
 from proxy.status.tally import Tally
 
 # `Backend.statistics`. It is called at each scrape, since packet counters move between syncs.
-Statistics: TypeAlias = Callable[[], Mapping[tuple[str, str], int]]
+Statistics: TypeAlias = Callable[[], Mapping[tuple[str, ...], int]]
 
 # A change that has waited this much longer than minSyncPeriod is held up by something.
 _USUAL_SYNC_SECONDS = 2
@@ -142,8 +142,18 @@ class Status:
                 self._tally.observe(catalog.PROGRAMMING, max(now - triggered, 0), family)
         self._statistics[family] = statistics
 
-    def sync_failed(self, plan: Plan, error: Exception, *, seconds: float, is_full: bool) -> None:
+    def sync_failed(
+        self,
+        plan: Plan,
+        error: Exception,
+        *,
+        seconds: float,
+        is_full: bool,
+        statistics: Statistics | None = None,
+    ) -> None:
         family = plan.node.family
+        if statistics:
+            self._statistics[family] = statistics
         self._programmed[family].sync_failed(plan, str(error))
         self._health.sync_failed(family)
         self._time_sync(family, seconds, is_full)
@@ -180,10 +190,10 @@ class Status:
         for kind, age in self._contact.ages().items():
             self._tally.set(catalog.API_CONTACT_AGE, age, kind)
         for family, statistics in list(self._statistics.items()):
-            for (name, table), value in statistics().items():
+            for (name, *labels), value in statistics().items():
                 # A figure without labels is the whole node's, and both families give the same.
                 if metric := self._tally.metrics.get(f"kubeproxy_{name}"):
-                    self._tally.set(metric, value, *(family, table)[: len(metric.labels)])
+                    self._tally.set(metric, value, *(family, *labels)[: len(metric.labels)])
 
     def _health_check_addresses(self, node: NodePlan) -> tuple[Address, ...]:
         # IPVS lists the node's addresses even when nothing narrows them; a socket needn't.

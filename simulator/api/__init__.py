@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from proxy.config.command_line import parse_command_line
 from proxy.config.errors import ConfigError
 from proxy.config.rule_flags import settings_from_flags
@@ -24,6 +26,7 @@ from simulator.verify.output import as_text
 from simulator.verify.scenarios import scenario_suite
 from simulator.verify.verifier import Verifier
 from simulator.views.explain import explained
+from simulator.views.windows import windows_notes
 
 if TYPE_CHECKING:
     from simulator.views.exchange import Exchange
@@ -147,7 +150,10 @@ class SimulatedCluster:
         return list(probes)
 
     def _outcomes(self, probe: Probe) -> list[Outcome]:
-        return [explained(self._simulation, probe, each) for each in self._simulation.trace(probe)]
+        simulation = self._simulation
+        outcomes = [explained(simulation, probe, each) for each in simulation.trace(probe)]
+        notes = tuple(windows_notes(simulation, outcomes))
+        return [replace(each, caveats=each.caveats + notes) for each in outcomes]
 
 
 def _message(sender: str, to: str, probe: Probe, faults: list[str], outcomes: list[Outcome]) -> str:

@@ -23,6 +23,8 @@ CODES = {
     "skipped-address": "A Service's address is malformed, not unicast, or of another family.",
     "source-ranges": "A load balancer's source ranges leave it open.",
     "node-address-taken": "In IPVS mode, a Service has a node's address, and cuts that node off.",
+    "windows-source-ranges": "Windows nodes don't enforce a load balancer's source ranges.",
+    "windows-unsupported": "Windows nodes ignore an affinity timeout, or some endpoints.",
     "policy-blocks-service": "NetworkPolicies cut a Service's port off from everyone.",
     "policy-blocks-outside": "NetworkPolicies cut a Service off from outside clients.",
     "policy-blocks-route": "NetworkPolicies cut a Service off from its Ingress or route.",

@@ -15,6 +15,7 @@ from simulator.check.families import (
     refusals,
     routes,
     selectors,
+    windows,
 )
 from simulator.check.finding import Finding, worst_first
 from simulator.check.scope import Scope
@@ -28,6 +29,7 @@ FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
     aliases.findings,
     routes.findings,
     frontends.findings,
+    windows.findings,
     policies.findings,
     outages.findings,
 ]

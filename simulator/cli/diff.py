@@ -11,6 +11,7 @@ from proxy.config.rule_flags import settings_from_arguments
 from simulator.cli.options import (
     add_shared_options,
     load,
+    note_windows,
     read_cluster,
     read_documents,
     with_cluster_cidr,
@@ -60,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not old_cluster.services and not cluster.services:
         raise InputError("neither side holds a Service, so nothing can be compared")
     before, rest = (supposed(arguments, old_cluster), old_settings), supposed(later, cluster)
+    note_windows(later, cluster, settings)
     later.quiet = True
     found = difference(before, (rest, with_cluster_cidr(later, settings, cluster)), with_progress)
     print(_FORMATS[later.output](found))

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.net import Address, parse_address
-from proxy.settings import Settings
+from proxy.settings import UNTRIED_ON_WINDOWS, Settings
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.repository import Reading, read_contents
 from simulator.inputs.survey import Survey, survey_of
-from simulator.inputs.wording import printable
+from simulator.inputs.wording import printable, some_of
 from simulator.model.cluster import Cluster, InputError
+from simulator.model.systems import windows_nodes
 from simulator.running.cluster_cidr import with_default_cidr
 
 
@@ -105,6 +106,7 @@ def load(
     """What the shared options describe. What had to be assumed is said on standard error."""
     settings = settings_from_arguments(arguments)
     cluster = read_cluster(arguments, settings, None, documents)
+    note_windows(arguments, cluster, settings)
     return cluster, with_cluster_cidr(arguments, settings, cluster)
 
 
@@ -165,6 +167,12 @@ def with_cluster_cidr(
         flag = f"--cluster-cidr={','.join(map(str, result.cluster_cidrs))}"
         say(arguments, [f"The proxy runs with {flag} (an empty value means none)."])
     return result
+
+
+def note_windows(arguments: argparse.Namespace, cluster: Cluster, settings: Settings) -> None:
+    if nodes := windows_nodes(cluster, settings):
+        network = f"Gave an L2Bridge network to the Windows nodes: {some_of(nodes)}"
+        say(arguments, [f"{network}. Their {UNTRIED_ON_WINDOWS}."])
 
 
 def _live_documents(arguments: argparse.Namespace) -> list[Sourced]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, family_of, parse_address
-from proxy.settings import Settings
+from proxy.settings import WINDOWS_MODE, Settings
 from simulator.diff.shifts import Shift, causes, shifts
 from simulator.diff.source_ranges import admitted_by_one
 from simulator.inputs.wording import some_of
@@ -222,5 +222,7 @@ def _same_choice(first: Case, other: Case, side: _Side) -> bool:
 def _stickiness(case: Case, outcomes: Sequence[Outcome], side: _Side) -> str:
     if len(outcomes) > 1:
         return "is balanced anew"
+    if side.simulation.mode_on(case.node) == WINDOWS_MODE:
+        return "keeps its endpoint until the endpoints change"
     seconds = side.cases.get(case.probe, case).affinity_seconds
     return f"keeps its endpoint for {seconds} s"

@@ -17,7 +17,13 @@ TOPOLOGY_ANNOTATIONS = (
 )
 LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
 # Others may hold anything, even a whole manifest with its secrets.
-_KEPT_ANNOTATIONS = (SOURCE_RANGES_ANNOTATION, *TOPOLOGY_ANNOTATIONS, LEADER_ANNOTATION)
+_KEPT_ANNOTATIONS = (
+    SOURCE_RANGES_ANNOTATION,
+    *TOPOLOGY_ANNOTATIONS,
+    LEADER_ANNOTATION,
+    "preserve-destination",
+    "winProxyOptimization",
+)
 
 
 class Kind(NamedTuple):

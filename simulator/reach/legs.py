@@ -12,6 +12,7 @@ from proxy.settings import Settings
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe, Sender, Verdict
 from simulator.model.pods import Pod
+from simulator.model.systems import windows_nodes
 from simulator.reach.targets import Target, endpoints_behind
 from simulator.verify.oracle.catalog import Kind
 from simulator.verify.oracle.endpoints import any_usable
@@ -59,6 +60,8 @@ class Legs:
         self._are_nodes_confused = self._oracle.traits.binds_service_addresses and any(
             address in self._sites.node_by_address for address in self.catalog.addresses
         )
+        # Only a walk tells why a Windows node left a packet alone.
+        self._has_windows = bool(windows_nodes(cluster, settings))
         self._is_walked: dict[Target, bool] = {}
 
     def from_pod(self, pod: Pod, target: Target) -> Shares:
@@ -86,7 +89,7 @@ class Legs:
     def _follow(self, probe: Probe, start: _Start, target: Target) -> Shares:
         if target not in self._is_walked:
             is_undefined = any(self.catalog.why_undefined(each.offer) for each in target.frontends)
-            self._is_walked[target] = is_undefined or self._are_nodes_confused
+            self._is_walked[target] = is_undefined or self._are_nodes_confused or self._has_windows
         if self._is_walked[target]:
             for each in self._simulation.trace(probe):
                 leg = self._delivery(each.destination, each.source, start)

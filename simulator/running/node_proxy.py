@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
+from fakes.kernel import FakeKernel
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key
 from proxy.conntrack.reconciler import FlowReconciler
@@ -12,7 +13,7 @@ from proxy.kernel.api import Kernel
 from proxy.net import Family, family_of
 from proxy.plan.localhost import relay_address
 from proxy.plan.model import Plan
-from proxy.settings import Settings
+from proxy.settings import WINDOWS_MODE, Settings
 from simulator.model.cluster import Cluster
 from simulator.running.relay import Relay
 
@@ -36,37 +37,49 @@ class _SimulatedHost:
 class NodeProxy:
     """Making one starts it. Like the daemon, it takes over what the kernel already holds."""
 
-    def __init__(self, name: str, kernel: Kernel, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, name: str, kernel: FakeKernel, cluster: Cluster, settings: Settings) -> None:
         """Raises FatalError where the daemon would exit."""
         self._name = name
         self._kernel = kernel
+        self._settings = settings
+        self._plug_in(cluster)
         node = NodeFacts.of(cluster.nodes[name])
         footing = Footing(_SimulatedHost(kernel, node), settings, node)
         footing.set_sysctls()
         mode, families, self._planner = footing.mode, footing.families, footing.planner
         self._planner.update(changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
-        self._reconcilers = {family: FlowReconciler(kernel, family) for family in families}
+        tracked = families if mode.platform == "linux" else ()
+        self._reconcilers = {family: FlowReconciler(kernel, family) for family in tracked}
         self.relays = {family: Relay() for family in families if relay_address(family, settings)}
         for family, plan in self._planner.plans.items():
             self._backends[family].reconcile(plan)
             self._follow_sync(plan, plan.services)
 
     def sync(self, cluster: Cluster, changes: Changes) -> None:
+        self._plug_in(cluster)
         node = with_host_addresses(NodeFacts.of(cluster.nodes[self._name]), self._kernel)
         update = self._planner.update(changes, node)
         for family, plan in self._planner.plans.items():
             self._backends[family].apply(plan, update.changed[family])
             self._follow_sync(plan, update.changed[family])
+        if self._settings.mode == WINDOWS_MODE:
+            self.tidy()  # A pod may have come or gone with no change to any Service.
 
     def tidy(self) -> None:
         for backend in self._backends.values():
             backend.tidy()
 
+    def _plug_in(self, cluster: Cluster) -> None:
+        if self._settings.mode == WINDOWS_MODE:
+            from simulator.running.windows_plugin import plug_in
+
+            plug_in(self._kernel.hns, cluster, self._name, self._settings.winkernel)
+
     def _follow_sync(self, plan: Plan, changed: Collection[Key]) -> None:
-        reconciler = self._reconcilers[plan.node.family]
-        reconciler.note(plan, changed)
-        reconciler.run_pass()
+        if reconciler := self._reconcilers.get(plan.node.family):
+            reconciler.note(plan, changed)
+            reconciler.run_pass()
         if relay := self.relays.get(plan.node.family):
             relay.follow(plan)
 

@@ -13,6 +13,7 @@ from proxy.plan.localhost import relay_address
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Cause, Header, Outcome, Probe, Sender, Verdict
+from simulator.model.systems import mode_on
 from simulator.network.model import OUTSIDE, Network, Station
 from simulator.network.topology import lay_out, uplink_addresses
 from simulator.policy.enforcement import enforce
@@ -91,7 +92,7 @@ class Simulation:
         for name, host in list(self._hosts.items()):
             host.network = self.network
             host.forget()
-            if _addressing(old, name) != _addressing(cluster, name):
+            if _identity(old, name) != _identity(cluster, name):
                 del self._hosts[name]
                 self._proxies.pop(name, None)
             elif name in self._proxies:
@@ -139,6 +140,9 @@ class Simulation:
             self._start_proxy(node, self.install(node).kernel)
         return self._hosts[node]
 
+    def mode_on(self, node: str) -> str:
+        return mode_on(self.cluster, self.settings, node)
+
     def _branches(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
         if (plugin := self.plugin) is None or plugin.is_idle:
             return self._walks(probe)
@@ -152,8 +156,11 @@ class Simulation:
         )
 
     def _start_proxy(self, node: str, kernel: FakeKernel) -> None:
+        settings = self.settings
+        if (mode := self.mode_on(node)) != settings.mode:
+            settings = replace(settings, mode=mode, localhost_relay=False)
         try:
-            self._proxies[node] = NodeProxy(node, kernel, self.cluster, self.settings)
+            self._proxies[node] = NodeProxy(node, kernel, self.cluster, settings)
         except FatalError as error:
             del self._hosts[node]
             self._proxies.pop(node, None)
@@ -208,9 +215,9 @@ class Simulation:
         return self.host(client.node).source_for(destination) if client.node else None
 
 
-def _addressing(cluster: Cluster, name: str) -> object:
+def _identity(cluster: Cluster, name: str) -> object:
     node = cluster.nodes.get(name)
-    return node and (uplink_addresses(node), node.spec.pod_cidrs)
+    return node and (uplink_addresses(node), node.spec.pod_cidrs, node.metadata.labels.os)
 
 
 def _merged(outcomes: list[Outcome]) -> list[Outcome]:

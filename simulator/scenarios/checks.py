@@ -12,7 +12,7 @@ from simulator.model.outcome import Probe, Verdict
 from simulator.resolve.names import port_number, split_port
 from simulator.resolve.resolver import Resolver
 from simulator.scenarios.expectation import Expectation
-from simulator.scenarios.format import MODES, Expect, Send, Step, as_list
+from simulator.scenarios.format import ALL_MODES, Expect, Send, Step, as_list
 from simulator.scenarios.places import at
 from simulator.scenarios.script import Check
 
@@ -50,7 +50,7 @@ class CheckMaker:
         if send.pause and (send.flow or send.remember):
             raise InputError("send: `pause` makes many connections, and `flow` or `remember` one")
         differs = step.upstream_differs
-        reasons = dict.fromkeys(MODES, differs) if isinstance(differs, str) else differs
+        reasons = dict.fromkeys(ALL_MODES, differs) if isinstance(differs, str) else differs
         for label, probe in probes:
             yield Check(
                 step=title,
@@ -73,8 +73,8 @@ class CheckMaker:
         self, step: Step, family: Family, resolver: Resolver
     ) -> dict[str, Expectation]:
         expectations = {}
-        for mode in MODES:
-            if mode in (step.modes or MODES):
+        for mode in ALL_MODES:
+            if mode in (step.modes or ALL_MODES):
                 with at(f"expectIn.{mode}" if mode in step.expect_in else "expect"):
                     expect = step.expect_in.get(mode, step.expect)
                     if isinstance(expect, Expect):

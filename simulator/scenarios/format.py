@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from proxy.backends import mode_names
 from proxy.net import Family
+from proxy.settings import WINDOWS_MODE
 from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.parsing import SCENARIO_KEY
 from simulator.inputs.wording import quoted, suggestion
@@ -17,12 +18,14 @@ from simulator.model.outcome import Verdict
 VERSION = 1
 # Where a file names none, it runs in these. A mode that is added later has to be asked for.
 DEFAULT_MODES = ("nftables", "iptables", "ipvs")
-MODES = tuple(dict.fromkeys([*DEFAULT_MODES, *mode_names()]))
+ALL_MODES = tuple(dict.fromkeys([*DEFAULT_MODES, *mode_names()]))
+# Those that a Linux kernel can run too.
+MODES = tuple(mode for mode in ALL_MODES if mode != WINDOWS_MODE)
 
 if TYPE_CHECKING:
     ModeName: TypeAlias = str
 else:
-    ModeName = Literal[MODES]
+    ModeName = Literal[ALL_MODES]
 Seconds: TypeAlias = Annotated[float, Meta(gt=0, le=7 * 86400)]
 Names: TypeAlias = str | Annotated[list[str], Meta(min_length=1, max_length=100)]
 Modes: TypeAlias = Annotated[list[ModeName], Meta(min_length=1)]
@@ -112,7 +115,7 @@ _STRUCT_UNDER: dict[str, type[Struct]] = {
     "expectIn": Expect,
     "restart": Restart,
 }
-_WORDS = (*MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "terminating")
+_WORDS = (*ALL_MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "terminating")
 
 
 def decode_file(document: object) -> File:

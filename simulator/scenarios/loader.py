@@ -8,8 +8,8 @@ from simulator.model.cluster import Cluster, InputError
 from simulator.policy.reading import read_policies
 from simulator.scenarios.checks import CheckMaker
 from simulator.scenarios.format import (
+    ALL_MODES,
     DEFAULT_MODES,
-    MODES,
     File,
     Restart,
     Step,
@@ -76,7 +76,7 @@ class _Steps:
         return tuple(actions)
 
     def _actions(self, index: int, title: str, step: Step) -> Iterator[Action]:
-        modes = tuple(step.modes or MODES)
+        modes = tuple(step.modes or ALL_MODES)
         if step.send:
             yield from self._checks.checks(title, step, step.send, self._resolver)
         elif step.wait:

@@ -97,7 +97,7 @@ class Verifier:
             due = [
                 (visits, pool[turn])
                 for visits, pool in zip(groups, pools, strict=True)
-                if turn < len(pool)
+                if turn < (1 if self._is_for_ever(visits[0]) else len(pool))
             ]
             for visits, endpoint in due:
                 yield from self._visit(visits, endpoint)
@@ -109,15 +109,20 @@ class Verifier:
                 yield first, self._compare(first, pin, moment)
                 self._connect(first)
         self._outwait(seconds)
-        for first, _ in pins:
-            yield first, self._compare(first, None, "after the timeout")
+        for first, pin in pins:
+            kept = pin if self._is_for_ever(first) else None
+            yield first, self._compare(first, kept, "after the timeout")
+
+    def _is_for_ever(self, case: Case) -> bool:
+        return self._oracle.traits_on(case.node).is_windows
 
     def _visit(self, visits: Sequence[Case], endpoint: str) -> _Verdicts:
         """Call each frontend twice, and end up at `endpoint` wherever there is a choice."""
         pin = None
         for case in visits:
             if pin:
-                shared = pin if self._oracle.traits.shares_affinity_between_frontends else None
+                traits = self._oracle.traits_on(case.node)
+                shared = pin if traits.shares_affinity_between_frontends else None
                 yield case, self._compare(case, shared, "after calling another frontend")
             pin = self._connect(case, endpoint)
             yield case, self._compare(case, pin, "on returning")

@@ -17,6 +17,7 @@ from simulator.verify.oracle.catalog import Kind, ServedPort
 from simulator.verify.oracle.endpoints import any_usable
 from simulator.views.caveats import caveats_about, declared_ports
 from simulator.views.findings import why_no_endpoints
+from simulator.views.windows import why_untranslated
 
 
 def explain(simulation: Simulation, probe: Probe, outcome: Outcome) -> str:
@@ -129,6 +130,8 @@ def _at_frontend(
     if owner.port is None:
         ports = some_of([f"{port.port}/{port.protocol}" for port in service.spec.ports], 10)
         return f"Service {service.key} has no port {probe.port}/{probe.protocol.name}, only {ports}"
+    if owner.offer and (why := why_untranslated(simulation, probe, outcome, owner, owner.offer)):
+        return why
     if outcome.cause is Cause.RULE and owner.offer:
         return _refusal(simulation, outcome, owner, owner.offer)
     address = format_address(probe.address)

@@ -23,6 +23,7 @@ _ONLY_AT: dict[str, set[Kind]] = {
     "outage-rebalanced": _EXTERNAL,
     "policy-blocks-route": set(),
     "source-ranges": {Kind.LOAD_BALANCER},
+    "windows-source-ranges": {Kind.LOAD_BALANCER},
     **{code: set() for code in ("route-service", "route-port", "route-grant", "unknown-code")},
 }
 

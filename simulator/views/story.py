@@ -15,6 +15,7 @@ from simulator.running.simulation import Simulation
 from simulator.views.caveats import receiver
 from simulator.views.explain import explain, explained
 from simulator.views.findings import findings_on_path
+from simulator.views.windows import windows_notes
 
 _DEEDS = {
     Action.DNAT: "DNAT",
@@ -111,10 +112,10 @@ def tell(simulation: Simulation, probe: Probe) -> Story:
         f"{FrontendKind[owner.kind.name]} of Service {owner.label}"
         if owner
         else _named_by_rules(outcomes[0]),
-        simulation.settings.mode,
+        simulation.mode_on(next((hop.node for hop in outcomes[0].hops if hop.node), "")),
         [_ending(simulation, probe, outcome) for outcome in outcomes],
         findings_on_path(simulation, probe),
-        list(_dns_trouble(simulation, probe, outcomes[0])),
+        [*_dns_trouble(simulation, probe, outcomes[0]), *windows_notes(simulation, outcomes)],
     )
 
 

@@ -7,7 +7,7 @@ from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import TableId
 from proxy.kernel.nftables.rules import Compare, Random
 from proxy.net import Family
-from tests.support import iptables, ipvs
+from tests.support import hns, iptables, ipvs
 
 _SLOT_BYTES = 4
 
@@ -78,4 +78,9 @@ def _ipvs(kernel):
         yield from (((name, entry), None) for entry in kernel.ipsets.entries(name))
 
 
-_READERS = {"nftables": _nftables, "iptables": _iptables, "ipvs": _ipvs}
+_READERS = {
+    "nftables": _nftables,
+    "iptables": _iptables,
+    "ipvs": _ipvs,
+    "kernelspace": hns.contents,
+}

@@ -31,7 +31,7 @@ class _Events(list):
 class LoopRig:
     """To restart the proxy, make another rig on the same kernel."""
 
-    def __init__(self, *flags, kernel=None, mode=None, node=HERE, clock=None):
+    def __init__(self, *flags, kernel=None, mode=None, node=HERE, clock=None, families=Family):
         """A real kernel needs a `clock`, and keeps the interfaces that it has."""
         chosen = options("--proxy-mode=nftables", *flags)
         mode = mode or load_mode(chosen.settings.mode)
@@ -41,13 +41,14 @@ class LoopRig:
         self.clock = clock or self.kernel.clock
         self.settings = chosen.settings
         node = with_host_addresses(node, self.kernel)
-        self.planner = Planner(Family, chosen.settings, mode.capabilities, node)
+        capabilities = mode.capabilities_for(self.kernel)
+        self.planner = Planner(families, chosen.settings, capabilities, node)
         self.events = _Events()
         self.syncs = []
-        self.flows = {family: FlowReconciler(self.kernel, family) for family in Family}
+        self.flows = {family: FlowReconciler(self.kernel, family) for family in families}
         self.status = Status(
             chosen,
-            list(Family),
+            list(families),
             post_event=lambda *event: self.events.append(event),
             problems=self.planner.problems,
             clock=self.clock,

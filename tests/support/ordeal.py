@@ -9,6 +9,7 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.reflector import Reflector
 from proxy.cluster.resources import SERVICE_CIDRS, SERVICES, SLICES
 from proxy.net import Family
+from tests.support.hns import Plugin
 from tests.support.kernel_state import differences, kernel_state
 from tests.support.loop_rig import LoopRig
 from tests.support.memory_api import MemoryApi
@@ -20,9 +21,10 @@ _HEALING_SECONDS = 45
 
 
 class Proxy:
-    def __init__(self, api, source, kernel):
+    def __init__(self, api, source, kernel, plugin=None):
         node = NodeFacts.of(source.cluster.nodes["node-1"])
-        self.rig = LoopRig(*source.flags, kernel=kernel, node=node)
+        flags, families = (plugin.flags, plugin.families) if plugin else ([], Family)
+        self.rig = LoopRig(*source.flags, *flags, kernel=kernel, node=node, families=families)
         pending = self.rig.pending
         self.reflectors = [
             Reflector(api, SERVICES, pending.add_services),
@@ -48,7 +50,11 @@ class Ordeal:
         self._source = RandomCluster(seed, mode, protocols=("TCP", "UDP", "SCTP"))
         self._api = MemoryApi()
         self._kernel = FakeKernel()
-        self._proxy = Proxy(self._api, self._source, self._kernel)
+        is_windows = mode == "kernelspace"
+        self._plugin = (
+            Plugin(self._kernel, self._source.cluster, self._random) if is_windows else None
+        )
+        self._proxy = Proxy(self._api, self._source, self._kernel, self._plugin)
         self._applied = {}
         self._backlog = []
         self._weights = {
@@ -58,6 +64,8 @@ class Ordeal:
             self._restart: 3,
             self._vandalise: 6,
         }
+        if self._plugin:
+            self._weights[self._plugin.churn] = 10
 
     def run(self, steps, failure_rate):
         actions, weights = zip(*self._weights.items(), strict=True)
@@ -105,7 +113,8 @@ class Ordeal:
         self._count_syncs()
 
     def _compare_with_fresh_start(self, api):
-        fresh = Proxy(api, self._source, FakeKernel())
+        kernel = self._plugin.fresh_kernel() if self._plugin else FakeKernel()
+        fresh = Proxy(api, self._source, kernel, self._plugin)
         fresh.catch_up(0)
         wanted = kernel_state(fresh.rig.kernel, self._mode)
         assert wanted
@@ -149,7 +158,7 @@ class Ordeal:
 
     def _restart(self):
         self._change_object()
-        self._proxy = Proxy(self._api, self._source, self._kernel)
+        self._proxy = Proxy(self._api, self._source, self._kernel, self._plugin)
 
     def _vandalise(self):
         vandal = self._random.choice(VANDALS[self._mode])

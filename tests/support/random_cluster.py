@@ -72,6 +72,7 @@ class RandomCluster:
 
     def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True):
         self._conflicts = conflicts
+        self._is_windows = mode == "kernelspace"
         self._claims_nodes = mode != "ipvs" or seed % 2 == 0
         self._random = Random(seed)
         self._protocols = protocols
@@ -129,6 +130,8 @@ class RandomCluster:
             "feature-gates": f"PreferSameTrafficDistribution={self._chance(0.9)}",
             "ipvs-strict-arp": self._claims_nodes,
         }
+        if self._is_windows:
+            flags |= {name: self._chance(0.5) for name in ("enable-dsr", "forward-healthcheck-vip")}
         return [f"--{name}={value}" for name, value in flags.items()]
 
     def _node(self, number):
@@ -174,6 +177,8 @@ class RandomCluster:
         }
         metadata = {"namespace": "default", "name": f"service-{number}"}
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+        if self._is_windows and self._chance(0.3):
+            metadata["annotations"] = {"preserve-destination": "true"}
         self._expose(service, number)
         return [service, *self._slices(service)]
 

@@ -7,6 +7,7 @@ from proxy.kernel.iptables.api import FILTER, NAT, DeleteChain, SetChain
 from proxy.kernel.ipvs.api import Change, Verb
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.kernel.nftables.api import DeleteElements, DeleteTable, FlushChain, TableId
+from tests.support import hns
 
 
 def _edit_nftables(operations_for, kernel, family):
@@ -56,4 +57,5 @@ VANDALS = {
     ],
     "iptables": _OF_IPTABLES,
     "ipvs": [*_OF_IPTABLES, _clear_ipvs, _delete_device, _flush_ipsets],
+    "kernelspace": hns.VANDALS,
 }

@@ -69,8 +69,8 @@ class IptablesBackend:
         self._keeper.look_again()
         return []
 
-    def statistics(self) -> Mapping[tuple[str, str], int]:
-        figures = dict(self._figures)
+    def statistics(self) -> Mapping[tuple[str, ...], int]:
+        figures: dict[tuple[str, ...], int] = dict(self._figures.items())
         for counter, metric in COUNTER_METRICS.items():
             with suppress(OSError):
                 figures[metric, ""] = self._kernel.iptables.read_counter(counter)

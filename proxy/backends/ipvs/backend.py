@@ -101,7 +101,7 @@ class IpvsBackend:
         self._chains.look_again()
         return []
 
-    def statistics(self) -> Mapping[tuple[str, str], int]:
+    def statistics(self) -> Mapping[tuple[str, ...], int]:
         return {}
 
     def _start_afresh(self, node: NodePlan | None) -> None:

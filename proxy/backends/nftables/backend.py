@@ -74,7 +74,7 @@ class NftablesBackend:
             return []  # Another program removed it, which `has_drifted` is there to notice.
         return affinity.overflows(tags, self._contents.services()) if tags else []
 
-    def statistics(self) -> Mapping[tuple[str, str], int]:
+    def statistics(self) -> Mapping[tuple[str, ...], int]:
         return {}
 
     def _pass_through(self, states: list[Table]) -> bool:

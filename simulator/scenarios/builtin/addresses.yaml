@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: Which addresses and ports belong to a Service, and what happens to the rest.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 pods: {client: node-1, web-1: node-1, web-2: node-2}
 addresses:
   unallocated: [10.96.0.250, "fd00:10:96::fa"]
@@ -33,10 +34,10 @@ steps:
   - name: an unused port or protocol of a ClusterIP, even one that the host listens on
     send: {from: [client, node/node-1], to: [svc/web:82, svc/web:9100]}
     expect: rejected
-    expectIn: {iptables: unreachable}
+    expectIn: {iptables: unreachable, kernelspace: unreachable}
   - send: {from: client, to: svc/web:80, protocol: UDP}
     expect: rejected
-    expectIn: {iptables: unreachable}
+    expectIn: {iptables: unreachable, kernelspace: unreachable}
   - name: an unused port of another frontend, even the NodePort's number
     send: {from: client, to: [external/web:82, lb/web:82, lb/web:30080]}
     expect: unreachable
@@ -83,6 +84,7 @@ steps:
     expect: {endpoints: [web-1]}
   - send: {from: node/node-1, to: [gateway/node-1:30080, localhost:30080]}
     expect: rejected
+    modes: &linux [nftables, iptables, ipvs]
 
   - restart: {flags: ["--nodeport-addresses=10.244.0.0/16", --iptables-localhost-nodeports=false]}
   - name: a range selects among the node's addresses
@@ -91,6 +93,7 @@ steps:
   - families: [IPv4]
     send: {from: outside, to: node/node-1:30080}
     expect: rejected
+    modes: *linux
   - name: a family with no range is served on every address but loopback
     families: [IPv6]
     send: {from: outside, to: node/node-1:30080}

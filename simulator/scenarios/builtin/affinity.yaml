@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: ClientIP session affinity.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 pods: {client: node-1, web-1: node-1, web-2: node-2, web-3: node-1}
 
 objects:
@@ -33,6 +34,7 @@ endpoints:
 steps:
   - send: {from: client, to: svc/sticky:80, remember: first}
     expect: {endpoints: [web-1, web-2, web-3], source: client}
+    expectIn: {kernelspace: {endpoints: [web-1, web-2, web-3], masqueraded: true}}
   - send: {from: outside, to: lb/sticky-local:80, remember: local}
     expect: {endpoints: [web-1, web-3], source: outside}
   - send: {from: client, to: svc/moving:80, remember: only}
@@ -42,6 +44,7 @@ steps:
     name: a client stays with its endpoint
     send: {from: client, to: svc/sticky:80}
     expect: {sameAs: first, source: client}
+    expectIn: {kernelspace: {sameAs: first, masqueraded: true}}
   - &stays-local
     name: also under externalTrafficPolicy Local
     send: {from: outside, to: lb/sticky-local:80}
@@ -55,6 +58,7 @@ steps:
   - name: new endpoints don't move it
     send: {from: client, to: svc/moving:80}
     expect: {sameAs: only}
+    modes: &linux [nftables, iptables, ipvs]
 
   - restart: true
   - *stays

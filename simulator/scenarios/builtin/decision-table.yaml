@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: Each frontend under each traffic policy, from a pod, the node and outside.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 pods: {client: node-1, web-1: node-1, web-2: node-2}
 
 objects:
@@ -34,12 +35,15 @@ steps:
   - name: a pod keeps its address through a ClusterIP
     send: {from: client, to: [svc/web:http, svc/external-local:80]}
     expect: {endpoints: [web-1, web-2], masqueraded: false}
+    expectIn: {kernelspace: {endpoints: [web-1, web-2], masqueraded: true}}
   - name: each port has its own protocol and target
     send: {from: client, to: svc/web:dns}
     expect: {endpoints: [web-1:5353, web-2:5353], source: client}
+    expectIn: {kernelspace: {endpoints: [web-1:5353, web-2:5353], masqueraded: true}}
   - name: a pod that reaches itself is masqueraded
     send: {from: web-1, to: svc/web:http}
     expect: {endpoints: [web-1:8080, web-2:8080], masqueraded: [web-1]}
+    expectIn: {kernelspace: {endpoints: [web-1:8080, web-2:8080], masqueraded: true}}
   # Masquerade takes the outgoing interface's address, which towards web-2 is the one that the node
   # chose anyway. In IPVS mode the node sends from the Service's address.
   - name: the node is masqueraded through a ClusterIP and under the Cluster policy
@@ -60,6 +64,7 @@ steps:
   - name: internalTrafficPolicy Local keeps ClusterIP traffic on the node
     send: {from: client, to: svc/internal-local:80}
     expect: {endpoints: [web-1], source: client}
+    expectIn: {kernelspace: {endpoints: [web-1], masqueraded: true}}
   - send: {from: [node/node-1, outside], to: svc/internal-local:80}
     expect: {endpoints: [web-1], source: gateway/node-1}
   - name: it leaves the other frontends alone
@@ -76,11 +81,15 @@ steps:
   - name: pods still reach every endpoint, except through IPVS
     send: {from: client, to: *external-local}
     expect: {endpoints: [web-1, web-2], source: client}
-    expectIn: {ipvs: {endpoints: [web-1], source: client}}
+    expectIn:
+      ipvs: {endpoints: [web-1], source: client}
+      kernelspace: {endpoints: [web-1], source: client}
   - name: so does the node, masqueraded
     send: {from: node/node-1, to: *external-local}
     expect: {endpoints: [web-1, web-2], masqueraded: [web-1]}
-    expectIn: {ipvs: {endpoints: [web-1], source: gateway/node-1}}
+    expectIn:
+      ipvs: {endpoints: [web-1], source: gateway/node-1}
+      kernelspace: {endpoints: [web-1], masqueraded: false}
     upstreamDiffers: {ipvs: It doesn't masquerade the node under the Local policy.}
 
   - name: node-1 loses its endpoints
@@ -88,16 +97,20 @@ steps:
   - name: internalTrafficPolicy Local drops
     send: {from: [client, node/node-1, outside], to: svc/internal-local:80}
     expect: dropped
+    expectIn: {kernelspace: unreachable}
     upstreamDiffers: {ipvs: It falls back to the other nodes' endpoints.}
   - name: externalTrafficPolicy Local drops outside traffic
     send: {from: outside, to: *external-local}
     expect: dropped
+    modes: &linux [nftables, iptables, ipvs]
   - name: pods and the node go to another node
     send: {from: client, to: *external-local}
     expect: {endpoints: [web-2], source: client}
+    modes: *linux
   - send: {from: node/node-1, to: *external-local}
     expect: {endpoints: [web-2], source: node/node-1}
     upstreamDiffers: {ipvs: It doesn't masquerade the node under the Local policy.}
+    modes: *linux
 
   - name: no endpoint is left anywhere
     endpoints: {web: [], internal-local: [], external-local: []}
@@ -114,8 +127,11 @@ steps:
         - nodeport/external-local:80
         - lb/external-local:80
     expect: rejected
+    modes: *linux
   - send: {from: node/node-1, to: [svc/web:http, nodeport/web:http]}
     expect: rejected
+    modes: *linux
   - send: {from: node/node-1, to: [external/web:http, lb/external-local:80]}
     expect: rejected
+    expectIn: {kernelspace: unreachable}
     upstreamDiffers: {iptables: It rejects these addresses only on input and forwarding.}

@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: Which endpoints are used, by their conditions and hints.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 nodes: {node-1: {zone: a}, node-2: {zone: b}}
 pods: {client: node-1, far-client: node-2, web-1: node-1, web-2: node-2, web-3: node-1}
 addresses:
@@ -63,10 +64,12 @@ steps:
   - name: the live copy of an endpoint wins, and one address may have two ports
     send: {from: client, to: svc/listed-twice:80}
     expect: {endpoints: [web-1:80, web-2:80, web-2:8080]}
+    expectIn: {kernelspace: {endpoints: [web-1:80, web-2:80]}}
     upstreamDiffers: Which copy wins depends on their order.
   - name: endpoints may be nodes, or outside the cluster
     send: {from: client, to: svc/not-pods:80}
     expect: {endpoints: [node/node-1, node/node-2, database], source: client}
+    expectIn: {kernelspace: {endpoints: [node/node-2, database], masqueraded: true}}
   - name: another proxy's Service is left alone
     send: {from: client, to: svc/foreign:80}
     expect: unreachable
@@ -103,3 +106,4 @@ steps:
   - name: endpoints that don't serve count as none
     send: {from: [client, outside], to: [svc/draining:80, lb/draining:80]}
     expect: rejected
+    expectIn: {kernelspace: unreachable}

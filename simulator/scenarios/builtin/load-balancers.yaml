@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: loadBalancerSourceRanges, ipMode, and entries of the other family.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 pods: {client: node-1, web-1: node-1, web-2: node-2}
 addresses:
   friend: [203.0.113.130, "2001:db8:f00d::1"]
@@ -62,6 +63,7 @@ steps:
   - name: any other is dropped, pods and the node too
     send: {from: [outside, client, node/node-1], to: lb/guarded:80}
     expect: dropped
+    expectIn: {kernelspace: {endpoints: [web-1]}}
   - name: the ranges guard nothing else
     send: {from: outside, to: [svc/guarded:80, nodeport/guarded:80, external/guarded:80]}
     expect: {endpoints: [web-1]}
@@ -70,6 +72,7 @@ steps:
     expect: {endpoints: [web-2]}
   - send: {from: friend, to: [lb/same-address:https, lb/same-address:quic]}
     expect: dropped
+    expectIn: {kernelspace: {endpoints: [web-2]}}
 
   - name: a range that covers the node lets it in
     send: {from: node/node-1, to: lb/for-nodes:80}
@@ -77,6 +80,7 @@ steps:
   - families: [IPv4]
     send: {from: outside, to: lb/for-nodes:80}
     expect: dropped
+    expectIn: {kernelspace: {endpoints: [web-2]}}
   - name: a family with no range is unrestricted
     families: [IPv6]
     send: {from: outside, to: lb/for-nodes:80}

@@ -1,6 +1,7 @@
 scenarioVersion: 1
 description: SCTP through each frontend, beside TCP on the same port.
 families: [IPv4, IPv6]
+modes: [nftables, iptables, ipvs, kernelspace]
 pods: {client: node-1, web-1: node-1, web-2: node-2}
 
 objects:
@@ -29,8 +30,10 @@ endpoints:
 steps:
   - send: {from: client, to: svc/signalling:sctp}
     expect: {endpoints: [web-1:3869, web-2:3869], source: client}
+    expectIn: {kernelspace: {endpoints: [web-1:3869, web-2:3869], masqueraded: true}}
   - send: {from: client, to: svc/signalling:tcp}
     expect: {endpoints: [web-1:3868, web-2:3868], source: client}
+    expectIn: {kernelspace: {endpoints: [web-1:3868, web-2:3868], masqueraded: true}}
   - send:
       from: outside
       to: [nodeport/signalling:sctp, external/signalling:sctp, lb/signalling:sctp]
@@ -39,3 +42,4 @@ steps:
     expect: {endpoints: [web-1], source: outside}
   - send: {from: client, to: lb/local:3868}
     expect: dropped
+    expectIn: {kernelspace: {endpoints: [web-1], source: client}}

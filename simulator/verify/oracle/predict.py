@@ -9,10 +9,12 @@ from proxy.net import Address, Cidr, Transport, family_of, format_address, is_lo
 from proxy.settings import DetectLocal, Settings
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe, Verdict
+from simulator.model.systems import mode_on
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
 from simulator.verify.oracle.endpoints import Endpoint, any_usable, cluster_pool, local_pool
 from simulator.verify.oracle.sites import NodeSite
-from simulator.verify.oracle.traits import TRAITS
+from simulator.verify.oracle.traits import TRAITS, Traits
+from simulator.verify.oracle.windows import masquerades_on_windows, pool_on_windows
 
 
 class Ending(NamedTuple):
@@ -46,8 +48,12 @@ class Oracle:
         self.spreads_evenly = (
             not self.traits.has_scheduler or settings.ipvs.scheduler in _EVEN_SCHEDULERS
         )
+        self._modes = {name: mode_on(cluster, settings, name) for name in cluster.nodes}
         self._pods = cluster.pods
         self._settings = settings
+
+    def traits_on(self, node: str) -> Traits:
+        return TRAITS[self._modes[node]]
 
     def predict(self, probe: Probe, pinned: str | None = None) -> Endings:
         """Each ending with its probability. `pinned` is the endpoint that affinity remembers.
@@ -55,7 +61,11 @@ class Oracle:
         The destination is a Service's address, a node's, or nobody's; and if it is a node's, no
         program of that node listens on the port.
         """
-        arrival = self._arrival(probe)
+        return self._predict(probe, self._arrival(probe), pinned)
+
+    def _predict(self, probe: Probe, arrival: _Arrival, pinned: str | None) -> Endings:
+        if self.traits_on(arrival.node.name).is_windows:
+            return self._on_windows(probe, arrival, pinned)
         frontend = self.catalog.at(probe.address, probe.protocol, probe.port)
         frontend = frontend or self._node_port(probe, arrival.node)
         if frontend is None and (pool := self._relayed_to(probe, arrival.node)):
@@ -69,6 +79,27 @@ class Oracle:
         pool, masquerades = self._route(frontend, arrival)
         if not pool:
             return {Ending(Verdict.DROPPED): 1.0}
+        return self._spread(pool, arrival, masquerades, pinned)
+
+    def _on_windows(self, probe: Probe, arrival: _Arrival, pinned: str | None) -> Endings:
+        node, spot = arrival.node, (probe.protocol, probe.port)
+        owner = self._sites.node_by_address.get(probe.address)
+        frontends = [self.catalog.at(probe.address, *spot)]
+        if owner == node.name:
+            frontends.append(self.catalog.node_port(family_of(probe.address), *spot))
+        for frontend in filter(None, frontends):
+            if pool := pool_on_windows(frontend, node, self._sites, self._settings):
+                masquerades = masquerades_on_windows(frontend, self._settings)
+                return self._spread(pool, arrival, masquerades, pinned)
+        if owner and owner != node.name:
+            onward = self._sites.nodes[owner, family_of(probe.address)]
+            return self._predict(probe, _Arrival(onward, arrival.source, False, False), pinned)
+        is_refused = owner or is_loopback(probe.address)
+        return {Ending(Verdict.REJECTED if is_refused else Verdict.UNREACHABLE): 1.0}
+
+    def _spread(
+        self, pool: list[Endpoint], arrival: _Arrival, masquerades: bool, pinned: str | None
+    ) -> Endings:
         pool = [endpoint for endpoint in pool if endpoint.text == pinned] or pool
         endings: Endings = defaultdict(float)
         for endpoint in pool:
@@ -92,7 +123,8 @@ class Oracle:
     def _chosen_source(self, node: str, destination: Address) -> Address:
         """Linux sends to an address of its own from that same address."""
         owner = self._sites.node_by_address.get(destination)
-        if owner == node or is_loopback(destination) or self._is_bound(destination):
+        is_bound = self._is_bound(destination) and not self.traits_on(node).is_windows
+        if owner == node or is_loopback(destination) or is_bound:
             return destination
         return self._sites.nodes[node, family_of(destination)].primary
 

@@ -18,6 +18,8 @@ class Traits(Struct, frozen=True, kw_only=True):
     has_scheduler: bool = False
     # How long affinity may outlast its timeout. IPVS keeps it while it tracks a connection.
     affinity_slack_seconds: float = 1
+    # Whether `windows.py` decides, and affinity never runs out.
+    is_windows: bool = False
 
 
 TRAITS = {
@@ -33,4 +35,5 @@ TRAITS = {
         has_scheduler=True,
         affinity_slack_seconds=3600,
     ),
+    "kernelspace": Traits(shares_affinity_between_frontends=False, is_windows=True),
 }

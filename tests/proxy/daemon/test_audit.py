@@ -71,6 +71,8 @@ def spoil_one_thing(kernel, mode):
         kernel.nftables.commit(TableId(Family.IPV4, TABLE_NAME), [stray])
     elif mode == "iptables":
         kernel.iptables.commit(Family.IPV4, NAT, [SetChain("KUBE-SVC-STRAY")])
+    elif mode == "kernelspace":
+        kernel.hns.remove_balancer(list(kernel.hns.balancers)[1])
     else:
         first = min(kernel.ipvs.virtual_servers(), key=lambda each: each.listener.address)
         kernel.ipvs.apply([Change(Verb.DELETE, first)])

@@ -109,10 +109,12 @@ def test_bad_addresses_leave_the_same_rules_as_if_they_were_not_there(mode, capl
         return service("web", "10.96.0.1", **spec), endpoints("web", *bad, "10.244.2.1")
 
     clean = kernel_state(started(mode, *objects()).kernel, mode)
-    assert not caplog.messages
+    # Windows reports the source ranges, each time.
+    refusals = ["Skipping part of an object"] * (mode == "kernelspace")
+    assert caplog.messages == refusals
     rig = started(mode, *objects("10.0.0.300", '" -j DROP\n', "\udc80", "2001:db8::9"))
     assert kernel_state(rig.kernel, mode) == clean
-    assert caplog.messages == ["Skipping part of an object"] * 16
+    assert caplog.messages == ["Skipping part of an object"] * 16 + refusals * 2
 
 
 def test_a_malformed_cluster_ip_costs_only_its_own_family(mode, caplog):

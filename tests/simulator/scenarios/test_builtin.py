@@ -1,16 +1,17 @@
 import pytest
 
-from simulator.scenarios.format import MODES
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.simulated import simulate
 
 
-@pytest.fixture(scope="module", params=builtin_scenarios(), ids=lambda path: path.stem)
-def scenario(request):
-    return load_scenario(request.param)
-
-
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("scenario", "mode"),
+    [
+        pytest.param(scenario, mode, id=f"{scenario.name}-{mode}")
+        for scenario in map(load_scenario, builtin_scenarios())
+        for mode in scenario.modes
+    ],
+)
 def test_passes_in_both_families(scenario, mode):
     results = simulate(scenario, mode)
 

@@ -36,7 +36,10 @@ def test_without_input_the_built_in_scenarios_run(verify):
     status, out, _ = verify("--proxy-mode", "ipvs", "--output", "json")
 
     suites = [(suite["name"], suite["mode"]) for suite in json.loads(out)["suites"]]
-    assert (status, suites) == (0, [(path.stem, "ipvs") for path in builtin_scenarios()])
+    assert (status, suites) == (
+        0,
+        [(path.stem, "ipvs") for path in builtin_scenarios() if path.stem != "windows"],
+    )
 
 
 def test_a_scenario_runs_in_each_of_its_modes_and_fails_with_status_1(verify, failing):

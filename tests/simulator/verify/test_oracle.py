@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from simulator.scenarios.format import MODES
+from simulator.scenarios.format import ALL_MODES
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.verify.cases import Source
 from simulator.verify.verifier import Verifier
@@ -18,7 +18,7 @@ def disagreements(cluster, settings):
     return [f"{subject}: {failure}" for subject, failure in suite.failures]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ALL_MODES)
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 200))]
 )
@@ -28,7 +28,7 @@ def test_the_rules_agree_with_the_oracle_on_random_clusters(mode, seed):
     assert disagreements(made.cluster, made.settings) == []
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ALL_MODES)
 def test_they_agree_on_hints_and_terminating_endpoints(mode):
     [path] = [path for path in builtin_scenarios() if path.stem == "endpoints"]
     story = load_scenario(path)
@@ -36,7 +36,7 @@ def test_they_agree_on_hints_and_terminating_endpoints(mode):
     assert disagreements(story.cluster, story.options.settings(mode)) == []
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", ALL_MODES)
 def test_they_agree_that_only_unicast_addresses_are_served(mode):
     addresses = ["0.0.0.0", "127.0.0.1", "239.1.1.1", "255.255.255.255", "198.51.100.1"]
     status = {"loadBalancer": {"ingress": [{"ip": each} for each in addresses]}}

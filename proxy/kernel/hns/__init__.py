@@ -1,0 +1,1 @@
+"""Windows' Host Networking Service (HNS)."""
