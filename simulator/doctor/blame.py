@@ -3,11 +3,11 @@
 import re
 from itertools import dropwhile
 
-from proxy.net import format_address
+from proxy.net import Transport, format_address
 from simulator.check.finding import Severity
 from simulator.doctor.faults import Cause
 from simulator.doctor.ownership import is_foreign, is_network_policy, is_proxy_rule, quote
-from simulator.doctor.walker import Way
+from simulator.doctor.walker import Client, Socket, Walker, Way
 from simulator.model import outcome
 from simulator.model.outcome import Site, Verdict
 
@@ -22,6 +22,14 @@ _NETWORK_POLICY = Cause(
     "a network plugin's policy rules refuse some of the connections that were walked",
     "That is usually meant. If it isn't, look at the NetworkPolicies of these Services' pods.",
 )
+
+
+def obstacles(
+    walker: Walker, client: Client, protocol: Transport, to: Socket, with_reply: bool = True
+) -> list[tuple[Cause, Severity]]:
+    """For a connection that needs no translation: what ends it, if anything does."""
+    way = next(walker.ways(client, protocol, to, with_reply))
+    return [obstacle(way)] if way.ending else []
 
 
 def obstacle(way: Way) -> tuple[Cause, Severity]:

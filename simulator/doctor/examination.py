@@ -211,7 +211,7 @@ class _Round:
             source = "--config" if "config" in self._orders.flags else "its /configz"
         name = {OURS: OURS, "upstream": "upstream's"}.get(proxy.implementation, "of unknown make")
         yield f"The proxy is {name}, in {look.settings.mode} mode by {source}."
-        if not proxy.has_answered and not proxy.silence:
+        if not (proxy.has_answered or proxy.silence or proxy.barred_at):
             yield "The proxy was not asked whether it is alive."
         yield (
             f"Walked {counted(len(look.wanted.versions), 'frontend')} through this node's rules. "
@@ -219,8 +219,10 @@ class _Round:
         )
         if not visitor.is_thorough:
             yield "At this size, only one client was walked to every endpoint of each pool."
-        for family in look.families:
-            if not look.pod(family):
+        for family in Family:
+            if family not in look.wanted.plans:
+                yield f"The Node has no {family} address, so that family was not judged."
+            elif family in look.families and not look.pod(family):
                 yield f"No {family} pod was found here, so none of their connections was walked."
         if disputed := sorted({*look.wanted.disputed.values()}):
             yield f"Skipped addresses that are malformed or claimed twice: {some_of(disputed)}."

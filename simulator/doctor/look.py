@@ -37,7 +37,7 @@ class Look:
         held = {each.address for each in dump.addresses}
         # Each endpoint that was in use throughout, with one Service port that it serves.
         self.steady = dict(self._steady_endpoints())
-        self.own_pods = sorted({e.address for e in self.steady if e.is_local} - held)
+        self.own_pods = dict.fromkeys(sorted({e.address for e in self.steady if e.is_local} - held))
         self.walker = Walker(dump, node, wanted.settings, self.own_pods)
         self.held_spots = held_spots(dump.kernel)
         self.families = [

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from proxy.config.command_line import parse_command_line
 from proxy.config.errors import ConfigError
+from proxy.config.options import load_options
 from proxy.config.values import parse_duration
 from proxy.net import Address, format_address, format_host_port
 
@@ -48,9 +49,15 @@ class Place(NamedTuple):
         return format_host_port(*self)
 
 
+class _BarredError(Exception):
+    """A firewall keeps us from the port."""
+
+
 class RunningProxy(Struct, kw_only=True):
     # Why nothing answered. Empty if something did, or if nothing was to be asked.
     silence: str = ""
+    # Where no connection was answered or refused, which a hung proxy doesn't explain.
+    barred_at: str = ""
     # Where it called itself unhealthy.
     unhealthy_at: str = ""
     has_answered: bool = False
@@ -91,6 +98,8 @@ def ask_proxy(health: Sequence[Place], metrics: Sequence[Place]) -> RunningProxy
         for place in places:
             try:
                 ask(place, proxy)
+            except _BarredError:
+                proxy.barred_at = str(place)
             except TimeoutError:
                 failures.append(f"{place} gives no answer in {_TIMEOUT_SECONDS} s")
             except (OSError, http.client.HTTPException):
@@ -98,7 +107,7 @@ def ask_proxy(health: Sequence[Place], metrics: Sequence[Place]) -> RunningProxy
             break
         else:
             failures += [f"no proxy listens on port {place.port}" for place in places[:1]]
-    proxy.silence = "" if proxy.has_answered else ", and ".join(failures)
+    proxy.silence = "" if proxy.has_answered or proxy.barred_at else ", and ".join(failures)
     return proxy
 
 
@@ -126,7 +135,7 @@ def _ask_metrics(place: Place, proxy: RunningProxy) -> None:
     proxy.implementation = OURS if f"+{OURS}." in page else "upstream"
     with suppress(ValueError, LookupError, TypeError, ConfigError):
         config = json.loads(_get(place, "/configz")[1])["kubeproxy.config.k8s.io"]
-        proxy.flags = flags_in(config)
+        proxy.flags = dict(load_options(flags_in(config)).flags)
         sections = (config, config.get("IPTables", {}), config.get("IPVS", {}))
         periods = (parse_duration(each.get("MinSyncPeriod", "0s")) for each in sections)
         proxy.min_sync_seconds = max(periods)
@@ -155,6 +164,10 @@ def _at(config: Any, path: str) -> Any:
 def _get(place: Place, path: str) -> tuple[int, str]:
     host = format_address(place.address)
     with closing(http.client.HTTPConnection(host, place.port, _TIMEOUT_SECONDS)) as connection:
+        try:
+            connection.connect()
+        except (TimeoutError, PermissionError):
+            raise _BarredError from None
         connection.request("GET", path)
         reply = connection.getresponse()
         return reply.status, reply.read(_MOST_BYTES).decode(errors="replace")

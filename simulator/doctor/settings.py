@@ -30,8 +30,12 @@ def faults_without_objects(dump: Dump, families: Collection[Family]) -> Iterator
     count, most = (dump.sysctls.get(name, 0) for name in (_CONNTRACK_COUNT, _CONNTRACK_MAX))
     if most and count >= _NEARLY_FULL * most:
         is_full = count >= _FULL * most
-        state = "is full, so new connections are dropped" if is_full else "is nearly full"
-        what = f"the conntrack table {state}: it holds {count:,}, and {_CONNTRACK_MAX} is {most:,}"
+        state = (
+            "is full, so new connections are dropped"
+            if is_full
+            else f"is over {_NEARLY_FULL:.0%} full"
+        )
+        what = f"the conntrack table {state} ({_CONNTRACK_MAX} is {most:,})"
         remedy = "Raise the proxy's conntrack.maxPerCore, or find what opens so many flows."
         severity = Severity.ERROR if is_full else Severity.WARNING
         yield Fault(Cause("conntrack-full", what, remedy), severity)

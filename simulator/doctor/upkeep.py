@@ -28,6 +28,10 @@ def faults_of_proxy(proxy: RunningProxy, dump: Dump) -> Iterator[Fault]:
     elif proxy.unhealthy_at:
         what = f"the proxy's syncs fail or hang, as it says itself at {proxy.unhealthy_at}"
         yield Fault(Cause("proxy-unhealthy", what, "Its log tells why."))
+    elif proxy.barred_at and not proxy.has_answered:
+        what = f"it is unknown whether the proxy is alive, since {proxy.barred_at} can't be reached"
+        remedy = "Let the node's firewall accept its own connections to that port."
+        yield Fault(Cause("node-not-read", what, remedy), Severity.WARNING)
     modes = clues.proxy_modes(dump)
     in_use = proxy.flags.get("proxy-mode", "")
     if (others := [each for each in modes if each != in_use]) and (in_use or modes[1:]):

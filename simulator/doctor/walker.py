@@ -1,6 +1,7 @@
 """Walks connections through one real node's rules. What happens beyond the node isn't known."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -8,16 +9,17 @@ from msgspec.structs import replace
 
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.cluster.objects import Node, NodeSpec
-from proxy.net import Address, Transport
+from proxy.net import Address, Transport, format_address, format_host_port
 from proxy.plan.model import Source
 from proxy.settings import Settings
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster, Pod
-from simulator.model.outcome import Action, Cause, Header, Hop, Site, Verdict
-from simulator.network.sysctls import FORWARDING
+from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Site, Verdict
+from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING
 from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
+from simulator.walk.doubts import explore
 from simulator.walk.packet import Ended, Packet
 
 Socket: TypeAlias = tuple[Address, int]
@@ -94,14 +96,11 @@ class Walker:
         # Many network plugins ignore the podCIDRs, so only the routes say where pods are.
         cluster = Cluster(nodes={node.key: replace(node, spec=NodeSpec())})
         cluster.pods = {each.hex(): Pod(each.hex(), node.key, (each,)) for each in pods}
-        # Forwarding is judged apart. Left off, it would hide every other cause.
-        forwarding = [name for name in dump.sysctls if name.endswith(".forwarding")]
-        sysctls = dump.sysctls | dict.fromkeys([*forwarding, *FORWARDING.values()], 1)
         # A client that affinity has pinned would seem to lack the other endpoints.
         for (table, _), pins in dump.kernel.nftables.dynamic.items():
             if table.name == TABLE_NAME:
                 pins.clear()
-        dumps = {node.key: replace(dump, sysctls=sysctls)}
+        dumps = {node.key: _with_good_settings(dump)}
         self.host = simulate_dumps(cluster, settings, dumps, rules_only=True).host(node.key)
         self.wiring = self.host.network.wiring[node.key]
         self.assumptions = cluster.assumptions
@@ -111,33 +110,65 @@ class Walker:
     ) -> Iterator[Way]:
         source = client.address or self.host.source_for(to[0])
         header = Header(source or to[0], client.port, *to)
+        walk = partial(self._walk, protocol, header, client.interface, with_replies)
         branch: Branch | None = Branch()
         for _ in range(_MOST_WAYS):
             if branch is None:
                 return
-            way = Way(branch, header, header)
-            self._walk(way, protocol, client.interface, with_replies)
+            way = walk(branch)
+            if way.ending and way.ending.verdict is Verdict.UNKNOWN:
+                yield from _whichever_way_doubts_fall(walk)
+                return
             yield way
             branch = branch.following()
 
-    def _walk(self, way: Way, protocol: Transport, entrance: str, with_reply: bool) -> None:
-        request = Packet(way.branch, protocol, way.sent)
+    def _walk(
+        self, protocol: Transport, header: Header, entrance: str, with_reply: bool, branch: Branch
+    ) -> Way:
+        way = Way(branch, header, header)
+        request = Packet(branch, protocol, header)
         try:
             way.exit = self._cross(request, entrance)
             if with_reply:
                 way.is_reply_lost = True
-                header, is_datagram = request.header.reversed(), protocol is Transport.UDP
-                reply = Packet(way.branch, protocol, header, True, is_datagram)
+                is_datagram = protocol is Transport.UDP
+                reply = Packet(branch, protocol, request.header.reversed(), True, is_datagram)
                 self._cross(reply, way.exit)
-                if reply.header != way.sent.reversed():
+                if reply.header != header.reversed():
                     raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, "it is not translated back")
                 way.is_reply_lost = False
         except Ended as ended:
             way.ending = Ending(*ended.args)
         way.seen = request.header
+        return way
 
     def _cross(self, packet: Packet, entrance: str) -> str:
         leaves_by = self.host.receive(packet, entrance) if entrance else self.host.send(packet)
         while leaves_by == LOOPBACK:
             leaves_by = self.host.loop_back(packet)
         return leaves_by or ""
+
+
+def _with_good_settings(dump: Dump) -> Dump:
+    """Forwarding and bridges are judged apart. Left as they are, they would hide other causes."""
+    names = [name for name in dump.sysctls if name.endswith(".forwarding")]
+    names += [*FORWARDING.values(), *BRIDGE_NETFILTER.values()]
+    links = {name: replace(link, has_hairpin=True) for name, link in dump.fabric.links.items()}
+    sysctls = dump.sysctls | dict.fromkeys(names, 1)
+    return replace(dump, sysctls=sysctls, fabric=replace(dump.fabric, links=links))
+
+
+def _whichever_way_doubts_fall(walk: Callable[[Branch], Way]) -> list[Way]:
+    """A way stays unknown only if it matters whether a rule that isn't modelled matches."""
+    ways: dict[Branch, Way] = {}
+
+    def outcome_of(branch: Branch) -> Outcome:
+        way = ways[branch] = walk(branch)
+        return Outcome(
+            verdict=way.ending.verdict if way.ending else Verdict.DELIVERED,
+            probability=branch.probability,
+            destination=None if way.ending else format_host_port(*way.seen[2:]),
+            source=None if way.ending else format_address(way.seen.source),
+        )
+
+    return [ways[branch] for branch, _ in explore(outcome_of)]

@@ -19,7 +19,7 @@ _FLOODED = "00:00:00:00:00:00"
 _SOURCE_PORTS = range(32768, 61000)
 
 
-class _Portless(IntEnum):
+class Portless(IntEnum):
     """It stands in for a Transport, as far as a walk needs one."""
 
     IPENCAP = 4
@@ -201,7 +201,7 @@ def _wrapped(inner: Packet, tunnel: Link, start: Address, end: Address) -> tuple
         protocol, header = Transport.UDP, Header(start, port, end, tunnel.port)
         what = f"VXLAN to UDP port {tunnel.port} of {to}"
     else:
-        protocol, header = cast(Transport, _Portless.IPENCAP), Header(start, 0, end, 0)
+        protocol, header = cast(Transport, Portless.IPENCAP), Header(start, 0, end, 0)
         what = f"IPIP (IP protocol 4) to {to}"
     outer = Packet(inner.branch, protocol, header, inner.is_reply)
     outer.is_entrance_guessed = True

@@ -1,0 +1,109 @@
+"""The way to other nodes' pods: their routes, and the tunnels that those lead into."""
+
+from collections.abc import Iterator
+from typing import cast
+
+from proxy.cluster.node_facts import NodeFacts
+from proxy.net import Address, Family, Transport, family_of, format_address
+from simulator.check.finding import Severity
+from simulator.doctor import blame
+from simulator.doctor.faults import Cause, Fault
+from simulator.doctor.look import NODE, Look
+from simulator.network.fabric import IPIP, VXLAN, Link, Route
+from simulator.walk.underlay import Portless
+
+_MOST_PEERS = 50
+_OVERLAYS = (VXLAN, IPIP, "geneve", "wireguard")
+_RESTORE = "Restart the network plugin's pod on this node, which should make them again."
+
+
+def faults_of_overlay(look: Look) -> Iterator[Fault]:
+    for family in look.families:
+        yield from _lost_nodes(look, family)
+    for link in look.dump.fabric.links.values():
+        routes = [
+            each for each in look.walker.wiring.routes.values() if each.interface == link.name
+        ]
+        if link.kind in (VXLAN, IPIP) and any(_leads_to_pods(look, each) for each in routes):
+            yield from _blocked_tunnel(look, link, routes)
+            yield from _unknown_next_hops(look, link)
+
+
+def _is_among_pods(look: Look, address: Address) -> bool:
+    ranges = (*look.settings.cluster_cidrs, *NodeFacts.of(look.node).pod_cidrs)
+    return any(address in each for each in ranges)
+
+
+def _leads_to_pods(look: Look, route: Route) -> bool:
+    if not route.destination.length:
+        return False
+    if look.settings.cluster_cidrs:
+        return _is_among_pods(look, route.destination.first)
+    return any(address in route.destination for address in look.placed)
+
+
+def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
+    """The default route is right only where the network beyond knows every node's pods."""
+    wiring, fabric = look.walker.wiring, look.dump.fabric
+    # Other tables may hold the routes, as those of WireGuard and of clouds' plugins do.
+    if any(each.destination.family is family for table in fabric.tables.values() for each in table):
+        return
+    held = (each for each in wiring.addresses if family_of(each.address) is family)
+    links = (
+        fabric.links.get(each.interface) for each in held if _is_among_pods(look, each.address)
+    )
+    routes = (each for each in wiring.routes.values() if each.destination.family is family)
+    if tunnel := next((link for link in links if link and link.kind in _OVERLAYS), None):
+        severity, sign = Severity.ERROR, f"the tunnel {tunnel.name} is there for them"
+        sign += "" if tunnel.is_up else ", and is down"
+    elif any(each.has_gateway and _is_among_pods(look, each.destination.first) for each in routes):
+        severity, sign = Severity.WARNING, "other nodes' pods have routes of their own"
+    else:
+        return
+    what = f"some nodes' pods are reached only by the default route, though {sign}"
+    for address, (node, service) in look.placed.items():
+        # Only the uplink is worth a second look-up.
+        if family_of(address) is family and look.walker.host.route(address) == wiring.uplink:
+            route = wiring.lookup(address)
+            if route and not route.destination.length and look.is_pod(address, node):
+                example = f"{format_address(address)} on {node}"
+                yield Fault(Cause("no-route", what, _RESTORE), severity, service, example=example)
+
+
+def _blocked_tunnel(look: Look, link: Link, routes: list[Route]) -> Iterator[Fault]:
+    """Its outer packets have no replies: each side sends from a port of its own."""
+    if link.port:
+        protocol, carrier = Transport.UDP, f"UDP port {link.port}"
+        peers = {
+            end for (name, _), end in look.dump.fabric.tunnel_ends.items() if name == link.name
+        }
+    else:
+        protocol, carrier = cast(Transport, Portless.IPENCAP), "IP protocol 4"
+        peers = {each.gateway for each in routes if each.gateway}
+    for peer in sorted(peers or filter(None, [link.remote]))[:_MOST_PEERS]:
+        if own := link.local or look.walker.host.source_for(peer):
+            trips = (
+                ("to", NODE._replace(address=own), peer),
+                ("from", look.client_at(peer, ""), own),
+            )
+            for direction, client, address in trips:
+                example = f"{link.name}'s packets {direction} {format_address(peer)} ({carrier})"
+                found = blame.obstacles(
+                    look.walker, client, protocol, (address, link.port or 0), False
+                )
+                yield from (Fault(cause, severity, example=example) for cause, severity in found)
+
+
+def _unknown_next_hops(look: Look, link: Link) -> Iterator[Fault]:
+    """Unless it floods, VXLAN needs a neighbour and an `fdb` entry for each."""
+    fabric = look.dump.fabric
+    floods = link.remote or (link.name, "00:00:00:00:00:00") in fabric.tunnel_ends
+    if link.kind != VXLAN or not link.identifier or floods:
+        return
+    cause = Cause("no-route", f"{link.name} lacks neighbour or `bridge fdb` entries", _RESTORE)
+    for address, (node, service) in look.placed.items():
+        if look.walker.host.route(address) == link.name:
+            route = look.walker.wiring.lookup(address)
+            hardware = fabric.neighbours.get((link.name, (route and route.gateway) or address), "")
+            if (link.name, hardware) not in fabric.tunnel_ends:
+                yield Fault(cause, service=service, example=f"{format_address(address)} on {node}")
