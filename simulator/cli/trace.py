@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from proxy.net import Family, Transport
 from simulator.cli.options import add_dump_option, add_shared_options, has_input, load, say
 from simulator.cli.what_if import add_what_if_options, supposed
-from simulator.model.cluster import InputError
+from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Probe
 from simulator.resolve.dns import UnresolvedError
 from simulator.resolve.names import DESTINATIONS, HOSTS
@@ -103,6 +103,8 @@ def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     if not arguments.dumps:
         cluster, settings = load(arguments)
         simulation = Simulation(supposed(arguments, cluster), settings, network_policy=True)
+        if arguments.without:
+            return simulation, _probes_in_outage(simulation, cluster, arguments)
         return simulation, _named_probes(simulation, arguments)
     from simulator.cli.dumps import load_dumped, load_sketch
     from simulator.dumps.simulation import simulate_dumps
@@ -115,6 +117,17 @@ def _load(arguments: argparse.Namespace) -> tuple[Simulation, list[Probe]]:
     for probe in probes:
         sketch.meet_endpoints(probe)
     return sketch.simulation, probes
+
+
+def _probes_in_outage(
+    simulation: Simulation, intact: Cluster, arguments: argparse.Namespace
+) -> list[Probe]:
+    try:
+        return _named_probes(simulation, arguments)
+    except InputError as error:
+        # This raises if the names were wrong to begin with.
+        _named_probes(Simulation(intact, simulation.settings), arguments)
+        raise InputError(f"--without takes away what this connection needs: {error}") from None
 
 
 def _named_probes(simulation: Simulation, arguments: argparse.Namespace) -> list[Probe]:

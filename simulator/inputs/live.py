@@ -99,7 +99,9 @@ def _read_collection(client: ApiClient, collection: _Collection, origin: str) ->
         plural = f"{collection.kind.removesuffix('s')}s".replace("Policys", "Policies")
         problem = printable(f"{origin}: can't list {plural}: {error}")
         code = error.code if isinstance(error, ApiError) else None
-        if not collection.without_it or code not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+        is_withheld = code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+        is_extension = collection.api_version.partition("/")[0] in FOREIGN_POLICIES
+        if not (collection.without_it and is_withheld) and not is_extension:
             raise InputError(problem) from None
         print(f"warning: {problem}; {collection.without_it}", file=sys.stderr)
         return []

@@ -9,10 +9,10 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from proxy.net import Transport
-from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Site, Verdict
+from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Probe, Site, Verdict
 from simulator.model.pods import Pod
 from simulator.policy.model import Direction
+from simulator.policy.parties import Party
 from simulator.policy.plugin import Judgement, Passage, Plugin
 from simulator.policy.reading import KIND
 from simulator.policy.reasons import Sent, why_allowed, why_dropped
@@ -21,9 +21,9 @@ from simulator.policy.reasons import Sent, why_allowed, why_dropped
 HOOK = "policy"
 
 
-def enforce(plugin: Plugin, outcome: Outcome, protocol: Transport, sender: Pod | None) -> Outcome:
+def enforce(plugin: Plugin, outcome: Outcome, probe: Probe, sender: Pod | None) -> Outcome:
     request = list(takewhile(lambda hop: not hop.is_reply, outcome.hops))
-    points = list(_passages(plugin, request, protocol, sender))
+    points = list(_passages(plugin, request, probe, sender))
     judgement = plugin.judge([passage for _, passage in points])
     hops: list[Hop] = []
     allowed_by, start = [], 0
@@ -60,7 +60,7 @@ def _reason(plugin: Plugin, judgement: Judgement, first: Header) -> str:
 
 
 def _passages(
-    plugin: Plugin, request: Sequence[Hop], protocol: Transport, sender: Pod | None
+    plugin: Plugin, request: Sequence[Hop], probe: Probe, sender: Pod | None
 ) -> Iterator[tuple[int, Passage]]:
     """Each with the index of the hop that it comes before."""
 
@@ -71,8 +71,8 @@ def _passages(
             source=plugin.parties.of(sender, header.source)
             if sender and is_unchanged
             else plugin.parties.at(header.source),
-            destination=plugin.parties.listening(header.destination, protocol, header[3]),
-            protocol=protocol,
+            destination=_server(plugin, header, probe),
+            protocol=probe.protocol,
             port=header.destination_port,
             **rest,
         )
@@ -93,6 +93,12 @@ def _passages(
                 is_masqueraded_next=header.source != arrival.header.source,
             ),
         )
+
+
+def _server(plugin: Plugin, header: Header, probe: Probe) -> Party:
+    if probe.lookup and (name := probe.lookup.outside_name):
+        return Party(header.destination, is_address_made_up=True, description=name)
+    return plugin.parties.listening(header.destination, probe.protocol, header.destination_port)
 
 
 def _exits(request: Sequence[Hop]) -> Iterator[int]:

@@ -113,6 +113,10 @@ def holds_every_host(block: Block) -> bool:
     return all(_holds(block, each) for each in likely)
 
 
+def is_private(block: Block) -> bool:
+    return any(each.length and covers(each, block.cidr) for each in _LIKELY_RANGES)
+
+
 def _holds(block: Block, cidr: Cidr) -> bool:
     is_cut = any(Block(each).overlaps(cidr) for each in block.excepted)
     return covers(block.cidr, cidr) and not is_cut

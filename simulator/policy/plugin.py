@@ -86,14 +86,14 @@ class Plugin:
         self.foreign = ForeignPolicies(cluster)
         self.parties = Parties(cluster)
         self.rulebook = Rulebook(self.policies, self.parties)
-        self._profiles: dict[tuple[Address, str | None], Profile] = {}
+        self._profiles: dict[tuple[Address, str], Profile] = {}
 
     @property
     def is_idle(self) -> bool:
         return not self.policies and not self.foreign
 
     def profile(self, party: Party) -> Profile:
-        key = party.address, party.pod.key if party.pod else None
+        key = party.address, party.pod.key if party.pod else party.description
         if key not in self._profiles:
             self._profiles[key] = self.rulebook.profile(party)
         return self._profiles[key]

@@ -25,6 +25,10 @@ class Lack(NamedTuple):
     text: str
 
 
+_BEFORE_MASQUERADING = (
+    " before the node masquerades it; a network plugin that filters after that sees the node's "
+    "address, and allows it too"
+)
 _SERVICE_PORT = 0.25
 _TRANSLATED_ADDRESS = 0.5
 
@@ -52,7 +56,7 @@ class Miss(NamedTuple):
 def why_allowed(plugin: Plugin, ruling: Ruling) -> str:
     """Empty if no policy isolates the pod."""
     if rule := plugin.allowing_rule(ruling):
-        return f"{rule} allows it"
+        return f"{rule} allows it{_BEFORE_MASQUERADING * ruling.passage.is_masqueraded_next}"
     return "a node may always reach its own pods" if ruling.policies else ""
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from proxy.net import Transport
 from simulator.model.pods import Basis, Pod
 from simulator.policy.model import NAME_LABEL, Block, Direction, Pods, Policy, Rule, Selector
-from simulator.policy.parties import Parties, Party, holds_every_host
+from simulator.policy.parties import Parties, Party, holds_every_host, is_private
 
 Bits: TypeAlias = int
 # Whether a peer takes a party, and if that may be wrong, why.
@@ -161,8 +161,12 @@ class Rulebook:
 
     def _match_block(self, block: Block, party: Party) -> _Match:
         is_inside = party.address in block
-        if (not party.pod and not party.node) or len(party.address) != len(block.cidr.first):
-            return is_inside, ""
+        if len(party.address) != len(block.cidr.first):
+            return _NO
+        if not party.pod and not party.node:
+            is_moot = party.is_address_made_up and block.cidr.length and not is_private(block)
+            doubt = f"the address of {party.description} is made up, and may really be in {block}"
+            return is_inside, doubt if is_moot else ""
         whose = "node" if party.node else "pod"
         is_anywhere = is_inside or self._parties.could_hold_hosts(block)
         if party.is_address_made_up and is_anywhere and not holds_every_host(block):

@@ -76,7 +76,7 @@ def _notes(chart: Chart, accesses: Iterable[Access], assumptions: Sequence[str])
     no_dns = ("; but ".join([f"{who}: {each.reason}", *each.caveats]) for who, each in failures)
     return (
         _section("Without DNS", no_dns)
-        + _section("What is in doubt", doubts)
+        + _section("What is in doubt", (f"{each[0].upper()}{each[1:]}." for each in doubts))
         + _section("What was assumed or left out", [*chart.omissions, *assumptions])
     )
 

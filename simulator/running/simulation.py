@@ -151,7 +151,7 @@ class Simulation:
         if asking.failure:
             return iter([(Branch(), asking.failure)])
         return (
-            (branch, asking.then(enforce(plugin, outcome, probe.protocol, sender)))
+            (branch, asking.then(enforce(plugin, outcome, probe, sender)))
             for branch, outcome in self._walks(probe)
         )
 

@@ -72,6 +72,22 @@ def test_policies_that_may_not_be_listed_give_a_warning(server, tmp_path, capsys
     assert "can't list Namespaces" in warnings
 
 
+def test_a_policy_extension_that_is_down_gives_a_warning(server, tmp_path, capsys):
+    version, listing = "projectcalico.org/v3", server.stream
+    group = {"name": "projectcalico.org", "versions": [{"groupVersion": version}]}
+    resource = {"kind": "GlobalNetworkPolicy", "name": "globalnetworkpolicies"}
+    discovery = {"/apis": {"groups": [group]}, f"/apis/{version}": {"resources": [resource]}}
+
+    def stream(path, query):
+        if path.endswith(resource["name"]):
+            raise ApiError(503, "unavailable")
+        return [json.dumps(discovery[path]).encode()] if path in discovery else listing(path, query)
+
+    server.stream = stream
+    assert main(["snapshot", str(tmp_path / "cluster.json")]) == 0
+    assert "can't list GlobalNetworkPolicies" in capsys.readouterr().err
+
+
 def test_a_failed_snapshot_leaves_the_earlier_one(server, tmp_path, capsys):
     del server.lists["endpointslices"]
     path = tmp_path / "cluster.json"

@@ -149,6 +149,41 @@ def test_a_rule_for_a_dns_cache_on_the_node_is_a_doubt_and_no_drop(trace):
     assert "doesn't show where DNS runs" in outcome["caveats"][0]
 
 
+@pytest.mark.parametrize(
+    ("peer", "verdict", "is_in_doubt"),
+    [
+        (block("140.82.112.0/20"), "dropped", True),
+        (block("10.0.0.0/8"), "dropped", False),
+        (block("0.0.0.0/0", "10.0.0.0/8"), "unknown", False),
+    ],
+)
+def test_an_outside_names_address_is_made_up(trace, peer, verdict, is_in_doubt):
+    [outcome] = trace(
+        [CLIENT, *web(), egress({"ports": DNS}, {"to": [peer]})], to="example.com:443"
+    )
+
+    assert outcome["verdict"] == verdict
+    assert ("example.com is made up" in str(outcome["caveats"])) == is_in_doubt
+
+
+@pytest.mark.parametrize(("cidr", "share"), [("203.0.113.0/24", 1), ("198.18.0.0/24", 0)])
+def test_a_host_port_is_judged_at_the_pods_port(trace, cidr, share):
+    containers = [{"name": "main", "ports": [{"containerPort": 8080, "hostPort": 8888}]}]
+    server = workload(pod={"nodeName": "worker-1", "containers": containers})
+    documents = [server, ingress(block(cidr), ports=[{"port": 8080}])]
+
+    assert delivered(trace(documents, "outside", "node/worker-1:8888")) == share
+
+
+@pytest.mark.parametrize(("dsr", "share"), [("true", 1), ("false", 0.333)])
+def test_on_windows_only_dsr_keeps_the_clients_address(trace, dsr, share):
+    flags = "--proxy-mode=kernelspace", f"--enable-dsr={dsr}"
+    documents = [CLIENT, *web(3), ingress(app("client")), egress({"ports": [{"port": 8080}]})]
+    outcomes = trace(documents, "deploy/client", "svc/web:80", *flags)
+
+    assert delivered(outcomes) == share
+
+
 def test_a_name_in_the_hosts_file_needs_no_dns(trace):
     client = workload("client", pod={"hostAliases": [{"ip": "10.96.0.9", "hostnames": ["w"]}]})
     documents = [client, *web(clusterIP="10.96.0.9"), egress({"to": [app("web")]})]
@@ -177,6 +212,9 @@ def test_masquerading_to_the_nodes_own_pod_is_left_to_the_plugin(trace):
     outcomes = trace(documents, "outside", "nodeport/web:80", "--via=worker-1")
 
     assert sum("masquerades this to its own pod" in str(each["caveats"]) for each in outcomes) == 1
+    documents[-1] = ingress(block("203.0.113.0/24"))
+    outcomes = trace(documents, "outside", "nodeport/web:80", "--via=worker-1")
+    assert "before the node masquerades it" in str([each["allowedBy"] for each in outcomes])
 
 
 @pytest.mark.parametrize(

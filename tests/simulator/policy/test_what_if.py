@@ -56,6 +56,13 @@ def test_trace_blames_the_outage(run):
     assert "rejected: Service default/db has no endpoints: without n1" in shown
 
 
+@pytest.mark.parametrize(("source", "is_blamed"), [("db-1", True), ("db-2", False)])
+def test_a_sender_that_is_taken_away(run, source, is_blamed):
+    error = run("trace", CLUSTER, f"--from={source}", "--to=db", "--without=node/n1", status=2)
+
+    assert ("--without takes away" in error) == is_blamed
+
+
 def test_trace_reaches_only_what_is_left(run):
     shown = run("trace", CLUSTER, "--from=client", "--to=peers", "--without=node/n1")
 
