@@ -212,7 +212,7 @@ def test_endpoints_and_services_that_keep_changing_give_no_error(lab, program, m
         for _ in range(5):
             assert doctor(lab) == {}
         lab.proxies[NODE].kill()
-        assert "default/web" in doctor(lab)["error proxy-down"]
+        assert "meanwhile" in doctor(lab)["error proxy-down"]
         assert churner.is_alive()
     finally:
         stop.set()
@@ -267,7 +267,7 @@ def test_what_a_change_of_mode_would_break_is_what_it_breaks(lab, program, tmp_p
     calls.append(probe("203.0.113.70", "192.168.0.1", 30080))
     assert not any(fails(lab, each, 1) for each in calls)
     found = doctor(lab, *flags)
-    assert len(found) == 4
+    assert sum(kind.startswith("error") for kind in found) == 4
     assert "127.0.0.1" in found["error mode-localhost"]
     assert "192.168.7.1 on eth0 (in use on port 30080)" in found["error mode-secondary-address"]
     assert "the policy of chain FORWARD" in found["error mode-firewall"]

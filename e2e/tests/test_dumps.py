@@ -18,6 +18,7 @@ from e2e.newer_nft import newer_nft
 from proxy.net import Transport, parse_address
 from proxy.settings import Settings
 from simulator.dumps.collect import collect
+from simulator.dumps.collect_nftables import MOST_CHAINS_LISTED_TWICE
 from simulator.dumps.reader import parse_dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.scenarios.format import MODES
@@ -218,6 +219,27 @@ def test_collect_changes_nothing_and_needs_no_objects(network, tmp_path):
     by_collect = parse_dump({"file": file.read_text()})
     assert set(by_collect.addresses) == set(by_ip.addresses)
     assert set(by_collect.routes) == set(by_ip.routes)
+
+
+def test_collect_lists_a_large_table_of_iptables_once_and_keeps_its_place(network):
+    node = network.nodes["node-1"]
+    chains = "".join(f":C{number} -\n" for number in range(MOST_CHAINS_LISTED_TWICE))
+    node.run("nft", "table inet before { chain c { tcp dport 1 drop; }; }")
+    node.run("iptables-nft-restore", stdin=f"*nat\n{chains}-A OUTPUT -j C7\nCOMMIT\n")
+    node.run("nft", "table ip after { chain c { tcp dport 2 drop; }; }")
+    text = collected("node-1", node)
+    assert "chain C7" not in text
+    whole = "".join(
+        node.run(*each.split()).stdout for each in ("nft list ruleset", "iptables-nft-save")
+    )
+    short, long = parse_dump({"file": text}), parse_dump({"file": whole})
+    assert short.table_ranks == long.table_ranks
+    assert short.kernel.nftables.tables == long.kernel.nftables.tables
+    assert short.kernel.iptables.tables == long.kernel.iptables.tables
+
+    # iptables-save doesn't show a base chain that nft has added.
+    node.run("nft", "add chain ip nat native { type nat hook prerouting priority 0; }")
+    assert "chain native" in collected("node-1", node)
 
 
 def test_collect_without_the_right_says_so_and_saves_nothing(network, tmp_path):

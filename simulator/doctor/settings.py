@@ -89,8 +89,8 @@ def _bridge_faults(
         # Masqueraded replies are addressed to the node, and so are routed.
         if not look.settings.masquerade_all:
             yield from _unfiltered(look, family, bridge, endpoints)
-    # IPVS routes what it has translated, and a promiscuous bridge hands the node every frame.
-    elif look.settings.mode != "ipvs" and not bridge.is_promiscuous:
+    # IPVS routes what it has translated.
+    elif look.settings.mode != "ipvs":
         yield from _without_hairpin(look, bridge, endpoints)
 
 
@@ -129,6 +129,10 @@ def _without_hairpin(look: Look, bridge: Link, endpoints: list[Address]) -> Iter
         "Turn on hairpinMode in the bridge plugin's configuration. For a running pod, "
         "run `bridge link set dev PORT hairpin on`."
     )
+    severity = Severity.ERROR
+    if bridge.is_promiscuous:
+        what += ", unless the kernel is old enough for a promiscuous bridge to make up for it"
+        severity = Severity.WARNING
     cause = Cause("bridge-hairpin", what, remedy)
     services = {
         each.address: want.service.key for each, want in look.steady.items() if each.is_local
@@ -138,6 +142,6 @@ def _without_hairpin(look: Look, bridge: Link, endpoints: list[Address]) -> Iter
         if peer := fabric.peers.get(address):
             if fabric.links[peer.interface].has_hairpin is False:
                 example = f"{format_address(address)} on {peer.interface}"
-                yield Fault(cause, service=services[address], example=example)
+                yield Fault(cause, severity, services[address], example=example)
         elif ports and not fabric.peers and not any(each.has_hairpin for each in ports):
-            yield Fault(cause, service=services[address], example=format_address(address))
+            yield Fault(cause, severity, services[address], example=format_address(address))

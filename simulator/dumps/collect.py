@@ -4,14 +4,15 @@ import errno
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from proxy.kernel.iptables.programs import installed_programs, run_program
+from proxy.kernel.iptables.programs import Variant, installed_programs, run_program
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.kernel.linux import LinuxKernel
 from proxy.net import Family, format_host_port
 from simulator.dumps.collect_network import list_network
+from simulator.dumps.collect_nftables import list_nftables
 from simulator.dumps.reader import CLOSING, LEFT_OUT, NO_BRIDGE_NETFILTER, OPENING
 from simulator.model.cluster import InputError
 from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING, IPVS_CONNTRACK, interface_sysctl
@@ -46,11 +47,16 @@ def collect(host_name: str, warn: Callable[[str], None]) -> str:
 
 
 def _sources() -> Iterator[tuple[str, Callable[[], str]]]:
-    yield "nft list ruleset", partial(run_program, "nft", ("list", "ruleset"))
     variants = installed_programs()
+
+    @cache
+    def saved(variant: Variant, family: Family) -> str:
+        return "".join(each.run(family, "-save") for each in variants if each.variant is variant)
+
+    yield "nft list ruleset", partial(list_nftables, partial(saved, Variant.NFT))
     for programs in variants:
         for family, name in zip(Family, ("iptables", "ip6tables"), strict=True):
-            yield f"{name}-{programs.variant}-save", partial(programs.run, family, "-save")
+            yield f"{name}-{programs.variant}-save", partial(saved, programs.variant, family)
     if not variants:
         yield "iptables-save", partial(run_program, "iptables-save", ())
     yield "ipset save", partial(run_program, "ipset", ("save",))

@@ -65,7 +65,9 @@ def _find(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=_SYSTEM_PATH)
 
 
-def run_program(name: str, arguments: tuple[str, ...], script: str = "") -> str:
+def run_program(
+    name: str, arguments: tuple[str, ...], script: str = "", seconds: float = _TIMEOUT_SECONDS
+) -> str:
     if (path := _find(name)) is None:
         raise FileNotFoundError(errno.ENOENT, f"{name} is not installed")
     try:
@@ -73,12 +75,12 @@ def run_program(name: str, arguments: tuple[str, ...], script: str = "") -> str:
             [path, *arguments],
             input=script.encode(errors="surrogateescape"),
             capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
+            timeout=seconds,
             env={**os.environ, "LC_ALL": "C"},
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise OSError(errno.ETIMEDOUT, f"{name} took over {_TIMEOUT_SECONDS} s") from None
+        raise OSError(errno.ETIMEDOUT, f"{name} took over {seconds} s") from None
     if result.returncode:
         raise _failure(name, result.stderr.decode(errors="replace"))
     return result.stdout.decode(errors="surrogateescape")

@@ -90,7 +90,7 @@ def test_conntrack_is_judged_by_how_full_it_is(node, count, kinds):
         ({"netfilter": 0}, ["error bridge-netfilter"]),
         ({"netfilter": 0, "prefix": 32, "hairpin": "off"}, []),
         ({"netfilter": 1, "hairpin": "off"}, ["error bridge-hairpin"]),
-        ({"netfilter": 1, "hairpin": "off", "promiscuity": 1}, []),
+        ({"netfilter": 1, "hairpin": "off", "promiscuity": 1}, ["warning bridge-hairpin"]),
     ],
 )
 def test_bridge_settings_matter_only_where_frames_are_bridged(node, bridge, kinds):
