@@ -64,8 +64,11 @@ def _passages(
 ) -> Iterator[tuple[int, Passage]]:
     """Each with the index of the hop that it comes before."""
 
+    own = sender.addresses if sender else ()
+
     def passage(direction: Direction, header: Header, **rest: bool) -> Passage:
-        is_unchanged = header.source == request[0].header.source
+        # In IPVS mode a hostNetwork pod starts from the Service's address, and then gets its own.
+        is_unchanged = header.source in (request[0].header.source, *own)
         return Passage(
             direction=direction,
             source=plugin.parties.of(sender, header.source)

@@ -42,11 +42,6 @@ class Miss(NamedTuple):
     def distance(self) -> float:
         return sum(lack.distance for lack in (self.peer, self.port) if lack)
 
-    @property
-    def names_service_port(self) -> bool:
-        """Whether all that is wrong is that it has the Service's port in place of the pod's."""
-        return self.distance == _SERVICE_PORT
-
     def __str__(self) -> str:
         if self.peer and self.port and min(self.peer, self.port).distance >= 1:
             return f"allows only {self.rule.summary}"

@@ -64,7 +64,7 @@ def assert_agreement(cluster, settings):
             assert set(access.caveats) == caveats or not is_proxy_blameless, cell
 
 
-@pytest.mark.parametrize("seed", seeds(9, 300))
+@pytest.mark.parametrize("seed", seeds(15, 300))
 def test_with_every_service_feature(seed):
     world = guarded_services(seed, MODES[seed % 3])
     assert_agreement(world.cluster, world.settings)
