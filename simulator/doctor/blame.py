@@ -35,13 +35,12 @@ def obstacles(
 def obstacle(way: Way) -> tuple[Cause, Severity]:
     """What ended a connection that should have got through."""
     assert way.ending
-    hop, (verdict, kind, reason) = way.last_hop, way.ending
-    site = hop.site if hop else None
+    site, (verdict, kind, reason) = way.ended_by, way.ending
     if verdict is Verdict.UNKNOWN:
         what = f"doctor can't tell what {quote(site) if site else reason} does"
         remedy = "Connections that meet it were not judged from there on. --probe tries real ones."
         return Cause("rule-not-modelled", what, remedy), Severity.NOTE
-    if site and kind is outcome.Cause.RULE:
+    if site:
         if is_network_policy(site):
             return _NETWORK_POLICY, Severity.NOTE
         return _firewall(site, verdict), Severity.ERROR

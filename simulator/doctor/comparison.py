@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import format_address, format_host_port
@@ -15,6 +14,7 @@ from simulator.doctor.ownership import is_foreign, is_proxy_rule
 from simulator.doctor.visits import Visit
 from simulator.doctor.walker import Socket, Way
 from simulator.doctor.wanted import Spot
+from simulator.dumps.services import frontends_in
 from simulator.model.outcome import Action, Verdict
 
 # The ways in which the proxy's own rules may differ, the gravest first. All have one cause.
@@ -52,18 +52,27 @@ def faults_of(look: Look, visit: Visit) -> Iterator[Fault]:
 def leftovers(look: Look, spots: Iterable[Spot]) -> Iterator[Fault]:
     """Of the spots that the rules hold, those that no Service has had, and where a rule acts."""
     wanted = look.wanted
-    for spot in spots:
-        if spot in wanted.versions or spot in wanted.disputed or spot.family not in wanted.plans:
-            continue
-        to = look.socket_of(spot)
-        # IPVS has a virtual server for a NodePort on each of the node's addresses.
-        if to and spot._replace(address=None) not in wanted.versions:
-            client = look.outsider(spot.family) or NODE
-            for way in islice(look.walker.ways(client, spot.protocol, to), 1):
-                hop = way.last_hop
-                site = way.rule_for(Action.DNAT) or (way.ending and hop and hop.site)
-                if site and is_proxy_rule(site):
-                    yield Fault(LEFTOVER, Severity.WARNING, spot=spot, example=str(spot))
+    left = [
+        spot
+        for spot in spots
+        if spot.family in wanted.plans
+        and spot not in wanted.versions
+        and spot not in wanted.disputed
+        and _is_acted_on(look, spot)
+    ]
+    named = frontends_in(look.dump.kernel) if left else ()
+    owners = {Spot(e.family, e.address, e.protocol, e.port): e.service for e in named}
+    for spot in left:
+        example = f"{spot} (once {owner})" if (owner := owners.get(spot)) else str(spot)
+        yield Fault(LEFTOVER, Severity.WARNING, spot=spot, example=example)
+
+
+def _is_acted_on(look: Look, spot: Spot) -> bool:
+    if not (to := look.socket_of(spot)):
+        return False
+    way = next(look.walker.ways(look.outsider(spot.family) or NODE, spot.protocol, to))
+    site = way.rule_for(Action.DNAT) or way.ended_by
+    return site is not None and is_proxy_rule(site)
 
 
 def _fault(visit: Visit, cause: Cause, example: str, severity: Severity = Severity.ERROR) -> Fault:
@@ -91,9 +100,8 @@ def _untranslated(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:
         # A hostPort may serve a node's address, as with k3s's own load balancer.
         is_shared = visit.spot.address in look.addresses(visit.spot.family)
         cause = blame.foreign_nat(site, "takes Services' connections")
-        yield _fault(
-            visit, cause, visit.example(way), Severity.NOTE if is_shared else Severity.ERROR
-        )
+        severity = Severity.NOTE if is_shared else Severity.ERROR
+        yield _fault(visit, cause, visit.example(way), severity)
     elif visit.spot.address and (interface := _holder(look, visit)) and blame.untracker(way):
         what = f"a program on the node answers in the proxy's place, on {interface}"
         cause = Cause("foreign-nat", what, "That is how NodeLocal DNSCache works.")
@@ -111,8 +119,7 @@ def _is_stopped_early(way: Way) -> bool:
     """Whether something else ended it, before the proxy's NAT may have had its turn."""
     if not way.ending or way.is_reply_lost or way.rules_met(*_PAST_NAT):
         return False
-    hop = way.last_hop
-    is_proxys_doing = hop and hop.site and is_proxy_rule(hop.site)
+    is_proxys_doing = way.ended_by and is_proxy_rule(way.ended_by)
     return way.ending.verdict is Verdict.UNKNOWN or not is_proxys_doing
 
 
@@ -135,7 +142,7 @@ def _blocked(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:
 def _is_external_on_node(visit: Visit, way: Way) -> bool:
     """A node without a default route can't call a load balancer, and has no need to."""
     is_external = visit.want.frontend.kind is not FrontendKind.CLUSTER_IP
-    return is_external and not way.last_hop
+    return is_external and visit.client is NODE and not (way.endpoint or way.ended_by)
 
 
 def _masquerading(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:

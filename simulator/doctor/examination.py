@@ -14,7 +14,7 @@ from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Family
 from proxy.settings import Settings
 from simulator.check.finding import Severity
-from simulator.doctor import takeover
+from simulator.doctor import account, takeover
 from simulator.doctor.comparison import DIFFERENCES, faults_of, leftovers
 from simulator.doctor.diagnosis import Diagnosis
 from simulator.doctor.faults import Cause, Fault, lasting
@@ -29,7 +29,7 @@ from simulator.doctor.settings import faults_of_settings, faults_without_objects
 from simulator.doctor.upkeep import ebpf_stand_in, faults_of_proxy, with_one_cause
 from simulator.doctor.visits import Visitor
 from simulator.doctor.wanted import Spot, Wanted
-from simulator.inputs.wording import counted, some_of
+from simulator.inputs.wording import counted
 from simulator.model.cluster import InputError
 
 # What a healthy node shows for a moment, while a pod, a rule or the proxy is being replaced.
@@ -41,8 +41,6 @@ _PASSING = {
 _PATIENCE_SECONDS = {False: 8, True: 120}
 # The proxy's watch may be so far ahead of ours.
 _NEWS_SECONDS = 0.3
-# Without these, a firewall or a route may have been missed.
-_VITAL_PARTS = ("nft ", "iptables-save", "iptables-nft-save", "ip address", "sysctl")
 
 
 class Orders(Struct, frozen=True, kw_only=True):
@@ -133,8 +131,10 @@ class _Round:
                 changes += takeover.changes_to(look, visit)
             if orders.probes and (prediction := prediction_of(visit)):
                 predictions.append(prediction)
-        result.remarks += self._remarks(look, visitor, reading)
-        result.faults += _unread(reading)
+        result.remarks += account.remarks(
+            look, self._proxy, "config" in orders.flags, visitor.is_thorough
+        )
+        result.faults += account.faults_of_reading(reading)
         if tells_takeover:
             result.faults += [*changes, *takeover.broken_references(look)]
             result.remarks.append(
@@ -205,37 +205,6 @@ class _Round:
             "that the node's rules serve or reject. UDP and SCTP were not tried."
         )
 
-    def _remarks(self, look: Look, visitor: Visitor, reading: Reading) -> Iterator[str]:
-        proxy, source = self._proxy, "its rules, so its other settings are guessed"
-        if not self._is_guessed:
-            source = "--config" if "config" in self._orders.flags else "its /configz"
-        name = {OURS: OURS, "upstream": "upstream's"}.get(proxy.implementation, "of unknown make")
-        yield f"The proxy is {name}, in {look.settings.mode} mode by {source}."
-        if not (proxy.has_answered or proxy.silence or proxy.barred_at):
-            yield "The proxy was not asked whether it is alive."
-        yield (
-            f"Walked {counted(len(look.wanted.versions), 'frontend')} through this node's rules. "
-            "Other nodes, the network between them, pods and eBPF programs were not seen."
-        )
-        if not visitor.is_thorough:
-            yield "At this size, only one client was walked to every endpoint of each pool."
-        for family in Family:
-            if family not in look.wanted.plans:
-                yield f"The Node has no {family} address, so that family was not judged."
-            elif family in look.families and not look.pod(family):
-                yield f"No {family} pod was found here, so none of their connections was walked."
-        if disputed := sorted({*look.wanted.disputed.values()}):
-            yield f"Skipped addresses that are malformed or claimed twice: {some_of(disputed)}."
-        yield from look.walker.assumptions
-
 
 def _settings(flags: Mapping[str, Any]) -> Settings:
     return load_options(flags, default_mode="iptables").settings
-
-
-def _unread(reading: Reading) -> Iterator[Fault]:
-    what = "part of the node's state could not be read, and may hide a fault"
-    cause = Cause("node-not-read", what, "Install that program, or use the project's image.")
-    for problem in reading.problems:
-        if problem.startswith(_VITAL_PARTS):
-            yield Fault(cause, Severity.WARNING, example=problem)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from http import HTTPStatus
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -81,14 +82,17 @@ class RunningProxy(Struct, kw_only=True):
 
     def may_be_catching_up(self, earlier: "RunningProxy", waited: float) -> bool:
         """Whether changes from before `earlier` was asked may still be on their way."""
-        queued = self.metric(f"{_SYNC}last_queued_timestamp_seconds") or 0
-        if queued <= (self.metric(f"{_SYNC}last_timestamp_seconds") or 0):
-            return waited < self.usual_lag and time.time() - queued < self.usual_lag
-        # The first of two syncs may have begun too early.
-        return self._syncs() - earlier._syncs() < 2
-
-    def _syncs(self) -> float:
-        return self.metric(f"{_SYNC}duration_seconds_count") or 0
+        names = "last_queued_timestamp_seconds", "last_timestamp_seconds", "duration_seconds_count"
+        columns = [self.metrics.get(_SYNC + name, ()) for name in names]
+        # A row for each family.
+        rows = zip_longest(*columns, earlier.metrics.get(_SYNC + names[-1], ()), fillvalue=0)
+        return any(
+            # The first of two syncs may have begun too early.
+            syncs - syncs_before < 2
+            if queued > synced
+            else max(waited, time.time() - queued) < self.usual_lag
+            for queued, synced, syncs, syncs_before in rows
+        )
 
 
 def ask_proxy(health: Sequence[Place], metrics: Sequence[Place]) -> RunningProxy:

@@ -54,11 +54,10 @@ def _change(look: Look, visit: Visit, way: Way) -> str:
 
 def _fate(way: Way) -> str:
     """Empty where it is not the proxy that decides."""
-    hop = way.last_hop
     if way.endpoint and (site := way.rule_for(Action.DNAT)) and not is_proxy_rule(site):
         return ""
     if way.ending and not way.is_reply_lost:
-        is_proxys = hop and hop.site and is_proxy_rule(hop.site)
+        is_proxys = way.ended_by and is_proxy_rule(way.ended_by)
         return way.ending.verdict if is_proxys and way.ending.verdict in _REFUSALS.values() else ""
     return _DELIVERED if way.endpoint else _UNTRANSLATED
 
@@ -71,13 +70,9 @@ def _masquerading(look: Look, visit: Visit, way: Way) -> str:
     is_forced = is_internal and visit.client.source is Source.NODE and look.settings.mode == "ipvs"
     if look.are_settings_guessed or not way.exit or is_own_call or is_forced:
         return ""
+    # Masquerading leaves no trace where the node already sends from the address that it gives.
+    if way.sent.source == look.walker.host.masquerade_address(way.exit, way.seen.destination):
+        return ""
     if bool(site) == visit.route.masquerade or (site and is_foreign(site)):
         return ""
-    if site:
-        return "are now masqueraded would keep their source"
-    # The node's address may stay as it is though a rule masquerades it.
-    return (
-        ""
-        if any("masquerade" in each.rule.lower() for each in way.rules_met("postrouting"))
-        else "now keep their source would be masqueraded"
-    )
+    return "are now masqueraded would not be" if site else "are not masqueraded now would be"

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from proxy.backends.xtables import SERVICES
+from proxy.kernel.iptables.api import NAT
 from simulator.check.finding import Severity
 from simulator.doctor.comparison import DIFFERENCES
 from simulator.doctor.faults import Cause, Fault, describe
@@ -32,13 +34,25 @@ def faults_of_proxy(proxy: RunningProxy, dump: Dump) -> Iterator[Fault]:
         what = f"it is unknown whether the proxy is alive, since {proxy.barred_at} can't be reached"
         remedy = "Let the node's firewall accept its own connections to that port."
         yield Fault(Cause("node-not-read", what, remedy), Severity.WARNING)
-    modes = clues.proxy_modes(dump)
-    in_use = proxy.flags.get("proxy-mode", "")
-    if (others := [each for each in modes if each != in_use]) and (in_use or modes[1:]):
-        what = f"the node has rules of {' and '.join(others)} mode"
-        what += f", though the proxy runs in {in_use} mode" if in_use else ""
-        remedy = "Restart the proxy, or run it once with --cleanup. Old rules may take connections."
+    if what := _rival_rules(proxy, dump):
+        remedy = (
+            "Run the proxy once with --cleanup, and restart it. Old rules may take connections."
+        )
         yield Fault(Cause("leftover-mode", what, remedy), Severity.WARNING)
+
+
+def _rival_rules(proxy: RunningProxy, dump: Dump) -> str:
+    modes, in_use = clues.proxy_modes(dump), proxy.flags.get("proxy-mode")
+    if in_use and (others := [each for each in modes if each != in_use]):
+        return f"the proxy runs in {in_use} mode, but rules of {' and '.join(others)} mode remain"
+    if modes[1:]:
+        return f"the node has rules of {' and '.join(modes)} mode"
+    tables = dump.kernel.iptables.tables.items()
+    served = [
+        family for (family, name), t in tables if name.startswith(NAT) and SERVICES in t.chains
+    ]
+    is_twice = len(served) > len(set(served))
+    return "both iptables-legacy and iptables-nft hold a proxy's rules" if is_twice else ""
 
 
 def ebpf_stand_in(proxy: RunningProxy, dump: Dump) -> str:
@@ -57,7 +71,8 @@ def with_one_cause(
         return list(faults)
     groups = {kind: [each for each in differences if each.cause == kind] for kind in DIFFERENCES}
     summary = "; ".join(describe(kind, group) for kind, group in groups.items() if group)
-    culprit = next((each for each in faults if each.cause.code in _PROXY_CODES), None)
+    suspects = _PROXY_CODES if may_be_catching_up else (*_PROXY_CODES, "leftover-mode")
+    culprit = next((each for each in faults if each.cause.code in suspects), None)
     if culprit:
         cause = culprit.cause._replace(what=f"{culprit.cause.what}; meanwhile {summary}")
         differences.append(culprit)

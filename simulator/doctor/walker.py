@@ -15,7 +15,7 @@ from proxy.settings import Settings
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster, Pod
-from simulator.model.outcome import Action, Cause, Header, Hop, Outcome, Site, Verdict
+from simulator.model.outcome import Action, Cause, Header, Outcome, Site, Verdict
 from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING
 from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
@@ -27,7 +27,6 @@ Socket: TypeAlias = tuple[Address, int]
 _SOURCE_PORT = 40000
 # Rules that choose in more ways than this are no proxy's.
 _MOST_WAYS = 100_000
-_MATCH, _DNAT, _SNAT = Action.MATCH, Action.DNAT, Action.SNAT
 
 
 class Client(NamedTuple):
@@ -65,15 +64,22 @@ class Way(Struct, gc=False):
     def endpoint(self) -> Socket | None:
         """Where it was translated to. A rule may also rewrite a packet for a moment, before NAT."""
         is_rewritten = self.seen[2:] != self.sent[2:]
-        return self.seen[2:] if is_rewritten and (not self.ending or self.rule_for(_DNAT)) else None
+        return (
+            self.seen[2:]
+            if is_rewritten and (not self.ending or self.rule_for(Action.DNAT))
+            else None
+        )
 
     @property
     def is_masqueraded(self) -> bool:
         return self.seen.source != self.sent.source
 
     @property
-    def last_hop(self) -> Hop | None:
-        return next((hop for hop in reversed(self.branch.hops) if hop.site), None)
+    def ended_by(self) -> Site | None:
+        """The rule that refused it, or that isn't modelled."""
+        is_by_rule = self.ending and self.ending.cause is Cause.RULE
+        sites = (hop.site for hop in reversed(self.branch.hops) if is_by_rule)
+        return next(filter(None, sites), None)
 
     def rule_for(self, action: Action) -> Site | None:
         """The rule that had the request translated or masqueraded."""

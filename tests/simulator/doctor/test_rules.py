@@ -8,6 +8,7 @@ from e2e.lab.objects import endpoint, endpoint_slice, service
 from simulator.doctor import visits
 from simulator.model.cluster import InputError
 from tests.support.doctor import Node
+from tests.support.dumps import section
 
 HERE, THERE = endpoint("10.244.1.12", "node-1"), endpoint("10.244.2.11", "node-2")
 NEW = endpoint("10.244.2.99", "node-2")
@@ -44,7 +45,8 @@ def test_stale_missing_and_leftover_rules_are_one_finding(node, most, monkeypatc
     assert "no rule leads to the endpoints, for 1 Service: default/new" in message
     assert "default/web (10.96.0.20:80/TCP to 10.244.2.11:8080)" in message
     assert "default/web (10.96.0.20:80/TCP lacks 10.244.2.99:8080)" in message
-    assert "no Service has: 10.96.0.21:80/TCP, 198.51.100.1:80/TCP, IPv4 NodePort 30081" in message
+    for left in ("10.96.0.21:80/TCP", "198.51.100.1:80/TCP", "IPv4 NodePort 30081/TCP"):
+        assert left in message.partition("no Service has: ")[2]
 
 
 def test_a_service_that_has_gained_or_lost_all_its_endpoints_is_found(node):
@@ -111,7 +113,18 @@ def test_either_service_may_have_won_an_address_that_two_claim(node):
 def test_another_modes_rules_are_found():
     node = Node("iptables")
     node.edit("# nft list ruleset\n", "# nft list ruleset\ntable ip kube-proxy {\n}\n")
-    assert "nftables mode, though the proxy runs in" in node.the_finding("warning leftover-mode")
+    assert "rules of nftables mode remain" in node.the_finding("warning leftover-mode")
+
+
+def test_old_rules_in_the_other_variant_are_the_cause_of_the_connections_that_they_take():
+    node = Node("iptables")
+    old = section("upstream-iptables.txt", "iptables-nft").replace(" (nf_tables)", "")
+    old = old.replace("iptables-nft-save", "iptables-legacy-save")
+    node.add(old.replace("10.244.2.11", "10.244.2.99"))
+    node.text = node.text.replace("-A PREROUTING -m comment", "#", 1)
+    message = node.the_finding("error leftover-mode")
+    assert message.startswith("both iptables-legacy and iptables-nft")
+    assert "to 10.244.2.99:8080" in message
 
 
 def test_rules_that_can_not_be_read_are_not_called_missing():
