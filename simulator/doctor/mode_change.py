@@ -71,20 +71,22 @@ def _chains_in_use(look: Look, plugin_folder: Path) -> Iterator[Fault]:
 
 
 def _new_drops(look: Look, future: Look) -> Iterator[Fault]:
-    def drops(node: Look) -> list[Fault]:
-        spots = [each for each in future.wanted.versions if each in look.wanted.versions]
-        visits = Visitor(node).visits(spots)
-        found = chain(
-            (f for visit in visits for f in faults_of(node, visit)), faults_of_paths(node)
-        )
-        return [each for each in found if each.cause.code == "firewall-drop"]
+    spots = [each for each in future.wanted.versions if each in look.wanted.versions]
+    already = {(each.cause.code, each.spot, each.example) for each in _stopped(look, spots)}
+    for fault in _stopped(future, spots):
+        if (fault.cause.code, fault.spot, fault.example) in already:
+            continue
+        cause = fault.cause._replace(what=f"in {future.settings.mode} mode, {fault.cause.what}")
+        if cause.code == "firewall-drop":
+            cause = Cause("mode-firewall", f"{cause.what} that gets through today", cause.remedy)
+            fault = replace(fault, severity=Severity.ERROR)
+        yield replace(fault, cause=cause)
 
-    already = {(each.spot, each.example) for each in drops(look)}
-    for fault in drops(future):
-        if (fault.spot, fault.example) not in already:
-            what = f"in {future.settings.mode} mode, {fault.cause.what} that gets through today"
-            cause = Cause("mode-firewall", what, fault.cause.remedy)
-            yield replace(fault, cause=cause, severity=Severity.ERROR)
+
+def _stopped(look: Look, spots: list[Spot]) -> list[Fault]:
+    faults = [each for visit in Visitor(look).visits(spots) for each in faults_of(look, visit)]
+    faults += faults_of_paths(look)
+    return [each for each in faults if each.cause.code in ("firewall-drop", "rule-not-modelled")]
 
 
 def _lost_addresses(

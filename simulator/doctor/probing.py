@@ -73,9 +73,8 @@ class Prober:
         """Connections to spare go to the frontends that have a choice of endpoints."""
         repeats = [each for each in predictions if len(each.endpoints) > 1] * _REPEATS
         chosen = [*self._spread(predictions), *repeats][:most]
-        for prediction, (ending, sent) in zip(
-            chosen, _connect([p.to for p in chosen]), strict=True
-        ):
+        tries = _connect([each.to for each in chosen])
+        for prediction, (ending, sent) in zip(chosen, tries, strict=True):
             flow = self._conntrack.look_up(Flow(Transport.TCP, sent, sent))
             endpoint = flow.reply[:2] if flow and flow.reply[:2] != prediction.to else None
             self.results[prediction].append(Result(ending, endpoint))
@@ -102,7 +101,9 @@ class Prober:
                 yield Fault(cause, severity, prediction.service, prediction.spot, example)
 
     def _node_of(self, endpoint: Socket | None) -> str:
-        return self._look.placed.get(endpoint[0], ("", ""))[0] if endpoint else ""
+        """Only of a pod on another node, since the way to that node itself is another."""
+        node = self._look.placed.get(endpoint[0], ("", ""))[0] if endpoint else ""
+        return node if endpoint and node and self._look.is_pod(endpoint[0], node) else ""
 
     def _spread(self, predictions: Sequence[Prediction]) -> list[Prediction]:
         """Those that lead to the same nodes take turns with the others."""
