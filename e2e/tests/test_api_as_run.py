@@ -35,11 +35,6 @@ def is_up_to_date(lab):
     return web_page(lab)["families"]["IPv4"]["upToDate"]
 
 
-def lists_served(lab):
-    series = r'^apiserver_request_total{.*resource="(?:services|endpointslices)".*"LIST".*} (\S+)$'
-    return sum(map(int, re.findall(series, lab.api.request("GET", "/metrics"), re.MULTILINE)))
-
-
 def as_account(lab, tmp_path, *resources):
     """The flag for a new ServiceAccount, which may list and watch only those."""
     name = {"name": tmp_path.name.lower().replace("_", "-")}
@@ -100,13 +95,14 @@ def test_a_quiet_cluster_behind_a_balancer_is_listed_once(lab, idle_seconds, kee
 
     balancer.start_balancer(lab, idle_seconds)
     lab.apply(*web())
-    start_both(lab, "nftables", balancer.FLAG)
-    lists, before, end = lists_served(lab), connections(), time.monotonic() + 150
-    assert lists > 0
+    start_both(lab, "nftables", balancer.FLAG, "-v=2")
+    before, end = connections(), time.monotonic() + 150
     while time.monotonic() < end:
         assert is_up_to_date(lab)
         time.sleep(0.25)
-    assert lists_served(lab) == lists
+    # The server's own count won't do: it lists Services itself, to check their NodePorts.
+    listed = re.findall(r'"Listed" kind="(\w+)"', lab.proxies[OURS].log)
+    assert sorted(listed) == ["EndpointSlice", "Node", "Service", "ServiceCIDR"]
     assert complaints(lab.proxies[OURS]) == []
     assert len(before & connections()) == (4 if keeps_connections else 0)
     lab.settle()

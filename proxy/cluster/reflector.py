@@ -98,6 +98,8 @@ class Reflector(Generic[T]):
             if known.pop(key, None) != each.metadata.resource_version:
                 changed[key] = each
         changed.update(dict.fromkeys(known))
+        fields = {"kind": self._resource.kind, "objects": len(self._versions)}
+        log.log(logging.INFO - 2, "Listed", extra=fields)
         self._version, self._must_list = version, False
         self._failures = self._setbacks = 0
         self._pass_on(changed)
