@@ -8,6 +8,11 @@ from proxy.kernel.conntrack.api import Destinations, Direction, Flow
 from proxy.net import Address, Family, Transport, family_of
 
 
+def _places(direction: Direction) -> list[tuple[Address | None, int]]:
+    address, port = direction.destination, direction.destination_port
+    return [(address, port), (None, port), (address, 0)]
+
+
 class FakeConntrack:
     def __init__(self, faults: Faults, clock: FakeClock) -> None:
         self._faults = faults
@@ -42,7 +47,7 @@ class FakeConntrack:
                 and flow.original == direction
                 and family_of(direction.source) is family
                 and direction.goes_to(address, port)
-                and (among is None or direction[2:] in among or (None, direction[3]) in among)
+                and (among is None or any(each in among for each in _places(direction)))
                 and (flow.is_opening or not only_opening)
             ):
                 yield flow

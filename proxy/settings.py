@@ -59,5 +59,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     node_hints: bool = True
     # False if KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK is set.
     check_kernel_version: bool = True
+    # Whether the rules count each Service port's connections. Only in nftables mode.
+    service_metrics: bool = False
     ipvs: IpvsSettings = IpvsSettings()
     winkernel: WinkernelSettings = WinkernelSettings()

@@ -7,12 +7,14 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
-from proxy.net import Family
-from proxy.plan.model import Capabilities, Place, Plan, Problem
+from proxy.net import Address, Family, Transport
+from proxy.plan.model import Capabilities, Outcome, Place, Plan, Problem
 from proxy.settings import Settings
 
 # The same fault must give the same members each time, whatever else has changed meanwhile.
 Differences: TypeAlias = Set[Hashable]
+# Connections, by a frontend's address, protocol and port, and what became of them.
+Counts: TypeAlias = dict[tuple[Address | None, Transport, int, Outcome], int]
 Survey: TypeAlias = Callable[[Kernel], Differences]
 
 
@@ -80,6 +82,8 @@ class Mode(Struct, frozen=True, kw_only=True):
     # Has the kernel judge a plan's rules, without their meeting a packet or staying. It raises
     # OSError as a sync would. None if the kernel takes or refuses each Service by itself.
     rehearse: Callable[[Kernel, Plan], None] | None = None
+    # What the rules have counted, if the plan `counts_connections`.
+    read_counts: Callable[[Kernel, Family], Counts] = lambda kernel, family: {}
     # The UDP frontends of the rules that `clean_up` would remove, given the same heir.
     udp_frontends: Callable[[Kernel, Family, str | None], Collection[Place]] = lambda *_: ()
 

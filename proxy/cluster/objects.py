@@ -34,6 +34,11 @@ class Labels(_Slim, frozen=True):
 
 class Annotations(_Slim, frozen=True):
     trigger_time: str | None = field(default=None, name=TRIGGER_TIME_ANNOTATION)
+    split: str | None = field(default=None, name="kube-proxy-py/split")
+    balance: str | None = field(default=None, name="kube-proxy-py/balance")
+    port_ranges: str | None = field(default=None, name="kube-proxy-py/port-ranges")
+    local_fallback: str | None = field(default=None, name="kube-proxy-py/local-fallback")
+    close_connections: str | None = field(default=None, name="kube-proxy-py/close-connections")
     # These two are for Windows nodes.
     preserve_destination: str | None = field(default=None, name="preserve-destination")
     win_proxy_optimization: str | None = None
@@ -125,11 +130,16 @@ class Hints(_Slim, frozen=True):
     for_nodes: tuple[Hint, ...] = ()
 
 
+class Reference(_Slim, frozen=True):
+    name: str | None = None
+
+
 class SliceEndpoint(_Slim, frozen=True):
     addresses: tuple[str, ...] = ()
     conditions: Conditions = Conditions()
     node_name: str | None = None
     hints: Hints | None = None
+    target_ref: Reference | None = None
 
 
 class SlicePort(_Slim, frozen=True):

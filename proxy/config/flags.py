@@ -127,6 +127,8 @@ _RULE_FLAGS = (
 
 _DAEMON_FLAGS = (
     Flag("cleanup", BOOL, "", "Remove the rules of every mode, and exit."),
+    Flag("service-metrics", BOOL, "", "Count each Service port's connections, in nftables mode.",
+         shapes_rules=True),
     Flag("init-only", BOOL, "", "Do only the set-up that needs more than NET_ADMIN, and exit."),
     Flag("write-config-to", TEXT, "", "Write the effective configuration to this file, and exit."),
     Flag("windows-service", BOOL, "windowsRunAsService",

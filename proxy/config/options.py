@@ -79,7 +79,7 @@ def load_options(flags: Mapping[str, Any], default_mode: str = DEFAULT_MODE) -> 
         raise ConfigError(*faults)
     return Options(
         config=config,
-        settings=_settings(config),
+        settings=_settings(config, flags),
         config_file=path,
         config_target=target,
         config_content=content,
@@ -128,6 +128,8 @@ def _without_effect(config: KubeProxyConfiguration, flags: Mapping[str, Any]) ->
             yield "nodePortAddresses has no effect in kernelspace mode: every address answers"
         if config.iptables.masquerade_all:
             yield "masqueradeAll has no effect in kernelspace mode: see enableDSR"
+    if flags.get("service-metrics") and config.mode != "nftables":
+        yield f"--service-metrics needs nftables mode, and counts nothing in {config.mode} mode"
     if "localhost" in config.node_port_addresses:
         if config.mode == "ipvs":
             yield "NodePorts don't answer on localhost in ipvs mode"
@@ -135,7 +137,7 @@ def _without_effect(config: KubeProxyConfiguration, flags: Mapping[str, Any]) ->
             yield f"NodePorts answer on localhost only with the feature gate {_RELAY_GATE}"
 
 
-def _settings(config: KubeProxyConfiguration) -> Settings:
+def _settings(config: KubeProxyConfiguration, flags: Mapping[str, Any]) -> Settings:
     detection = DetectLocal(config.detect_local_mode)
     ranges = (NODE_PORT_KEYWORDS.get(text, [text]) for text in config.node_port_addresses)
     by_cidr = detection is DetectLocal.CLUSTER_CIDR
@@ -156,6 +158,7 @@ def _settings(config: KubeProxyConfiguration) -> Settings:
         localhost_relay=config.mode == "nftables" and is_enabled(_RELAY_GATE, config.feature_gates),
         node_hints=is_enabled("PreferSameTrafficDistribution", config.feature_gates),
         check_kernel_version=not os.environ.get("KUBE_PROXY_NFTABLES_SKIP_KERNEL_VERSION_CHECK"),
+        service_metrics=config.mode == "nftables" and flags.get("service-metrics", False),
         ipvs=_ipvs_settings(config),
         winkernel=_winkernel_settings(config),
     )

@@ -1,6 +1,7 @@
-"""One protocol's frontends, and the endpoints that their flows may stay with."""
+"""Frontends, and the endpoints that their flows may stay with."""
 
 from collections.abc import Collection, Iterable
+from enum import Enum, auto
 
 from proxy.cluster.objects import Key
 from proxy.kernel.conntrack.api import Flow
@@ -8,11 +9,25 @@ from proxy.net import Address, Transport
 from proxy.plan.model import Place, Plan, PortPlan, ServicePlan
 
 
+class Stray(Enum):
+    """A kind of flow that can outstay its endpoint."""
+
+    DATAGRAMS = auto()
+    HANDSHAKES = auto()
+    # Established ones, of the Services that ask for it.
+    CONNECTIONS = auto()
+
+    @property
+    def protocol(self) -> Transport:
+        return Transport.UDP if self is Stray.DATAGRAMS else Transport.TCP
+
+
 class Frontends:
     """One thread may `update` it while another asks `is_stale`."""
 
-    def __init__(self, protocol: Transport) -> None:
-        self._protocol = protocol
+    def __init__(self, kind: Stray) -> None:
+        self._kind = kind
+        self._protocol = kind.protocol
         self._services: dict[Key, ServicePlan] = {}
         self._ports: dict[Place, PortPlan] = {}
         # Worked out only for frontends that have flows to judge.
@@ -37,37 +52,43 @@ class Frontends:
         for place in gone:
             del self._ports[place]
         self._endpoints = {}
-        return gone + [each for each, port in after.items() if _may_strand(before.get(each), port)]
+        altered = [each for each, port in after.items() if self._may_strand(before.get(each), port)]
+        return altered if self._kind is Stray.CONNECTIONS else gone + altered
 
     def is_stale(self, flow: Flow, places: Iterable[Place]) -> bool:
         """The first of `places` that is a frontend has the flow."""
         reached = flow.reply.source, flow.reply.source_port
         # Taken first, so that what is worked out from a port that `update` replaces is forgotten.
         known = self._endpoints
+        sent_to = flow.original.destination, flow.original.destination_port
         for place in places:
-            if port := self._ports.get(place):
+            if (port := self._ports.get(place)) and port.takes(sent_to[1]):
                 if place not in known:
-                    known[place] = _endpoints(port)
-                return reached not in known[place]
+                    known[place] = self._kept(port)
+                if self._kind is Stray.CONNECTIONS:
+                    return reached != sent_to and (reached[0], 0) not in known[place]
+                return (reached[0], 0 if port.ranges else reached[1]) not in known[place]
         # The frontend is gone, and flows that were never translated are none of our business.
-        return reached != (flow.original.destination, flow.original.destination_port)
+        return self._kind is not Stray.CONNECTIONS and reached != sent_to
 
     def _ports_of(self, service: ServicePlan) -> dict[Place, PortPlan]:
         return {
             (frontend.address, frontend.port): port
             for port in service.ports
             if port.protocol is self._protocol
+            if port.closes_connections or self._kind is not Stray.CONNECTIONS
             for frontend in port.frontends
         }
 
+    def _may_strand(self, old: PortPlan | None, new: PortPlan) -> bool:
+        """Flows went untranslated if there was no endpoint, and astray if one has left."""
+        had = self._kept(old) if old and old.ranges == new.ranges else None
+        return not had or not had <= self._kept(new)
 
-def _may_strand(old: PortPlan | None, new: PortPlan) -> bool:
-    """Flows went untranslated if there was no endpoint, and astray if one has left."""
-    had = _endpoints(old) if old else None
-    return not had or not had <= _endpoints(new)
-
-
-def _endpoints(port: PortPlan) -> set[tuple[Address, int]]:
-    """A draining endpoint keeps its UDP flows, but not the TCP clients that it hasn't answered."""
-    kept = port.serving if port.protocol is Transport.UDP else port.cluster_pool + port.local_pool
-    return {(each.address, each.port) for each in kept}
+    def _kept(self, port: PortPlan) -> set[tuple[Address, int]]:
+        """A draining endpoint keeps its flows, but not the TCP clients that it hasn't answered."""
+        if self._kind is Stray.CONNECTIONS:
+            return {(each.address, 0) for each in port.serving}
+        is_handshake = self._kind is Stray.HANDSHAKES
+        kept = port.cluster_pool + port.local_pool if is_handshake else port.serving
+        return {(each.address, each.port) for each in kept}

@@ -11,20 +11,19 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
-from proxy.conntrack.frontends import Frontends
+from proxy.conntrack.frontends import Frontends, Stray
 from proxy.conntrack.handshakes import abandon
 from proxy.conntrack.pace import Pace
 from proxy.kernel.api import Kernel
 from proxy.kernel.conntrack.api import Flow
 from proxy.kernel.links.api import IPVS_DEVICE
-from proxy.net import Address, Family, Transport, is_loopback
+from proxy.net import Address, Family, is_loopback
 from proxy.plan.model import NodePlan, Place, Plan
 
 log = logging.getLogger(__name__)
 
-_UDP, _TCP = Transport.UDP, Transport.TCP
 # Each filtered dump makes the kernel walk its whole table; past this many, one dump is cheaper.
-_MAX_FILTERED_DUMPS = {_UDP: 8, _TCP: 1}
+_MAX_FILTERED_DUMPS = {Stray.DATAGRAMS: 8, Stray.HANDSHAKES: 1, Stray.CONNECTIONS: 8}
 
 
 class FlowReconciler:
@@ -40,8 +39,8 @@ class FlowReconciler:
         self._family = family
         self._on_pass = on_pass
         self._node: NodePlan | None = None
-        self._frontends = {protocol: Frontends(protocol) for protocol in (_UDP, _TCP)}
-        self._suspects: dict[Transport, set[Place]] = {_UDP: set(), _TCP: set()}
+        self._frontends = {kind: Frontends(kind) for kind in Stray}
+        self._suspects: dict[Stray, set[Place]] = {kind: set() for kind in Stray}
         self._news = threading.Condition()
         # TCP Services change all the time, and seldom leave a flow stuck.
         self._tcp_pace = Pace()
@@ -55,55 +54,57 @@ class FlowReconciler:
         with self._news:
             recheck_all |= plan.node != self._node
             self._node = plan.node
-            for protocol, frontends in self._frontends.items():
-                self._suspect(protocol, frontends.update(plan, changed))
+            for kind, frontends in self._frontends.items():
+                self._suspect(kind, frontends.update(plan, changed))
                 if recheck_all:
-                    self._suspect(protocol, frontends.places)
+                    self._suspect(kind, frontends.places)
 
     def inherit(self, udp_frontends: Collection[Place]) -> None:
         """Take in what an earlier proxy's rules served, once those rules are gone."""
         with self._news:
-            served = self._frontends[_UDP].places
-            self._suspect(_UDP, [place for place in udp_frontends if place not in served])
+            served = self._frontends[Stray.DATAGRAMS].places
+            self._suspect(
+                Stray.DATAGRAMS, [place for place in udp_frontends if place not in served]
+            )
 
     def run(self) -> None:
         backoff = Backoff(first=1, longest=30)
         while True:
-            protocols = self._wait_for_work()
+            kinds = self._wait_for_work()
             try:
-                self.run_pass(protocols)
+                self.run_pass(kinds)
                 backoff.reset()
             except OSError as error:
                 log.error("Can't clear stale flows", extra={"err": str(error)})
                 time.sleep(backoff.next_delay())
 
-    def run_pass(self, protocols: Iterable[Transport] = (_UDP, _TCP)) -> int:
+    def run_pass(self, kinds: Iterable[Stray] = Stray) -> int:
         """Clear what has gone stale since the last pass that succeeded, and return how many."""
-        return sum(self._clear(protocol) for protocol in protocols if self._suspects[protocol])
+        return sum(self._clear(kind) for kind in kinds if self._suspects[kind])
 
-    def _suspect(self, protocol: Transport, places: Collection[Place]) -> None:
-        if places and not self._suspects[protocol]:
+    def _suspect(self, kind: Stray, places: Collection[Place]) -> None:
+        if places and not self._suspects[kind]:
             self._news.notify()
-        self._suspects[protocol].update(places)
+        self._suspects[kind].update(places)
 
-    def _wait_for_work(self) -> list[Transport]:
+    def _wait_for_work(self) -> list[Stray]:
         with self._news:
             while True:
                 rest = self._tcp_pace.due_at - time.monotonic()
-                allowed = [_UDP] if rest > 0 else [_UDP, _TCP]
-                if any(self._suspects[protocol] for protocol in allowed):
+                allowed = [kind for kind in Stray if rest <= 0 or kind is not Stray.HANDSHAKES]
+                if any(self._suspects[kind] for kind in allowed):
                     return allowed
-                self._news.wait(rest if self._suspects[_TCP] else None)
+                self._news.wait(rest if self._suspects[Stray.HANDSHAKES] else None)
 
-    def _clear(self, protocol: Transport) -> int:
+    def _clear(self, kind: Stray) -> int:
         with self._news:
-            suspects, self._suspects[protocol] = self._suspects[protocol], set()
+            suspects, self._suspects[kind] = self._suspects[kind], set()
         try:
-            stale = self._stale_flows(protocol, suspects)
-            return self._delete(stale) if protocol is _UDP else self._abandon_handshakes(stale)
+            stale = self._stale_flows(kind, suspects)
+            return (self._abandon_handshakes if kind is Stray.HANDSHAKES else self._delete)(stale)
         except OSError:
             with self._news:
-                self._suspects[protocol] |= suspects
+                self._suspects[kind] |= suspects
             raise
 
     def _delete(self, stale: Iterable[Flow]) -> int:
@@ -121,16 +122,26 @@ class FlowReconciler:
             log.log(logging.INFO - 2, "Cleared unanswered TCP flows", extra=fields)
         return count
 
-    def _stale_flows(self, protocol: Transport, suspects: set[Place]) -> Iterator[Flow]:
-        frontends = self._frontends[protocol]
+    def _stale_flows(self, kind: Stray, suspects: set[Place]) -> Iterator[Flow]:
+        frontends = self._frontends[kind]
         node_addresses = self._node_port_addresses()
-        for address, port in _searches(suspects, self._family, _MAX_FILTERED_DUMPS[protocol]):
+        for address, port in _searches(suspects, self._family, _MAX_FILTERED_DUMPS[kind]):
             for flow in self._kernel.conntrack.flows(
-                self._family, protocol, port, address, only_opening=protocol is _TCP, among=suspects
+                self._family,
+                kind.protocol,
+                port,
+                address,
+                only_opening=kind is Stray.HANDSHAKES,
+                among=suspects,
             ):
                 place = flow.original.destination, flow.original.destination_port
                 # In the order in which the rules try them.
                 places = [place, (None, place[1])] if place[0] in node_addresses else [place]
+                places.append((place[0], 0))
+                if kind is Stray.CONNECTIONS:
+                    # Those know only the Services that ask, and another may come first.
+                    every = self._frontends[Stray.HANDSHAKES].places
+                    places = [each for each in places if each in every][:1]
                 if not suspects.isdisjoint(places) and frontends.is_stale(flow, places):
                     yield flow
 
@@ -145,7 +156,9 @@ class FlowReconciler:
 
 def _searches(suspects: set[Place], family: Family, most: int) -> Collection[Place]:
     """The narrowest filters that the kernel can apply, of which no two let the same flow pass."""
-    if family is Family.IPV4 and len(suspects) <= most:
-        return [(ip, port) for ip, port in suspects if ip is None or (None, port) not in suspects]
     ports = {port for _, port in suspects}
-    return [(None, port) for port in ports] if len(ports) <= most else [(None, 0)]
+    if family is Family.IPV4 and len(suspects) <= most and (0 not in ports or len(suspects) == 1):
+        return [(ip, port) for ip, port in suspects if ip is None or (None, port) not in suspects]
+    return (
+        [(None, port) for port in ports] if len(ports) <= most and 0 not in ports else [(None, 0)]
+    )

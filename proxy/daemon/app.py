@@ -30,6 +30,7 @@ from proxy.net import Family, format_address, parse_address
 from proxy.plan.localhost import relay_address
 from proxy.platform.api import Lock, Platform
 from proxy.settings import DetectLocal
+from proxy.status.connections import Connections
 from proxy.status.status import Status
 
 if TYPE_CHECKING:
@@ -104,6 +105,7 @@ class Daemon:
             self._families,
             post_event=self._post_listen_event,
             problems=self._footing.planner.problems,
+            connections=self._start_counting() if self._options.settings.service_metrics else None,
         )
         pending = self._follow_cluster(status)
         self._spawn("status", status.serve)
@@ -112,6 +114,10 @@ class Daemon:
             status.bind()
             self._announce()
             self._sync_for_ever(self._make_loop(pending, status), lock)
+
+    def _start_counting(self) -> Connections:
+        kernel = self._platform.open_kernel(beside=self._kernel)
+        return Connections(partial(self._footing.mode.read_counts, kernel), self._families)
 
     def _follow_cluster(self, status: Status) -> Pending:
         client, pending = self._client, Pending(status)

@@ -33,7 +33,8 @@ class _Port:
 
     def choose(self) -> Endpoint:
         now = time.monotonic()
-        self._pin = Pin(random.choice(self.plan.choices(self._pin, now)), now)
+        choices = self.plan.choices(self._pin, now)
+        self._pin = Pin(random.choices(choices, self.plan.weights(choices))[0], now)
         return self._pin.endpoint
 
 

@@ -1,12 +1,12 @@
 """Chooses, from a Service's slices, the endpoints that may take new connections."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from proxy.cluster.node_facts import NodeFacts
-from proxy.cluster.objects import EndpointSlice, Hint, Hints, SliceEndpoint
+from proxy.cluster.objects import EndpointSlice, Hint, Hints, Reference, SliceEndpoint
 from proxy.net import Address, Family, Transport, parse_address
 from proxy.plan.model import Endpoint, Problem
 
@@ -19,6 +19,11 @@ class Candidate(Struct, frozen=True, order=True, gc=False):
     serving: bool
     terminating: bool
     hints: Hints | None
+    target: Reference | None
+
+    @property
+    def pod_name(self) -> str:
+        return (self.target and self.target.name) or ""
 
 
 class Pools(Struct, frozen=True, gc=False):
@@ -36,7 +41,10 @@ class Candidates:
         most_per_port: int,
         family: Family,
         node: NodeFacts,
+        ranged: Sequence[PortId] = (),
     ) -> None:
+        """Those of `ports` that are `ranged` take every endpoint, whatever ports its slice has."""
+        self._ranged = ranged
         self.problems: list[Problem] = []
         self._family = family
         self._node = node
@@ -51,6 +59,9 @@ class Candidates:
     def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
         return sorted(self._by_port[name, protocol.name].values())
 
+    def most_on_a_port(self) -> int:
+        return max(map(len, self._by_port.values()), default=0)
+
     def _read(self, endpoint_slice: EndpointSlice) -> None:
         entries = self._addressed_entries(endpoint_slice)
         for index, port in enumerate(endpoint_slice.ports or ()):
@@ -61,11 +72,18 @@ class Candidates:
                 reason = f"{port.port} is not a port number"
                 self._skip(endpoint_slice, f"ports[{index}].port", reason)
             elif found is not None:
-                room = self._most_per_port - len(found)
-                self._merge(found, entries[:room], port.port)
-                if len(entries) > room:
-                    reason = f"its Service has room for {self._most_per_port} on each port"
-                    self._skip(endpoint_slice, "endpoints", reason)
+                self._merge(found, self._fitting(entries, found, endpoint_slice), port.port)
+        for found in map(self._by_port.__getitem__, self._ranged):
+            self._merge(found, self._fitting(entries, found, endpoint_slice), 0)
+
+    def _fitting(
+        self, entries: list[tuple[Address, SliceEndpoint]], found: Sized, source: EndpointSlice
+    ) -> list[tuple[Address, SliceEndpoint]]:
+        room = self._most_per_port - len(found)
+        if len(entries) > room:
+            reason = f"its Service has room for {self._most_per_port} on each port"
+            self._skip(source, "endpoints", reason)
+        return entries[:room]
 
     def _addressed_entries(self, source: EndpointSlice) -> list[tuple[Address, SliceEndpoint]]:
         entries = []
@@ -100,6 +118,7 @@ class Candidates:
                 conditions.serving is not False,
                 conditions.terminating is True,
                 entry.hints,
+                entry.target_ref,
             )
             twin = found.setdefault((address, port), candidate)
             if twin is not candidate and _liveliness(candidate) > _liveliness(twin):

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Family, Transport, is_loopback, parse_address
-from proxy.plan.model import Endpoint, FrontendKind, ServicePlan
+from proxy.plan.model import Endpoint, FrontendKind, ServicePlan, Spread
 from proxy.settings import Settings
 
 _LOCALHOST = {Family.IPV4: parse_address("127.0.0.1"), Family.IPV6: parse_address("::1")}
@@ -26,6 +26,16 @@ class RelayedPort(Struct, frozen=True):
     # Never empty.
     pool: tuple[Endpoint, ...]
     affinity_seconds: int
+    spread: Spread | None = None
+
+    def weights(self, choices: tuple[Endpoint, ...]) -> list[float] | None:
+        """None if they are even. These clients have one address, so a hash gives one endpoint."""
+        if self.spread is None or len(choices) == 1:
+            return None
+        if self.spread.runs:
+            return [each == self.spread.runs[0].endpoint for each in choices]
+        shares = self.spread.shares()
+        return [float(shares[each]) for each in choices]
 
     def choices(self, pin: Pin | None, now: float) -> tuple[Endpoint, ...]:
         if pin and now - pin.used_at < self.affinity_seconds and pin.endpoint in self.pool:
@@ -43,7 +53,9 @@ def relay_address(family: Family, settings: Settings) -> Address | None:
 def relayed_ports(service: ServicePlan) -> dict[int, RelayedPort]:
     """By NodePort. As upstream has it, a Local policy treats these clients as outsiders."""
     return {
-        frontend.port: RelayedPort(service.key, pool, service.affinity_seconds)
+        frontend.port: RelayedPort(
+            service.key, pool, service.affinity_seconds, port.spread(frontend.routes.outside.target)
+        )
         for port in service.ports
         if port.protocol is Transport.TCP
         for frontend in port.frontends

@@ -1,6 +1,8 @@
 """The plan for one IP family on one node: where each new connection goes."""
 
+from collections import Counter
 from enum import StrEnum
+from fractions import Fraction
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +14,11 @@ from proxy.net import Address, Cidr, Family, Transport
 # Where a frontend of a known protocol is: its address, which a NodePort lacks, and its port.
 Place: TypeAlias = tuple[Address | None, int]
 
+# A client's address hashes to one of this many numbers.
+HASHES = 1 << 16
+# They lie in this many blocks, and few blocks are divided between endpoints.
+HASH_BLOCKS = 512
+
 
 class Feature(StrEnum):
     """What a Service may ask for, and a mode may be unable to give."""
@@ -22,6 +29,29 @@ class Feature(StrEnum):
     AFFINITY_TIMEOUT = "timeout for session affinity"
     MIXED_PORTS = "pools of endpoints with different ports"
     DIRECT_RETURN = "direct server return"
+
+
+class Extra(StrEnum):
+    """What a Service may ask for by an annotation, and kube-proxy doesn't offer."""
+
+    SPLIT = "kube-proxy-py/split"
+    BALANCE = "kube-proxy-py/balance"
+    PORT_RANGES = "kube-proxy-py/port-ranges"
+    LOCAL_FALLBACK = "kube-proxy-py/local-fallback"
+    CLOSE_CONNECTIONS = "kube-proxy-py/close-connections"
+
+    @property
+    def field(self) -> str:
+        return f"metadata.annotations[{self}]"
+
+
+class Outcome(StrEnum):
+    """What the rules did with a connection, as `--service-metrics` counts it."""
+
+    FORWARDED = "forwarded"
+    NO_ENDPOINTS = "no_endpoints"
+    NO_LOCAL_ENDPOINT = "no_local_endpoint"
+    SOURCE_NOT_ALLOWED = "source_not_allowed"
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -39,6 +69,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     balances_only: bool = False
     # A Service that asks for one of these is served without it, and reported.
     refuses: frozenset[Feature] = frozenset()
+    # The annotations that it honours. Another counts as absent, and is reported.
+    extras: frozenset[Extra] = frozenset()
 
 
 class FrontendKind(StrEnum):
@@ -134,6 +166,7 @@ def _cases(routes: Routes) -> tuple[Case, ...]:
 
 class Endpoint(Struct, frozen=True, order=True, gc=False):
     address: Address
+    # 0 behind port ranges, where a connection keeps its port.
     port: int
     is_local: bool
     # Its slice names no node, so it may be on this one although it doesn't count as local.
@@ -144,30 +177,88 @@ class Endpoint(Struct, frozen=True, order=True, gc=False):
         return self.is_local or self.is_unplaced
 
 
+class Group(NamedTuple):
+    """Endpoints that share evenly `weight` out of all their pool's groups' weights."""
+
+    weight: int
+    endpoints: tuple[Endpoint, ...]
+
+
+class Run(NamedTuple):
+    """The hashes from the end of the run before, up to but without `end`."""
+
+    end: int
+    endpoint: Endpoint
+
+
+class Spread(Struct, frozen=True, gc=False):
+    """How a pool's connections are shared out, where an annotation says that."""
+
+    groups: tuple[Group, ...]
+    # If there are any, they cover all HASHES, and a client's address decides in place of chance.
+    runs: tuple[Run, ...] = ()
+
+    def shares(self) -> dict[Endpoint, Fraction]:
+        """Of all connections, or under a hash of all clients' addresses."""
+        if self.runs:
+            hashes: Counter[Endpoint] = Counter()
+            starts = [0, *(each.end for each in self.runs)]
+            for start, (end, endpoint) in zip(starts, self.runs, strict=False):
+                hashes[endpoint] += end - start
+            return {each: Fraction(count, HASHES) for each, count in hashes.items()}
+        total = sum(group.weight for group in self.groups)
+        return {
+            each: Fraction(weight, total * len(endpoints))
+            for weight, endpoints in self.groups
+            for each in endpoints
+        }
+
+
 class Frontend(Struct, frozen=True, gc=False):
     """No two frontends of a plan share an address, protocol and port."""
 
     kind: FrontendKind
     # None for a NodePort, which loses to any frontend that names the packet's address.
     address: Address | None
+    # 0 for all of its PortPlan's `ranges`. It loses to any frontend that names the packet's port,
+    # and takes nothing that is sent to an address of the node's own.
     port: int
     routes: Routes
     # If there are any, other sources are dropped before all else. They don't overlap.
     allowed_sources: tuple[Cidr, ...] = ()
 
 
+class PortRange(NamedTuple):
+    first: int
+    last: int
+
+
 class PortPlan(Struct, frozen=True, gc=False):
     name: str
     protocol: Transport
     frontends: tuple[Frontend, ...]
-    # Sorted, and empty unless a route leads there.
+    # Sorted within each group of its spread, and empty unless a route leads there.
     cluster_pool: tuple[Endpoint, ...] = ()
     local_pool: tuple[Endpoint, ...] = ()
-    # UDP only: every endpoint that may keep its flows, whether or not it gets new ones.
+    # For UDP, or if it `closes_connections`: every endpoint that may keep its flows, whether or
+    # not it gets new ones.
     serving: tuple[Endpoint, ...] = ()
     # Whatever its route says, a connection from one of these to itself is masqueraded. Its
     # answer would otherwise never leave the pod, and so never be translated back.
     hairpins: tuple[Endpoint, ...] = ()
+    # None where every endpoint is as likely as the next.
+    cluster_spread: Spread | None = None
+    local_spread: Spread | None = None
+    ranges: tuple[PortRange, ...] = ()
+    # Whether a TCP connection is reset once its endpoint is no longer among `serving`.
+    closes_connections: bool = False
+
+    def takes(self, port: int) -> bool:
+        """Whether a packet to this port, which one of its frontends has matched, is its own."""
+        return not self.ranges or any(first <= port <= last for first, last in self.ranges)
+
+    def spread(self, target: Target) -> Spread | None:
+        return self.cluster_spread if target is Target.CLUSTER else self.local_spread
 
     def pool(self, target: Target) -> tuple[Endpoint, ...]:
         if target is Target.CLUSTER:
@@ -215,6 +306,7 @@ class NodePlan(Struct, frozen=True, kw_only=True):
     # Without this, "every local address" leaves out loopback.
     loopback_node_ports: bool = False
     service_cidrs: tuple[Cidr, ...] = ()
+    counts_connections: bool = False
     # Only where the mode `balances_only`.
     node_ip: Address | None = None
 
@@ -229,6 +321,7 @@ class Plan(Struct):
 # The reasons of the Events that a Problem may call for.
 ADDRESS_CONFLICT = "AddressConflict"
 AFFINITY_FULL = "AffinityFull"
+INVALID_ANNOTATION = "InvalidAnnotation"
 RULES_REFUSED = "RulesRefused"
 UNSUPPORTED = "UnsupportedFeature"
 

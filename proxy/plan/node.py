@@ -34,6 +34,7 @@ def plan_node(
         loopback_node_ports=loopback,
         service_cidrs=outermost(cidr for cidr in service_cidrs if cidr.family is family),
         node_ip=node.ip(family) if capabilities.balances_only else None,
+        counts_connections=settings.service_metrics,
     )
 
 

@@ -30,7 +30,7 @@ class Planner:
         node: NodeFacts,
     ) -> None:
         self._node = node
-        self._refused = capabilities.refuses
+        self._capabilities = capabilities
         self._families = {
             family: FamilyPlanner(family, settings, capabilities, node) for family in families
         }
@@ -79,7 +79,7 @@ class Planner:
                 problems.append(Problem("ServiceCIDR", key, "spec.cidrs", str(error)))
 
     def _set_service(self, key: Key, service: Service | None) -> set[Key]:
-        requests, problems = read_service(service, self._refused) if service else ({}, [])
+        requests, problems = read_service(service, self._capabilities) if service else ({}, [])
         self._malformed.pop(key, None)
         if problems:
             self._malformed[key] = problems

@@ -20,15 +20,20 @@ class Policy(NamedTuple):
 # Cached, so that all frontends share a handful of values.
 @cache
 def decide(
-    policy: Policy, is_external: bool, is_local: bool, has_endpoints: bool, has_local: bool
+    policy: Policy,
+    is_external: bool,
+    is_local: bool,
+    has_endpoints: bool,
+    has_local: bool,
+    falls_back: bool = False,
 ) -> Routes:
     """`is_local`: the traffic policy that governs this frontend is Local."""
     if not has_endpoints:
         return _for_all(_REJECT)
-    if is_external:
-        routes = _external(policy, is_local, has_local)
-    else:
-        routes = _internal(policy, is_local, has_local)
+    table = _external if is_external else _internal
+    routes = table(policy, is_local, has_local)
+    if falls_back:
+        routes = Routes(*map(_fall_back, routes, table(policy, False, has_local)))
     return routes if policy.detects_pods else routes._replace(pod=routes.outside)
 
 
@@ -55,6 +60,14 @@ def _external(policy: Policy, is_local: bool, has_local: bool) -> Routes:
         reason += ", which doesn't bind clients inside the cluster"
         inside = Route(Target.CLUSTER, reason=reason)
     return Routes(pod=inside, node=_masquerade(inside, _FOR_REPLIES), outside=outside)
+
+
+def _fall_back(route: Route, under_cluster_policy: Route) -> Route:
+    if route.target is not Target.DROP:
+        return route
+    _, semicolon, masquerading = under_cluster_policy.reason.partition(";")
+    reason = f"{route.reason}, so local-fallback uses those{semicolon}{masquerading}"
+    return under_cluster_policy._replace(reason=reason)
 
 
 def _for_all(route: Route) -> Routes:

@@ -16,7 +16,8 @@ from proxy.net import (
     is_unicast,
     parse_address,
 )
-from proxy.plan.model import UNSUPPORTED, Feature, FrontendKind, Problem
+from proxy.plan.annotations import Extras, read_extras
+from proxy.plan.model import UNSUPPORTED, Capabilities, Feature, FrontendKind, PortRange, Problem
 
 # Of one Service: its ports, times its external addresses and their source ranges. An object that
 # fits in etcd can ask for a billion, which would exhaust every node's memory.
@@ -36,7 +37,7 @@ _WITHOUT = {
 
 
 class Listener(NamedTuple):
-    """What a frontend occupies. A NodePort has no address."""
+    """What a frontend occupies. A NodePort has no address, and port ranges have the port 0."""
 
     address: Address | None
     protocol: Transport
@@ -47,6 +48,7 @@ class PortRequest(Struct, frozen=True, gc=False):
     name: str
     protocol: Transport
     listeners: dict[Listener, FrontendKind]
+    ranges: tuple[PortRange, ...] = ()
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -61,6 +63,7 @@ class Request(Struct, frozen=True, gc=False):
     external_policy_local: bool
     affinity_seconds: int
     health_check_node_port: int
+    extras: Extras
     preserves_destination: bool = False
     may_modify: bool = True
 
@@ -71,19 +74,26 @@ def unsupported(key: Key, feature: Feature, field: str) -> Problem:
 
 
 def read_service(
-    service: Service, refused: frozenset[Feature] = frozenset()
+    service: Service, capabilities: Capabilities
 ) -> tuple[dict[Family, Request], list[Problem]]:
     spec = service.spec
     if service.is_excluded or spec.type == "ExternalName" or spec.cluster_ip == "None":
         return {}, []
-    reader = _Reader(service, refused)
+    reader = _Reader(service, capabilities)
     return reader.requests(), reader.problems
 
 
+def _ports_for_ranges(extras: Extras) -> list[tuple[ServicePort, int]]:
+    """One for each protocol. No declared port has such a name, which has capitals."""
+    protocols = dict.fromkeys(protocol.name for protocol, _ in extras.port_ranges)
+    return [(ServicePort(f"{each}-ranges", each), 0) for each in protocols]
+
+
 class _Reader:
-    def __init__(self, service: Service, refused: frozenset[Feature]) -> None:
+    def __init__(self, service: Service, capabilities: Capabilities) -> None:
         self.problems: list[Problem] = []
-        self._refused = refused
+        self._refused = capabilities.refuses
+        self._extras = read_extras(service, capabilities.extras, self.problems)
         self._service = service
         self._spec = service.spec
         self._key = service.key
@@ -95,6 +105,8 @@ class _Reader:
             return {}
         spec = self._spec
         ports, external = self._ports(), self._external_addresses()
+        if self._extras.port_ranges:
+            ports += _ports_for_ranges(self._extras)
         ranges = list(self._source_ranges())
         is_guarded = ranges and FrontendKind.LOAD_BALANCER in external.values()
         if is_guarded and self._refuses(Feature.SOURCE_RANGES, "spec.loadBalancerSourceRanges"):
@@ -119,6 +131,7 @@ class _Reader:
                 is_local,
                 affinity_seconds,
                 health_port,
+                self._extras,
                 preserves,
                 (notes.win_proxy_optimization or "").lower() != "disabled",
             )
@@ -226,8 +239,8 @@ class _Reader:
                 ports[port.name] = port, port.node_port if is_usable else 0
         return list(ports.values())
 
-    @staticmethod
     def _port_requests(
+        self,
         ports: list[tuple[ServicePort, int]],
         cluster_ip: Address,
         external: dict[Address, FrontendKind],
@@ -241,7 +254,8 @@ class _Reader:
                     listeners.setdefault(Listener(address, protocol, port.port), kind)
             if node_port:
                 listeners[Listener(None, protocol, node_port)] = FrontendKind.NODE_PORT
-            requests.append(PortRequest(port.name, protocol, listeners))
+            ranges = () if port.port else self._extras.ranges_of(protocol)
+            requests.append(PortRequest(port.name, protocol, listeners, ranges))
         return tuple(requests)
 
     def _affinity_seconds(self) -> int:

@@ -50,6 +50,11 @@ REFUSED_SERVICES = Metric(_RULES + "refused_services", "gauge",
                           modes=("iptables", "nftables"))
 FULL_AFFINITY = Metric(_RULES + "full_affinity_services", "gauge",
                        "Services that lately had no room to pin a client.", modes=("nftables",))
+CONNECTIONS = Metric("kubeproxy_service_connections_total", "counter",
+                     "Connections to each Service port, by what the rules did with them.",
+                     ("namespace", "service", "port", "outcome"), ("nftables",))
+UNLISTED_CONNECTIONS = Metric("kubeproxy_service_connections_unlisted_total", "counter",
+                              "Connections that came past the limit on series.", (), ("nftables",))
 HEALTHZ = Metric("kubeproxy_proxy_healthz_total", "counter", "Replies to /healthz.", ("code",))
 LIVEZ = Metric("kubeproxy_proxy_livez_total", "counter", "Replies to /livez.", ("code",))
 READYZ = Metric("kubeproxy_proxy_readyz_total", "counter", "Replies to /readyz.", ("code",))

@@ -51,11 +51,31 @@ def _port(port: PortPlan, node: NodePlan) -> dict[str, Any]:
         "protocol": port.protocol.name,
         "frontends": [_frontend(frontend, node) for frontend in port.frontends],
         "pools": {"cluster": _pool(port.cluster_pool), "local": _pool(port.local_pool)},
+        **_extras(port),
     }
 
 
+def _extras(port: PortPlan) -> dict[str, Any]:
+    """Only those that annotations have asked for."""
+    spreads = {"cluster": port.cluster_spread, "local": port.local_spread}
+    extras = {
+        "portRanges": [f"{first}-{last}" for first, last in port.ranges],
+        "shares": {
+            name: dict(zip(_pool(tuple(shares)), map(float, shares.values()), strict=True))
+            for name, spread in spreads.items()
+            if spread and (shares := spread.shares())
+        },
+        "sourceHash": any(spread and spread.runs for spread in spreads.values()),
+        "closesConnections": port.closes_connections,
+    }
+    return {name: value for name, value in extras.items() if value}
+
+
 def _pool(endpoints: tuple[Endpoint, ...]) -> list[str]:
-    return [format_host_port(endpoint.address, endpoint.port) for endpoint in endpoints]
+    return [
+        format_host_port(e.address, e.port) if e.port else format_address(e.address)
+        for e in endpoints
+    ]
 
 
 def _frontend(frontend: Frontend, node: NodePlan) -> dict[str, Any]:

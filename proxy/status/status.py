@@ -13,6 +13,7 @@ from proxy.logs import lost_log_lines
 from proxy.net import Address, Family
 from proxy.plan.model import NodePlan, Plan, Problem
 from proxy.status import catalog
+from proxy.status.connections import Connections
 from proxy.status.contact import Contact
 from proxy.status.explain import explain
 from proxy.status.health import Health
@@ -45,12 +46,14 @@ class Status:
         *,
         post_event: PostEvent,
         problems: Callable[[Key], list[Problem]],
+        connections: Connections | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         config = options.config
         self.families = families
         self._options = options
         self._problems = problems
+        self._connections = connections
         self._started_at = time.time()
         self._tally = Tally(config.mode, families)
         self._contact = Contact(clock)
@@ -185,7 +188,19 @@ class Status:
         for metric in (catalog.SYNC, catalog.FULL_SYNC if is_full else catalog.PARTIAL_SYNC):
             self._tally.observe(metric, seconds, family)
 
+    def _count_connections(self) -> Mapping[tuple[str, ...], int]:
+        if self._connections is None or not all(each.node for each in self._programmed.values()):
+            return {}
+        services = {
+            family: list(each.services.values()) for family, each in self._programmed.items()
+        }
+        series = self._connections.series(services)
+        self._tally.replace(catalog.CONNECTIONS, series)
+        self._tally.set(catalog.UNLISTED_CONNECTIONS, self._connections.unlisted)
+        return series
+
     def _read_statistics(self) -> None:
+        self._count_connections()
         self._tally.set(catalog.LOST_LOG_LINES, lost_log_lines())
         for kind, age in self._contact.ages().items():
             self._tally.set(catalog.API_CONTACT_AGE, age, kind)
@@ -229,6 +244,12 @@ class Status:
             "families": families,
             "leftOut": list(map(str, problems)),
         }
+        if self._connections:
+            description["connections"] = [
+                {"port": port, "outcome": outcome, "count": count}
+                for (namespace, name, port, outcome), count in self._count_connections().items()
+                if f"{namespace}/{name}" == key
+            ]
         return description if families else description | {"why": _NOTHING_PROGRAMMED}
 
     def _doubts(self, family: Family) -> list[str]:

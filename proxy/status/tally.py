@@ -6,7 +6,7 @@ to the first sync.
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import TypeAlias
 
@@ -41,6 +41,12 @@ class Tally:
     def set(self, metric: Metric, value: float, *labels: str) -> None:
         with self._lock:
             self._cells(metric, labels)[0] = value
+
+    def replace(self, metric: Metric, values: Mapping[tuple[str, ...], float]) -> None:
+        """Give a counter or gauge these series, and no others."""
+        series = {labels: [value] for labels, value in values.items()}
+        with self._lock:
+            self._series[metric] = series
 
     def observe(self, metric: Metric, value: float, *labels: str) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ from proxy.kernel.nftables.rules import DataType
 from proxy.kernel.nftables.text import format_table
 from proxy.net import Family, parse_address
 from proxy.settings import DetectLocal, Settings
-from tests.support.planning import changes, endpoints, every_feature, planner, service
+from tests.support.planning import changes, endpoints, every_extra, every_feature, planner, service
 
 
 def reconcile(kernel, plans):
@@ -31,25 +31,27 @@ def tables(kernel):
     "settings",
     [
         {},
+        {"service_metrics": True},
         {"masquerade_all": True, "masquerade_bit": 31, "node_ports_on_primary": True},
         {"detect_local": DetectLocal.BRIDGE_INTERFACE, "pod_interface": "cni0"},
         {"detect_local": DetectLocal.INTERFACE_NAME_PREFIX, "pod_interface": "veth"},
     ],
 )
 def test_a_restart_finds_nothing_to_change(kernel, settings):
-    plans = planner(*every_feature(), **settings).plans
+    plans = planner(*every_feature(), *every_extra(), **settings).plans
     assert reconcile(kernel, plans) == [True, True]
     assert reconcile(kernel, plans) == [False, False]
 
 
-def test_objects_coming_and_going_one_by_one_leave_nothing_behind(kernel):
-    plan = planner()
+@pytest.mark.parametrize("objects", [every_feature, every_extra])
+def test_objects_coming_and_going_one_by_one_leave_nothing_behind(kernel, objects):
+    plan = planner(service_metrics=objects is every_extra)
     backends = {family: MODE.create(kernel, family, Settings()) for family in Family}
     for family, backend in backends.items():
         backend.reconcile(plan.plans[family])
     empty = tables(kernel)
-    arrivals = [changes(each) for each in every_feature()]
-    for change in arrivals + [changes(deleted=[each]) for each in reversed(every_feature())]:
+    arrivals = [changes(each) for each in objects()]
+    for change in arrivals + [changes(deleted=[each]) for each in reversed(objects())]:
         for family, changed in plan.update(change).changed.items():
             backends[family].apply(plan.plans[family], changed)
             assert not backends[family].survey(plan.plans[family])(kernel)
@@ -85,7 +87,7 @@ def words(listing):
 
 @pytest.mark.root
 def test_nft_lists_and_reloads_the_table_and_reads_our_text_the_same(linux, nft):
-    reconcile(linux, planner(*every_feature()).plans)
+    reconcile(linux, planner(*every_feature(), *every_extra(), service_metrics=True).plans)
     written = tables(linux)
     listing = nft("list", "ruleset")
     assert "10.96.0.1 . tcp . 80 . 1 : 10.244.1.12 . 8080" in listing

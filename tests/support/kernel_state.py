@@ -35,7 +35,9 @@ def _nftables(kernel):
             )
         yield from (((family, "set", name), spec) for name, spec in table.sets.items())
         for name, elements in table.elements.items():
-            held = _in_slot_order(elements) if holds_pools(name) else elements
+            held = (
+                _in_slot_order(elements) if holds_pools(name) and "hash" not in name else elements
+            )
             yield from (((family, name, key), data) for key, data in held.items())
 
 

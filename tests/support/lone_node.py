@@ -21,14 +21,14 @@ route add local 100.64.0.0/10 dev near
 class LoneNode:
     """Make it inside a network namespace of the test's own."""
 
-    def __init__(self, mode):
+    def __init__(self, mode, *flags):
         subprocess.run(["ip", "-batch", "-"], input=_NETWORK, text=True, check=True)
-        self._mode = mode
-        self._server = socket.create_server(("", 8080))
+        self._flags = f"--proxy-mode={mode}", *flags
+        self.server = socket.create_server(("", 8080), backlog=1024)
         self.restart()
 
     def restart(self):
-        self.rig = LoopRig(f"--proxy-mode={self._mode}", kernel=LinuxKernel(), clock=FakeClock())
+        self.rig = LoopRig(*self._flags, kernel=LinuxKernel(), clock=FakeClock())
 
     def endpoints_met(self, client, address, times=12):
         return {self._connect(client_address(client), address) for _ in range(times)}
@@ -39,7 +39,7 @@ class LoneNode:
     def _connect(self, client, address):
         with (
             socket.create_connection((address, 80), 5, (client, 0)),
-            self._server.accept()[0] as end,
+            self.server.accept()[0] as end,
         ):
             return end.getsockname()[0]
 

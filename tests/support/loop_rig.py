@@ -1,5 +1,7 @@
 """The daemon's loop with all that it reports to, on the fakes, with no thread and no socket."""
 
+from functools import partial
+
 from fakes.kernel import FakeKernel
 from proxy.backends import load_mode
 from proxy.conntrack.reconciler import FlowReconciler
@@ -9,6 +11,7 @@ from proxy.daemon.pending import Pending
 from proxy.daemon.reporter import Reporter
 from proxy.net import Family
 from proxy.plan.planner import Planner
+from proxy.status.connections import Connections
 from proxy.status.status import Status
 from tests.support.configs import options
 from tests.support.planning import HERE, changes
@@ -51,6 +54,9 @@ class LoopRig:
             list(families),
             post_event=lambda *event: self.events.append(event),
             problems=self.planner.problems,
+            connections=Connections(partial(mode.read_counts, self.kernel), Family)
+            if chosen.settings.service_metrics
+            else None,
             clock=self.clock,
         )
         self.pending = Pending(self.status)

@@ -5,7 +5,7 @@ import msgspec
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import SERVICE_NAME_LABEL, Changes, EndpointSlice, Service, ServiceCidr
 from proxy.net import Cidr, Family, parse_address
-from proxy.plan.model import Capabilities
+from proxy.plan.model import Capabilities, Extra
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 
@@ -14,7 +14,10 @@ HERE = NodeFacts("here", NODE_IPS, "zone-a", (Cidr.parse("10.244.1.0/24"),), NOD
 CLUSTER_CIDRS = (Cidr.parse("10.244.0.0/16"), Cidr.parse("fd00:10:244::/56"))
 
 
-def service(name, *cluster_ips, ports=None, ingress=(), created=None, labels=None, **spec):
+def service(
+    name, *cluster_ips, ports=None, ingress=(), created=None, labels=None, extras=None, **spec
+):
+    """`extras` are our annotations, by the end of their names."""
     spec = {"clusterIPs": cluster_ips, "ports": ports or [{"port": 80}], **spec}
     if ingress:
         spec["type"] = "LoadBalancer"
@@ -23,14 +26,17 @@ def service(name, *cluster_ips, ports=None, ingress=(), created=None, labels=Non
         "name": name,
         "creationTimestamp": created,
         "labels": labels or {},
+        "annotations": {f"kube-proxy-py/{name}": text for name, text in (extras or {}).items()},
     }
     entries = [{"ip": each} if isinstance(each, str) else each for each in ingress]
     status = {"loadBalancer": {"ingress": entries}}
     return msgspec.convert({"metadata": metadata, "spec": spec, "status": status}, Service)
 
 
-def endpoint(address, node="there", zones=(), nodes=(), **conditions):
+def endpoint(address, node="there", zones=(), nodes=(), pod=None, **conditions):
     entry = {"addresses": [address], "nodeName": node, "conditions": conditions}
+    if pod:
+        entry["targetRef"] = {"kind": "Pod", "name": pod}
     if zones or nodes:
         entry["hints"] = {
             "forZones": [{"name": name} for name in zones],
@@ -73,7 +79,7 @@ def changes(*objects, deleted=()):
 
 def planner(*objects, capabilities=None, node=HERE, **settings):
     settings = Settings(**{"cluster_cidrs": CLUSTER_CIDRS, **settings})
-    result = Planner(Family, settings, capabilities or Capabilities(), node)
+    result = Planner(Family, settings, capabilities or Capabilities(extras=frozenset(Extra)), node)
     result.update(changes(*objects))
     return result
 
@@ -85,6 +91,41 @@ def guarded_balancer(ports, ranges):
     return service(
         "lb", "10.96.9.9", ports=numbered, ingress=["203.0.113.9"], loadBalancerSourceRanges=cidrs
     )
+
+
+def every_extra():
+    """Objects that use each annotation, alone and with each thing that alters its rules."""
+    ranges = {"port-ranges": "1000-2000/UDP,5000-65535/UDP,3000-3100", "close-connections": "true"}
+    split, hashed = {"split": "canary-*=5,*=95"}, {"balance": "source-hash"}
+    local = {"externalTrafficPolicy": "Local"}
+    guarded = {"loadBalancerSourceRanges": ["192.0.2.0/25", "2001:db8::/61"]}
+    specs = {
+        "split": {"extras": split},
+        "hashed": {"extras": hashed},
+        "ranged": {"extras": ranges, **guarded},
+        "vacant": {"extras": ranges},
+        "fallback": {"extras": {"local-fallback": "true"}, **local},
+        "all": {"extras": ranges | split | hashed, **local},
+        "sticky-split": {"extras": ranges | split, "sessionAffinity": "ClientIP", **local},
+        "sticky-hashed": {"extras": hashed, "sessionAffinity": "ClientIP"},
+    }
+    objects = []
+    for n, (name, spec) in enumerate(specs.items(), start=21):
+        ports, ingress = (
+            [{"port": 80, "nodePort": 30000 + n}],
+            [f"203.0.113.{n}", f"2001:db8:1b::{n}"],
+        )
+        objects.append(
+            service(name, f"10.96.0.{n}", f"fd00:10:96::{n}", ports=ports, ingress=ingress, **spec)
+        )
+        for family, prefix in (("IPv4", "10.244.2."), ("IPv6", "fd00:10:244:2::")):
+            near = "there" if name == "fallback" else "here"
+            pods = {"canary-1": near, "web-1": near, "web-2": "there"} if name != "vacant" else {}
+            entries = [
+                endpoint(f"{prefix}{m}", pods[pod], pod=pod) for m, pod in enumerate(pods, 1)
+            ]
+            objects.append(endpoints(name, *entries, family=family))
+    return objects
 
 
 def every_feature():

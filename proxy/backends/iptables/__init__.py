@@ -10,7 +10,7 @@ from proxy.backends.iptables.backend import COUNTER_METRICS, IptablesBackend, re
 from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import NAT
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Plan
+from proxy.plan.model import Capabilities, Extra, Plan
 from proxy.settings import Settings
 
 
@@ -40,7 +40,7 @@ def _clean_up(kernel: Kernel, family: Family, settings: Settings, heir: str | No
 
 
 MODE = Mode(
-    capabilities=Capabilities(loopback_node_ports=True),
+    capabilities=Capabilities(loopback_node_ports=True, extras=frozenset({Extra.LOCAL_FALLBACK})),
     check_support=_check_support,
     create=_create,
     sysctls=_sysctls,

@@ -8,7 +8,7 @@ from proxy.backends.ipvs.clean_up import clean_up
 from proxy.backends.ipvs.support import check_support
 from proxy.kernel.api import Kernel
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Plan
+from proxy.plan.model import Capabilities, Extra, Plan
 from proxy.settings import Settings
 
 
@@ -35,7 +35,10 @@ def _sysctls(kernel: Kernel, plan: Plan, settings: Settings) -> Mapping[str, int
 
 MODE = Mode(
     capabilities=Capabilities(
-        pools_by_source=False, wildcard_node_ports=False, hairpins_for_all=False
+        pools_by_source=False,
+        wildcard_node_ports=False,
+        hairpins_for_all=False,
+        extras=frozenset({Extra.LOCAL_FALLBACK}),
     ),
     check_support=check_support,
     create=_create,

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 
 from proxy.backends.api import Backend, Mode, UnsupportedError
 from proxy.backends.nftables.backend import NftablesBackend, rehearse
+from proxy.backends.nftables.counters import read_counts
 from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import DeleteTable, TableId
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Place, Plan
+from proxy.plan.model import Capabilities, Extra, Place, Plan
 from proxy.settings import Settings
 
 _OLDEST_KERNEL = (5, 13)
@@ -56,11 +57,12 @@ def _udp_frontends(kernel: Kernel, family: Family, heir: str | None) -> set[Plac
 
 
 MODE = Mode(
-    capabilities=Capabilities(node_ports_on_primary_by_default=True),
+    capabilities=Capabilities(node_ports_on_primary_by_default=True, extras=frozenset(Extra)),
     check_support=_check_support,
     create=_create,
     sysctls=_sysctls,
     clean_up=_clean_up,
     rehearse=rehearse,
+    read_counts=read_counts,
     udp_frontends=_udp_frontends,
 )

@@ -11,13 +11,18 @@ list as JSON. So a pin can't be looked up, and each endpoint has a rule that tes
 import hashlib
 import re
 import zlib
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from fractions import Fraction
+from functools import partial
 
 from proxy.backends.nftables import sets
+from proxy.backends.nftables.pools import client_hash
+from proxy.backends.nftables.sets import Door
 from proxy.backends.nftables.shapes import ChainShape, SetShape, Shape
 from proxy.backends.nftables.sources import describe, sorting_rules
 from proxy.kernel.nftables.api import Chain, SetSpec
 from proxy.kernel.nftables.rules import (
+    Below,
     Compare,
     Concat,
     DataType,
@@ -28,6 +33,7 @@ from proxy.kernel.nftables.rules import (
     InSet,
     Random,
     Rule,
+    Statement,
     UpdateSet,
     concat,
     constant,
@@ -37,6 +43,7 @@ from proxy.kernel.nftables.rules import (
 from proxy.net import Address, Family, Transport
 from proxy.plan.model import (
     AFFINITY_FULL,
+    HASHES,
     Case,
     Endpoint,
     NodePlan,
@@ -44,6 +51,7 @@ from proxy.plan.model import (
     Problem,
     Routes,
     ServicePlan,
+    Spread,
     Target,
 )
 
@@ -51,7 +59,7 @@ from proxy.plan.model import (
 MAX_PINS = 1 << 20
 OVERFLOW_MEMORY_SECONDS = 300
 
-_VALID_LABEL = re.compile(r"[a-z0-9-]{1,63}/[a-z0-9-]{1,63}(:[a-z0-9-]{1,63})?")
+_VALID_LABEL = re.compile(r"[a-z0-9-]{1,63}/[a-z0-9-]{1,63}(:[a-zA-Z0-9-]{1,63})?")
 _FIRST = bytes(4)
 
 
@@ -77,31 +85,52 @@ class StickyPick(ChainShape, frozen=True):
     endpoints: tuple[Endpoint, ...]
     # Those that only the port's other pool has. A client that comes here loses its pin to them.
     others: tuple[Endpoint, ...]
+    spread: Spread | None
 
     def rules(self, node: NodePlan) -> tuple[Rule, ...]:
-        name, family, protocol = self.pins.name, node.family, is_protocol(self.protocol)
-        forget = [
-            rule(DeleteFromSet(name, pin_key(family, e.address, e.port))) for e in self.others
-        ]
-        recall, draw = [], []
-        for index, each in enumerate(self.endpoints):
-            pin, remaining = pin_key(family, each.address, each.port), len(self.endpoints) - index
-            renew = UpdateSet(name, pin, timeout_ms=self.seconds * 1000)
-            dnat = Dnat(concat(each.address, each.port.to_bytes(2)))
-            chance = (Compare(Random(remaining), _FIRST),) if remaining > 1 else ()
-            recall.append(rule(InSet(pin, name), renew, protocol, dnat))
-            draw.append(rule(*chance, renew, protocol, dnat))
+        name, family = self.pins.name, node.family
+        pins = {e: pin_key(family, e.address, e.port) for e in self.endpoints + self.others}
+        ways = {each: self._way_to(each, pins[each]) for each in self.endpoints}
         tag, ms = constant(self.pins.overflow_tag), OVERFLOW_MEMORY_SECONDS * 1000
-        overflow = rule(UpdateSet(sets.OVERFLOWS, tag, timeout_ms=ms), comment="no room for a pin")
-        return *forget, *recall, *draw, overflow
+        return (
+            *(rule(DeleteFromSet(name, pins[each])) for each in self.others),
+            *(rule(InSet(pins[each], name), *ways[each]) for each in self.endpoints),
+            *(rule(*test, *ways[each]) for test, each in self._draws(family)),
+            rule(UpdateSet(sets.OVERFLOWS, tag, timeout_ms=ms), comment="no room for a pin"),
+        )
+
+    def _way_to(self, endpoint: Endpoint, pin: Concat) -> tuple[Statement, ...]:
+        renew = UpdateSet(self.pins.name, pin, timeout_ms=self.seconds * 1000)
+        if not endpoint.port:
+            return renew, Dnat(endpoint.address, keeps_port=True)
+        dnat = Dnat(concat(endpoint.address, endpoint.port.to_bytes(2)))
+        return renew, is_protocol(self.protocol), dnat
+
+    def _draws(self, family: Family) -> Iterator[tuple[tuple[Statement, ...], Endpoint]]:
+        """For a client without a pin: tests in order, each with the endpoint that it gives."""
+        if self.spread is None:
+            for index, each in enumerate(self.endpoints):
+                left = len(self.endpoints) - index
+                yield (Compare(Random(left), _FIRST),) if left > 1 else (), each
+        elif self.spread.runs:
+            client = client_hash(family, HASHES)
+            for end, each in self.spread.runs:
+                yield (Below(client, end),) if end < HASHES else (), each
+        else:
+            undrawn = Fraction(1)
+            for each, share in self.spread.shares().items():
+                wins, out_of = (share / undrawn).limit_denominator(1 << 30).as_integer_ratio()
+                yield (Below(Random(out_of), wins),) if wins < out_of else (), each
+                undrawn -= share
 
 
 class StickySorter(ChainShape, frozen=True):
     cases: tuple[Case, ...]
     port_name: str
+    counts_at: Door | None
 
     def rules(self, node: NodePlan) -> tuple[Rule, ...]:
-        return sorting_rules(self.cases, node, lambda pool: pick_name(self.port_name, pool))
+        return sorting_rules(self.cases, node, partial(pick_name, self.port_name), self.counts_at)
 
 
 def name_of(service: ServicePlan, port: PortPlan) -> str:
@@ -128,13 +157,16 @@ def port_shapes(port_name: str, port: PortPlan, seconds: int) -> list[Shape]:
         if endpoints := port.pool(pool):
             others = tuple(sorted(set(port.pool(other)).difference(endpoints)))
             name = pick_name(port_name, pool)
-            shapes.append(StickyPick(name, pins, seconds, port.protocol, endpoints, others))
+            shapes.append(
+                StickyPick(name, pins, seconds, port.protocol, endpoints, others, port.spread(pool))
+            )
     return shapes
 
 
-def sticky_sorter(port_name: str, routes: Routes) -> StickySorter:
+def sticky_sorter(port_name: str, routes: Routes, counts_at: Door | None) -> StickySorter:
     cases = routes.cases()
-    return StickySorter(f"sticky-{describe(cases, str)}.{port_name}", cases, port_name)
+    name = describe(cases, str) + (f"-{counts_at.value}-counted" if counts_at else "")
+    return StickySorter(f"sticky-{name}.{port_name}", cases, port_name, counts_at)
 
 
 def endpoint_tag(address: Address, port: int) -> int:
@@ -169,4 +201,6 @@ def seniority_in(chain: Chain) -> dict[tuple[Address, int], int]:
         match each.statements:
             case (InSet(), *_, Dnat(Concat((bytes(address), bytes(port))))):
                 ranks.setdefault((address, int.from_bytes(port[:2])), len(ranks))
+            case (InSet(), *_, Dnat(bytes(address))):
+                ranks.setdefault((address, 0), len(ranks))
     return ranks

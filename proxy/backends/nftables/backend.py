@@ -13,7 +13,7 @@ from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
 from proxy.backends.nftables.guards import holds_ranges
 from proxy.backends.nftables.inherited_pins import OLD_PINS, inherit_pins
 from proxy.backends.nftables.pools import holds_pools
-from proxy.backends.nftables.sets import OVERFLOWS, TABLE_NAME, set_specs
+from proxy.backends.nftables.sets import ON_DEMAND, OVERFLOWS, TABLE_NAME, set_specs
 from proxy.backends.nftables.stages import stages
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
@@ -103,7 +103,7 @@ class _OurSets:
     """Upstream's sets may be large, and are about to be deleted, so only its frontends are read."""
 
     def __init__(self, family: Family) -> None:
-        self._fixed = {*set_specs(family), *FRONTEND_MAPS}
+        self._fixed = {*set_specs(family), *ON_DEMAND, *FRONTEND_MAPS}
 
     def __contains__(self, name: object) -> bool:
         return name in self._fixed or holds_pools(str(name)) or holds_ranges(str(name))

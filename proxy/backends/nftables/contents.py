@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from proxy.backends.nftables import sets
+from proxy.backends.nftables.counters import counter_specs
 from proxy.backends.nftables.elements import Rendering
 from proxy.backends.nftables.shapes import ChainShape, SetShape, Shape
 from proxy.backends.nftables.skeleton import skeleton
@@ -47,7 +48,7 @@ class Contents:
         """Take in the whole plan, and return the table that it comes to."""
         for key in self._services.keys() - plan.services.keys():
             self._take_in(key, None)
-        rendering = Rendering()
+        rendering = Rendering(plan.node.counts_connections)
         for key, service in plan.services.items():
             self._take_in(key, service)
             rendering.add(self._services[key])
@@ -55,23 +56,33 @@ class Contents:
             users.clear()
         _, table = self._swap(Rendering(), rendering, plan.node)
         table.sets = sets.set_specs(plan.node.family) | table.sets
+        if plan.node.counts_connections:
+            table.sets |= counter_specs(plan.node.family)
         self._node = plan.node
-        return _with_node(table, plan.node, ())
+        return _with_node(table, plan.node, (), self._on_demand())
 
     def change(self, plan: Plan, changed: Collection[Key]) -> tuple[Table, Table]:
         """Take in some Services, and return their part of the table, before and after."""
-        old, new = Rendering(), Rendering()
+        old, new = (Rendering(plan.node.counts_connections) for _ in range(2))
         for key in changed:
             if key in self._services:
                 old.add(self._services[key])
             self._take_in(key, plan.services.get(key))
             if key in self._services:
                 new.add(self._services[key])
-        if self._node is None or self._node == plan.node:
-            return self._swap(old, new, plan.node)
-        old_node, self._node, old_shapes = self._node, plan.node, list(self._shapes)
+        old_node, self._node, old_maps = self._node or plan.node, plan.node, self._on_demand()
+        is_moved = old_node != plan.node
+        old_shapes = list(self._shapes) if is_moved else []
         before, after = self._swap(old, new, plan.node)
-        return _with_node(before, old_node, old_shapes), _with_node(after, plan.node, self._shapes)
+        if not is_moved and old_maps == self._on_demand():
+            return before, after
+        return (
+            _with_node(before, old_node, old_shapes, old_maps),
+            _with_node(after, plan.node, self._shapes if is_moved else (), self._on_demand()),
+        )
+
+    def _on_demand(self) -> list[str]:
+        return [name for name, shape in sets.ON_DEMAND.items() if shape in self._shapes]
 
     def _take_in(self, key: Key, service: ServicePlan | None) -> None:
         old = self._services.pop(key, None)
@@ -129,9 +140,11 @@ def _part(
     return Table(_chains(shapes, node), dict(sorted(specs.items())), elements)
 
 
-def _with_node(table: Table, node: NodePlan, shapes: Iterable[Shape]) -> Table:
+def _with_node(
+    table: Table, node: NodePlan, shapes: Iterable[Shape], on_demand: list[str]
+) -> Table:
     """Adds all that depends on the node, which these shapes' rules do too."""
-    table.chains = skeleton(node) | table.chains | _chains(shapes, node)
+    table.chains = skeleton(node, on_demand) | table.chains | _chains(shapes, node)
     table.elements[sets.NODE_PORT_ADDRESSES] = dict.fromkeys(node.node_port_addresses or ())
     return table
 

@@ -4,16 +4,18 @@ import struct
 from collections import defaultdict
 
 from proxy.backends.nftables import affinity, sets
+from proxy.backends.nftables.gates import gate
 from proxy.backends.nftables.guards import guard
-from proxy.backends.nftables.pools import sorter
-from proxy.backends.nftables.sets import Door, frontend_key, pack_port
+from proxy.backends.nftables.hash_slots import hash_slots
+from proxy.backends.nftables.pools import Pick, draw_of, sorter
+from proxy.backends.nftables.refusals import REFUSE, RESET, counted_refusal
+from proxy.backends.nftables.sets import ON_DEMAND, Door, frontend_key, pack_port
 from proxy.backends.nftables.shapes import Shape
-from proxy.backends.nftables.skeleton import REFUSE
 from proxy.kernel.nftables.api import Elements
 from proxy.kernel.nftables.rules import Verdict, VerdictKind, goto, jump
 from proxy.kernel.nftables.text import quotable
-from proxy.net import Address, Cidr
-from proxy.plan.model import Frontend, PortPlan, ServicePlan
+from proxy.net import Address
+from proxy.plan.model import Endpoint, Frontend, ServicePlan, Target
 
 _pack_integer = struct.Struct("=I").pack
 
@@ -21,7 +23,8 @@ _pack_integer = struct.Struct("=I").pack
 class Rendering:
     """What some Services put in the table."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts: bool = False) -> None:
+        self._counts = counts
         # No two Services have one of these in common.
         self.elements: defaultdict[str, Elements] = defaultdict(dict)
         # These they may share, so each is listed once for every use.
@@ -31,46 +34,76 @@ class Rendering:
 
     def add(self, service: ServicePlan) -> None:
         self.cluster_ips.append(service.cluster_ip)
-        guarded: dict[bytes, str] = {}
-        allowed_sources: tuple[Cidr, ...] = ()
+        # All of a Service's guarded frontends have the same sources, which may be thousands.
+        self._guards: dict[Door, str] = {}
         for port in service.ports:
-            comment = quotable(service.label(port))
+            self._port, self._comment = port, quotable(service.label(port))
+            self._sticky_name = service.affinity_seconds and affinity.name_of(service, port)
+            if self._sticky_name:
+                self.shapes += affinity.port_shapes(
+                    self._sticky_name, port, service.affinity_seconds
+                )
             for frontend in port.frontends:
-                key = frontend_key(frontend, port.protocol)
-                self._add_frontend(key, frontend, port, comment)
-                if frontend.allowed_sources:
-                    guarded[key], allowed_sources = comment, frontend.allowed_sources
-            if service.affinity_seconds:
-                self._add_affinity(service, port, comment)
+                self._add_frontend(frontend)
             self.hairpins += [each.address for each in port.hairpins]
-        if guarded:
-            self.shapes.append(check := guard(allowed_sources))
-            self.elements[sets.GUARDED] |= {k: jump(check.name, v) for k, v in guarded.items()}
 
-    def _add_frontend(self, key: bytes, frontend: Frontend, port: PortPlan, comment: str) -> None:
-        door = _door(frontend)
+    def _add_frontend(self, frontend: Frontend) -> None:
+        door, key = Door.of(frontend), frontend_key(frontend, self._port.protocol)
         if frontend.routes.is_refusal:
-            # The nat hooks can't reject; returning keeps a NodePort from taking the packet.
-            self.elements[door.dispatch][key] = Verdict(VerdictKind.RETURN, "", comment)
-            self.elements[door.refused][key] = goto(REFUSE, comment)
-            return
-        first = sorter(door, frontend.routes, len(port.cluster_pool), len(port.local_pool))
-        self.shapes.append(first)
-        self.elements[door.dispatch][key] = goto(first.name, comment)
+            self._refuse(door, key)
+        else:
+            self._serve(door, key, frontend)
+        if frontend.allowed_sources:
+            if door not in self._guards:
+                check = guard(frontend.allowed_sources, door if self._counts else None)
+                self._guards[door] = self._use(check)
+            self._put(door.guarded, key, jump(self._guards[door], self._comment))
+        if self._port.closes_connections:
+            self._put(door.closing, key, goto(self._use(RESET), self._comment))
+
+    def _refuse(self, door: Door, key: bytes) -> None:
+        # The nat hooks can't reject; returning keeps a NodePort from taking the packet.
+        self._put(door.dispatch, key, Verdict(VerdictKind.RETURN, "", self._comment))
+        chain = self._use(counted_refusal(door)) if self._counts else REFUSE
+        self._put(door.refused, key, goto(chain, self._comment))
+
+    def _serve(self, door: Door, key: bytes, frontend: Frontend) -> None:
+        port, routes, counts = self._port, frontend.routes, self._counts
+        if self._sticky_name and any(map(routes.leads_to, sets.POOLS)):
+            sticky = affinity.sticky_sorter(self._sticky_name, routes, door if counts else None)
+            self._put(door.sticky, key, jump(self._use(sticky), self._comment))
+            counts = False  # A packet that goes on to the ordinary chains has been counted.
+        draws = draw_of(port, Target.CLUSTER), draw_of(port, Target.LOCAL)
+        first = sorter(door, routes, *draws, counts)
+        self._put(door.dispatch, key, goto(self._use(first), self._comment))
         for pick in first.picks:
-            slots = self.elements[pick.map.name]
-            for slot, endpoint in enumerate(port.pool(pick.pool)):
-                slots[key + _pack_integer(slot)] = endpoint.address + pack_port(endpoint.port)
+            self._fill(pick, key)
 
-    def _add_affinity(self, service: ServicePlan, port: PortPlan, comment: str) -> None:
-        name = affinity.name_of(service, port)
-        self.shapes += affinity.port_shapes(name, port, service.affinity_seconds)
-        for frontend in port.frontends:
-            if any(map(frontend.routes.leads_to, sets.POOLS)):
-                self.shapes.append(first := affinity.sticky_sorter(name, frontend.routes))
-                key = frontend_key(frontend, port.protocol)
-                self.elements[_door(frontend).sticky][key] = jump(first.name, comment)
+    def _fill(self, pick: Pick, key: bytes) -> None:
+        pool, spread = self._port.pool(pick.pool), self._port.spread(pick.pool)
+        if spread and spread.runs:
+            maps = [self.elements[each.name] for each in pick.maps]
+            targets = {each: _target(each) for each in pool}
+            for grain, slot, endpoint in hash_slots(spread.runs):
+                maps[grain][key + _pack_integer(slot)] = targets[endpoint]
+            return
+        if spread:
+            pool = tuple(each for group in spread.groups for each in group.endpoints)
+        slots = self.elements[pick.maps[0].name]
+        for slot, endpoint in enumerate(pool):
+            slots[key + _pack_integer(slot)] = _target(endpoint)
+
+    def _put(self, map_name: str, key: bytes, verdict: Verdict) -> None:
+        if map_name in ON_DEMAND:
+            self.shapes.append(ON_DEMAND[map_name])
+        if self._port.ranges and verdict.chain:
+            verdict = jump(self._use(gate(self._port.ranges, verdict.chain)), self._comment)
+        self.elements[map_name][key] = verdict
+
+    def _use(self, shape: Shape) -> str:
+        self.shapes.append(shape)
+        return shape.name
 
 
-def _door(frontend: Frontend) -> Door:
-    return Door.ADDRESS if frontend.address else Door.NODE_PORT
+def _target(endpoint: Endpoint) -> bytes:
+    return endpoint.address + pack_port(endpoint.port) if endpoint.port else endpoint.address

@@ -112,7 +112,7 @@ def _copies(nftables: Nftables, table: TableId, heirs: list[_Heir]) -> Iterator[
     old_pins = nftables.read_expiring(table, OLD_PINS) | nftables.read_expiring(table, OLD_PINS)
     by_token = {(each.old_id, each.token): each for each in heirs}
     copies = defaultdict(list)
-    for key, (token, ms_left) in old_pins.items():
+    for key, (token, ms_left, _) in old_pins.items():
         if heir := by_token.get((key[-_ID_SIZE:], token or b"")):
             tag = DataType.INTEGER.pack(affinity.endpoint_tag(heir.address, heir.port))
             copies[heir.pins.name, heir.timeout_ms].append((key[:-_ID_SIZE] + tag, ms_left))

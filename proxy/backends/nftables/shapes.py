@@ -1,5 +1,6 @@
 """Chains and sets that are named for what they do, and exist while some Service needs them."""
 
+import hashlib
 from abc import abstractmethod
 
 from msgspec import Struct
@@ -8,6 +9,11 @@ from proxy.kernel.nftables.api import Elements, SetSpec
 from proxy.kernel.nftables.rules import Rule
 from proxy.net import Family
 from proxy.plan.model import NodePlan
+
+
+def digest(content: bytes) -> str:
+    """Names a shape whose content is too long for a name."""
+    return hashlib.blake2s(content, digest_size=12).hexdigest()
 
 
 class Shape(Struct, frozen=True):

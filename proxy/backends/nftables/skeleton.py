@@ -1,12 +1,16 @@
 """The chains that every node has: the hooks, and the lookups that they lead to."""
 
+from collections.abc import Container
+
 from proxy.backends.nftables import sets
+from proxy.backends.nftables.refusals import NO_ENDPOINTS, REFUSE
 from proxy.backends.nftables.sets import Door
 from proxy.kernel.nftables.api import Attachment, Chain, Hook
 from proxy.kernel.nftables.rules import (
     CT_STATES,
     CT_STATUSES,
     DROP,
+    TCP_FLAGS,
     Assign,
     DataType,
     Field,
@@ -20,13 +24,13 @@ from proxy.kernel.nftables.rules import (
     has_bits,
     in_cidr,
     is_local,
+    is_protocol,
     jump,
     rule,
 )
-from proxy.net import Cidr, Family
+from proxy.net import Cidr, Family, Transport
 from proxy.plan.model import NodePlan
 
-REFUSE = "refuse"
 _DISPATCH = "dispatch"
 _CHECK_ADDRESS = "check-service-address"
 
@@ -34,16 +38,38 @@ _LOOPBACK = {Family.IPV4: Cidr.parse("127.0.0.0/8"), Family.IPV6: Cidr.parse("::
 _IS_NEW = has_bits(Field.CT_STATE, CT_STATES["new"])
 _IS_TRANSLATED = has_bits(Field.CT_STATUS, CT_STATUSES["dnat"])
 _IS_UNTRANSLATED = has_bits(Field.CT_STATUS, CT_STATUSES["dnat"], negated=True)
+# Conntrack takes the next packet of a connection whose flow was deleted for a new flow's first.
+_IS_MIDSTREAM = (
+    is_protocol(Transport.TCP),
+    has_bits(Field.TCP_FLAGS, TCP_FLAGS["syn"], negated=True),
+)
 
 
-def skeleton(node: NodePlan) -> dict[str, Chain]:
-    """The base chains have upstream's names, hooks and priorities."""
-    family = node.family
-    guard = (rule(_IS_NEW, VerdictMap(Door.ADDRESS.key(family), sets.GUARDED)),)
+def skeleton(node: NodePlan, on_demand: Container[str] = ()) -> dict[str, Chain]:
+    """The base chains have upstream's names, hooks and priorities.
+
+    `on_demand` names those of such maps that are there.
+    """
+
+    def look_up(door: Door, name: str, *conditions: Statement) -> tuple[Rule, ...]:
+        if name in sets.ON_DEMAND and name not in on_demand:
+            return ()
+        if door is Door.NODE_PORT:
+            conditions += _to_node_port_address(node)
+        return (rule(*conditions, VerdictMap(door.key(node.family), name)),)
+
+    guard = look_up(Door.ADDRESS, Door.ADDRESS.guarded, _IS_NEW)
+    lookups: tuple[Rule, ...] = ()
+    for door in Door:
+        guard += look_up(door, door.closing, _IS_NEW, *_IS_MIDSTREAM)
+        # Only here is it known that no declared port, with other source ranges, has the packet.
+        lookups += look_up(door, door.guarded) if door is Door.RANGE else ()
+        lookups += look_up(door, door.sticky) + look_up(door, door.dispatch)
     dispatch = (rule(jump(_DISPATCH)),)
-    refuse = _refusal(Door.ADDRESS, family)
-    in_transit = (refuse, rule(_IS_NEW, jump(_CHECK_ADDRESS)))
-    arriving = (refuse, _refusal(Door.NODE_PORT, family, *_to_node_port_address(node)))
+    # A translated packet is another Service's, even if its endpoint has this one's address.
+    refuse = {door: look_up(door, door.refused, _IS_NEW, _IS_UNTRANSLATED) for door in Door}
+    in_transit = (*refuse[Door.ADDRESS], *refuse[Door.RANGE], rule(_IS_NEW, jump(_CHECK_ADDRESS)))
+    arriving = refuse[Door.ADDRESS] + refuse[Door.NODE_PORT]
     return {
         "filter-prerouting-pre-dnat": Chain(guard, Attachment("filter", Hook.PREROUTING, -110)),
         "filter-output-pre-dnat": Chain(guard, Attachment("filter", Hook.OUTPUT, -110)),
@@ -53,9 +79,9 @@ def skeleton(node: NodePlan) -> dict[str, Chain]:
         "filter-forward": Chain(in_transit, Attachment("filter", Hook.FORWARD, 0)),
         "filter-output": Chain(in_transit, Attachment("filter", Hook.OUTPUT, 0)),
         "nat-postrouting": Chain(_postrouting(node), Attachment("nat", Hook.POSTROUTING, 100)),
-        _DISPATCH: Chain(_dispatch(node)),
+        _DISPATCH: Chain(lookups),
         _CHECK_ADDRESS: Chain(_check_service_address(node)),
-        REFUSE: Chain((rule(Reject(), comment="the Service port has no endpoints"),)),
+        REFUSE: Chain((NO_ENDPOINTS,)),
     }
 
 
@@ -64,21 +90,6 @@ def _to_node_port_address(node: NodePlan) -> tuple[Statement, ...]:
     if node.node_port_addresses is not None:
         return (InSet(daddr, sets.NODE_PORT_ADDRESSES),)
     return is_local(Field.DADDR_TYPE), in_cidr(daddr, _LOOPBACK[node.family], negated=True)
-
-
-def _dispatch(node: NodePlan) -> tuple[Rule, ...]:
-    conditions = {Door.ADDRESS: (), Door.NODE_PORT: _to_node_port_address(node)}
-    return tuple(
-        rule(*conditions[door], VerdictMap(door.key(node.family), name))
-        for door in Door
-        for name in (door.sticky, door.dispatch)
-    )
-
-
-def _refusal(door: Door, family: Family, *conditions: Statement) -> Rule:
-    # A translated packet is another Service's, even if its endpoint has this one's address.
-    lookup = VerdictMap(door.key(family), door.refused)
-    return rule(_IS_NEW, _IS_UNTRANSLATED, *conditions, lookup)
 
 
 def _check_service_address(node: NodePlan) -> tuple[Rule, ...]:

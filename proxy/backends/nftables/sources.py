@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from proxy.backends.nftables.counters import counting
+from proxy.backends.nftables.sets import Door
 from proxy.kernel.nftables.rules import (
     DROP,
     Assign,
@@ -17,7 +19,7 @@ from proxy.kernel.nftables.rules import (
     rule,
 )
 from proxy.net import Cidr
-from proxy.plan.model import Case, NodePlan, PodInterface, Source, Target
+from proxy.plan.model import Case, NodePlan, Outcome, PodInterface, Source, Target
 
 
 def describe(cases: tuple[Case, ...], name_pool: Callable[[Target], str]) -> str:
@@ -31,13 +33,18 @@ def describe(cases: tuple[Case, ...], name_pool: Callable[[Target], str]) -> str
 
 
 def sorting_rules(
-    cases: tuple[Case, ...], node: NodePlan, chain_of_pool: Callable[[Target], str]
+    cases: tuple[Case, ...],
+    node: NodePlan,
+    chain_of_pool: Callable[[Target], str],
+    counts_at: Door | None,
 ) -> tuple[Rule, ...]:
     rules = []
     for source, target, masquerade in cases:
         if (test := _comes_from(source, node)) is not None:
             mark = (_set_mark(node.masquerade_mark),) if masquerade else ()
             onward = DROP if target is Target.DROP else goto(chain_of_pool(target))
+            outcome = Outcome.NO_LOCAL_ENDPOINT if target is Target.DROP else Outcome.FORWARDED
+            rules += counting(counts_at, outcome, node.family, *test)
             rules.append(rule(*test, *mark, onward))
     return tuple(rules)
 

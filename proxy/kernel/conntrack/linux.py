@@ -113,7 +113,7 @@ def _sent_to(among: Destinations, family: Family, payloads: Iterable[bytes]) -> 
     peek = struct.Struct(f"!{20 + size}x{size}s24xH").unpack_from
     for payload in payloads:
         place = peek(payload)
-        if place in among or (None, place[1]) in among:
+        if place in among or (None, place[1]) in among or (place[0], 0) in among:
             yield payload
 
 

@@ -45,6 +45,8 @@ class SetSpec(Struct, frozen=True):
     is_dynamic: bool = False
     # The most elements that it takes; 0 for no limit.
     size: int = 0
+    # Each element of this dynamic set counts the packets that update it.
+    counts_packets: bool = False
 
     @property
     def is_map(self) -> bool:
@@ -68,6 +70,7 @@ class Expiring(NamedTuple):
 
     data: bytes | None
     ms_left: int
+    packets: int = 0
 
 
 class Table(Struct):

@@ -21,6 +21,7 @@ class DataType(Enum):
     IPV6_ADDRESS = "ipv6_addr", 8, 16, False
     PROTOCOL = "inet_proto", 12, 1, False
     PORT = "inet_service", 13, 2, False
+    TCP_FLAGS = "tcp_flag", 15, 1, False
     MARK = "mark", 19, 4, True
     CLASS_ID = "classid", 23, 4, True
     CT_STATE = "ct_state", 26, 4, True
@@ -52,6 +53,7 @@ class Field(Enum):
     L4PROTO = "meta l4proto", DataType.PROTOCOL
     SPORT = "th sport", DataType.PORT
     DPORT = "th dport", DataType.PORT
+    TCP_FLAGS = "tcp flags", DataType.TCP_FLAGS
     MARK = "meta mark", DataType.MARK
     PRIORITY = "meta priority", DataType.CLASS_ID
     IIFNAME = "iifname", DataType.INTERFACE_NAME
@@ -77,6 +79,7 @@ class Field(Enum):
 
 CT_STATES = {"invalid": 1, "established": 2, "related": 4, "new": 8, "untracked": 64}
 CT_STATUSES = {"expected": 1, "seen-reply": 2, "assured": 4, "confirmed": 8, "snat": 16, "dnat": 32}
+TCP_FLAGS = {"fin": 1, "syn": 2, "rst": 4, "psh": 8, "ack": 16, "urg": 32, "ecn": 64, "cwr": 128}
 ADDRESS_TYPES = {"unspec": 0, "unicast": 1, "local": 2, "broadcast": 3, "multicast": 5}
 
 
@@ -125,6 +128,14 @@ class Compare(Struct, frozen=True):
     negated: bool = False
 
 
+class Below(Struct, frozen=True):
+    """Whether a number is less than `limit`."""
+
+    operand: Operand
+    limit: int
+    negated: bool = False
+
+
 class InSet(Struct, frozen=True):
     key: Operand
     set: str
@@ -156,9 +167,10 @@ class DeleteFromSet(Struct, frozen=True):
 
 
 class Dnat(Struct, frozen=True):
-    """`target` yields an address and then a port."""
+    """`target` yields an address and then, unless the packet keeps its own, a port."""
 
     target: Operand
+    keeps_port: bool = False
 
 
 class Masquerade(Struct, frozen=True):
@@ -166,7 +178,9 @@ class Masquerade(Struct, frozen=True):
 
 
 class Reject(Struct, frozen=True):
-    """Drop the packet, and answer with ICMP "port unreachable"."""
+    """Drop the packet, and answer with ICMP "port unreachable", or with a TCP reset."""
+
+    with_reset: bool = False
 
 
 class VerdictKind(Enum):
@@ -198,6 +212,7 @@ class Opaque(Struct, frozen=True):
 
 Statement: TypeAlias = (
     Compare
+    | Below
     | InSet
     | Assign
     | UpdateSet

@@ -8,7 +8,9 @@ from proxy.kernel.nftables.rules import (
     ADDRESS_TYPES,
     CT_STATES,
     CT_STATUSES,
+    TCP_FLAGS,
     Assign,
+    Below,
     Compare,
     Concat,
     DataType,
@@ -38,7 +40,11 @@ from proxy.net import Cidr, Family, Transport, format_address
 MAX_COMMENT_LENGTH = 127
 
 _ADDRESSES = (DataType.IPV4_ADDRESS, DataType.IPV6_ADDRESS)
-_FLAGS = {DataType.CT_STATE: CT_STATES, DataType.CT_STATUS: CT_STATUSES}
+_FLAGS = {
+    DataType.CT_STATE: CT_STATES,
+    DataType.CT_STATUS: CT_STATUSES,
+    DataType.TCP_FLAGS: TCP_FLAGS,
+}
 _NAMES = {
     DataType.PROTOCOL: {protocol.value: protocol.label for protocol in Transport},
     DataType.ADDRESS_TYPE: {number: name for name, number in ADDRESS_TYPES.items()},
@@ -75,6 +81,8 @@ def format_statement(statement: Statement, family: Family) -> str:
     match statement:
         case Compare():
             return _comparison(statement)
+        case Below(operand, limit, negated):
+            return f"{format_operand(operand)} {'>=' if negated else '<'} {limit}"
         case InSet(key, name, negated):
             return f"{format_operand(key)} {'!= ' if negated else ''}@{name}"
         case VerdictMap(key, name):
@@ -145,6 +153,12 @@ def _ending(statement: Dnat | Masquerade | Reject | Verdict, family: Family) -> 
             host = format_address(address)
             host = host if family is Family.IPV4 else f"[{host}]"
             return f"dnat to {host}:{int.from_bytes(port)}"
+        case Dnat(bytes(address)):
+            return f"dnat to {format_address(address)}"
+        case Dnat(target, keeps_port=True):
+            return f"dnat to {format_operand(target)}"
+        case Reject(with_reset=True):
+            return "reject with tcp reset"
         case Dnat(target):
             return f"dnat {family_name(family)} to {format_operand(target)}"
         case Masquerade(fully_random):
@@ -224,6 +238,8 @@ def _set_lines(name: str, spec: SetSpec, table: Table) -> Iterator[str]:
         yield f"\t\tsize {spec.size}"
     if spec.has_intervals or spec.is_dynamic:
         yield f"\t\tflags {'interval' if spec.has_intervals else 'dynamic,timeout'}"
+    if spec.counts_packets:
+        yield "\t\tcounter"
     if elements := table.elements.get(name):
         yield "\t\telements = {"
         yield from (f"\t\t\t{format_element(spec, *element)}," for element in elements.items())

@@ -25,7 +25,7 @@ from simulator.dumps.nft.words import NotModelled, Words
 _PORTS = {"sport": Field.SPORT, "dport": Field.DPORT}
 # Beside these names, rules give the family or the protocol that the packet must have.
 FIELDS: dict[str, tuple[Field, Family | Transport | None]] = {
-    **{field.text: (field, None) for field in Field},
+    **{field.text: (field, None) for field in Field if field is not Field.TCP_FLAGS},
     **{f"ip {side}": (Field[f"IP_{side.upper()}"], Family.IPV4) for side in ("saddr", "daddr")},
     **{f"ip6 {side}": (Field[f"IP6_{side.upper()}"], Family.IPV6) for side in ("saddr", "daddr")},
     **{f"{each.label} {name}": (_PORTS[name], each) for each in Transport for name in _PORTS},

@@ -6,12 +6,15 @@ from typing import TypeAlias
 
 from proxy.kernel.nftables.api import Span
 from proxy.kernel.nftables.rules import (
+    TCP_FLAGS,
+    Below,
     Compare,
     DataType,
     Field,
     InSet,
     Masked,
     Operand,
+    Random,
     Statement,
     has_bits,
     in_cidr,
@@ -27,11 +30,10 @@ from simulator.walk.engines.nftables import foreign
 Reader: TypeAlias = Callable[[Words, Scope], list[Statement]]
 
 _ORDERINGS = ("<", "<=", ">", ">=")
-_TCP_FLAGS = {"fin": 1, "syn": 2, "rst": 4, "psh": 8, "ack": 16, "urg": 32, "ecn": 64, "cwr": 128}
-_HANDSHAKE = (_TCP_FLAGS["syn"], _TCP_FLAGS["syn"] | _TCP_FLAGS["ack"], _TCP_FLAGS["ack"])
+_HANDSHAKE = (TCP_FLAGS["syn"], TCP_FLAGS["syn"] | TCP_FLAGS["ack"], TCP_FLAGS["ack"])
 
 
-def read_test(key: Operand, words: Words, scope: Scope) -> Compare | InSet:
+def read_test(key: Operand, words: Words, scope: Scope) -> Compare | Below | InSet:
     relation = words.accept("==", "!=", "!", *_ORDERINGS)
     negated, types, word = relation == "!=", types_of(key), words.peek()
     if relation in _ORDERINGS:
@@ -50,9 +52,11 @@ def read_test(key: Operand, words: Words, scope: Scope) -> Compare | InSet:
     return Compare(key, value, negated)
 
 
-def _ordering(key: Operand, relation: str, words: Words, scope: Scope) -> InSet:
+def _ordering(key: Operand, relation: str, words: Words, scope: Scope) -> Below | InSet:
     [data_type] = types_of(key)
     value = constant(words.take(), data_type)
+    if isinstance(key, Random) and relation in ("<", ">="):
+        return Below(key, data_type.unpack(value), negated=relation == ">=")
     is_from_below = relation in (">=", "<")
     span = Span(value, b"\xff" * len(value)) if is_from_below else Span(bytes(len(value)), value)
     name = scope.add_anonymous(key, [Element(span, None, 0)])
@@ -136,7 +140,7 @@ def _tcp_bits(words: Words) -> int:
     is_bracketed, bits = words.accept("("), 0
     while True:
         word = words.take()
-        bits |= _TCP_FLAGS.get(word) or int(word, 0)
+        bits |= TCP_FLAGS.get(word) or int(word, 0)
         if not words.accept(",", "|"):
             break
     if is_bracketed:

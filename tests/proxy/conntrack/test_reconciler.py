@@ -3,6 +3,7 @@ import errno
 import pytest
 
 from fakes.kernel import FakeKernel
+from proxy.conntrack.frontends import Stray
 from proxy.conntrack.handshakes import GRACE_SECONDS
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.kernel.conntrack.api import Direction, Flow
@@ -208,7 +209,7 @@ def test_udp_does_not_wait_while_the_search_for_tcp_flows_rests():
     node.reconciler.run_pass = run_pass
     with pytest.raises(SystemExit):
         node.reconciler.run()
-    assert passes == [[Transport.UDP]]
+    assert passes == [[Stray.DATAGRAMS, Stray.CONNECTIONS]]
 
 
 def test_inherited_frontends_lose_only_the_flows_that_no_service_serves_now():

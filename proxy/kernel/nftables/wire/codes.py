@@ -35,14 +35,15 @@ RULE_CHAIN, RULE_EXPRESSIONS, RULE_USERDATA = 2, 4, 7
 EXPRESSION_NAME, EXPRESSION_DATA = 1, 2
 
 SET_NAME, SET_FLAGS, SET_KEY_TYPE, SET_KEY_SIZE, SET_DATA_TYPE, SET_DATA_SIZE = 2, 3, 4, 5, 6, 7
-SET_DESCRIPTION, SET_ID, SET_USERDATA = 9, 10, 13
+SET_DESCRIPTION, SET_ID, SET_USERDATA, SET_EXPRESSION = 9, 10, 13, 17
 DESCRIPTION_SIZE, DESCRIPTION_FIELDS, FIELD_SIZE = 1, 2, 1
 SET_IS_ANONYMOUS, SET_HAS_INTERVALS, SET_IS_MAP = 0x1, 0x4, 0x8
 SET_HAS_TIMEOUTS, SET_IS_DYNAMIC, SET_IS_CONCATENATED = 0x10, 0x20, 0x80
 VERDICT_TYPE = 0xFFFFFF00
 
 ELEMENT_LIST = 3
-ELEMENT_FLAGS, ELEMENT_TIMEOUT, ELEMENT_EXPIRATION = 3, 4, 5
+ELEMENT_FLAGS, ELEMENT_TIMEOUT, ELEMENT_EXPIRATION, ELEMENT_EXPRESSION = 3, 4, 5, 7
+COUNTER_PACKETS = 2
 ELEMENT_ENDS_INTERVAL = 0x1
 ELEMENT_KEY, ELEMENT_DATA, ELEMENT_USERDATA, ELEMENT_KEY_END = 1, 2, 6, 10
 DATA_VALUE, DATA_VERDICT = 1, 2
@@ -55,10 +56,14 @@ SET_UPDATE, SET_DELETE = 1, 2
 NAT_DESTINATION = 1
 NAT_FULLY_RANDOM = 0x10
 RANDOM_NUMBER = 1
+EQUAL, NOT_EQUAL, LESS, NOT_LESS = 0, 1, 2, 5
+TO_NETWORK_ORDER = 1
+REJECT_WITH_RESET = 1
 
 # Each expression's attributes, in the order of their numbers, which start at 1.
 EXPRESSIONS = {
     "bitwise": ("source", "register", "size", "mask", "xor", "operation"),
+    "byteorder": ("source", "register", "operation", "length", "size"),
     "cmp": ("source", "operation", "data"),
     "ct": ("register", "key", "direction", "source"),
     "dynset": ("set", "set_id", "operation", "source", "data_source", "timeout"),
@@ -96,6 +101,7 @@ LOCATIONS = {
     Field.IP6_DADDR: _payload(NETWORK_HEADER, 24, 16),
     Field.SPORT: _payload(TRANSPORT_HEADER, 0, 2),
     Field.DPORT: _payload(TRANSPORT_HEADER, 2, 2),
+    Field.TCP_FLAGS: _payload(TRANSPORT_HEADER, 13, 1),
     Field.PRIORITY: Location("meta", {"key": 2}),
     Field.MARK: Location("meta", {"key": 3}),
     Field.IIFNAME: Location("meta", {"key": 6}),

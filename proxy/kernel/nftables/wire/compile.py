@@ -9,6 +9,7 @@ from functools import lru_cache
 from proxy.kernel.netlink import attribute, be32, be64, nested, string
 from proxy.kernel.nftables.rules import (
     Assign,
+    Below,
     Compare,
     Concat,
     DeleteFromSet,
@@ -30,6 +31,7 @@ from proxy.kernel.nftables.rules import (
     VerdictMap,
     padded,
     size_of,
+    type_of,
 )
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.data import write_data
@@ -83,6 +85,8 @@ def _statement(statement: Statement, family: Family) -> Iterator[bytes]:
         case Compare(operand, value, negated):
             yield from _load(operand)
             yield _expression("cmp", source=_FIRST, operation=int(negated), data=value)
+        case Below():
+            yield from _ordering(statement)
         case InSet(key, name, negated):
             yield from _load(key)
             yield _expression("lookup", set=name, source=_FIRST, flags=int(negated))
@@ -100,19 +104,36 @@ def _statement(statement: Statement, family: Family) -> Iterator[bytes]:
             yield from _ending(statement, family)
 
 
+def _ordering(below: Below) -> Iterator[bytes]:
+    """The kernel compares bytes, so the most significant must come first."""
+    data_type = type_of(below.operand)
+    size = data_type.size
+    yield from _load(below.operand)
+    if data_type.in_host_order:
+        swap = codes.TO_NETWORK_ORDER
+        yield _expression(
+            "byteorder", source=_FIRST, register=_FIRST, operation=swap, length=size, size=size
+        )
+    relation = codes.NOT_LESS if below.negated else codes.LESS
+    yield _expression("cmp", source=_FIRST, operation=relation, data=below.limit.to_bytes(size))
+
+
 def _ending(statement: Dnat | Masquerade | Reject | Verdict, family: Family) -> Iterator[bytes]:
     match statement:
-        case Dnat(target):
+        case Dnat(target, keeps_port):
             yield from _load(target)
+            port = {} if keeps_port else {"port_source": _register(family.address_size)}
             yield _expression(
                 "nat",
                 type=codes.NAT_DESTINATION,
                 family=codes.FAMILIES[family],
                 source=_FIRST,
-                port_source=_register(family.address_size),
+                **port,
             )
         case Masquerade(fully_random):
             yield _expression("masq", flags=codes.NAT_FULLY_RANDOM * fully_random)
+        case Reject(with_reset=True):
+            yield _expression("reject", type=codes.REJECT_WITH_RESET)
         case Reject():
             yield _expression("reject", type=0, code=codes.PORT_UNREACHABLE[family])
         case Verdict():

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from proxy.kernel.netlink import attribute_map, read_attributes, read_string
 from proxy.kernel.nftables.rules import (
     Assign,
+    Below,
     Compare,
     Concat,
     DeleteFromSet,
@@ -79,6 +80,7 @@ class _Machine:
     def __init__(self, family: Family) -> None:
         self._family = family
         self._registers: dict[int, Operand] = {}
+        self._is_reordered = False
 
     def run(self, expressions: list[_Expression]) -> tuple[Statement, ...]:
         statements: list[Statement] = []
@@ -88,6 +90,7 @@ class _Machine:
             if isinstance(result, Operand):
                 self._registers[expression.offset("register")] = result
             else:
+                _require(not self._is_reordered)
                 statements.append(result)
         _require(not self._registers)
         return tuple(statements)
@@ -124,10 +127,21 @@ class _Machine:
             self._take(expression), expression.constant("mask"), expression.constant("xor")
         )
 
-    def compare(self, expression: _Expression) -> Compare:
-        _require(expression["operation"] in (0, 1))
-        value = expression.constant("data")
-        return Compare(self._take(expression), value, negated=expression["operation"] == 1)
+    def reorder(self, expression: _Expression) -> Operand:
+        self._is_reordered = True
+        _require(expression["operation"] == codes.TO_NETWORK_ORDER)
+        return self._take(expression)
+
+    def compare(self, expression: _Expression) -> Compare | Below:
+        operand, value = self._take(expression), expression.constant("data")
+        if (relation := expression["operation"]) in (codes.EQUAL, codes.NOT_EQUAL):
+            return Compare(operand, value, negated=relation == codes.NOT_EQUAL)
+        _require(relation in (codes.LESS, codes.NOT_LESS))
+        _require(
+            isinstance(operand, Random | Hash) if self._is_reordered else operand is Field.DPORT
+        )
+        self._is_reordered = False
+        return Below(operand, int.from_bytes(value), negated=relation == codes.NOT_LESS)
 
     def lookup(self, expression: _Expression) -> InSet | VerdictMap | Mapped:
         key, name = self._take(expression), read_string(expression.values["set"])
@@ -145,17 +159,21 @@ class _Machine:
         return UpdateSet(name, key, data, expression["timeout"])
 
     def nat(self, expression: _Expression) -> Dnat:
+        keeps_port = not expression["port_source"]
         port = expression.offset("port_source") - expression.offset("source")
-        _require(expression["type"] == codes.NAT_DESTINATION and port == self._family.address_size)
+        _require(expression["type"] == codes.NAT_DESTINATION)
+        _require(keeps_port or port == self._family.address_size)
         _require(expression["last_address"] in (0, expression["source"]))
         _require(expression["last_port"] in (0, expression["port_source"]))
-        return Dnat(self._take(expression))
+        return Dnat(self._take(expression), keeps_port)
 
     def masquerade(self, expression: _Expression) -> Masquerade:
         _require(expression["flags"] in (0, codes.NAT_FULLY_RANDOM))
         return Masquerade(fully_random=bool(expression["flags"]))
 
     def reject(self, expression: _Expression) -> Reject:
+        if expression["type"] == codes.REJECT_WITH_RESET:
+            return Reject(with_reset=True)
         _require(
             not expression["type"] and expression["code"] == codes.PORT_UNREACHABLE[self._family]
         )
@@ -164,6 +182,7 @@ class _Machine:
 
 _STEPS: dict[str, Callable[[_Machine, _Expression], Operand | Statement]] = {
     "bitwise": _Machine.bitwise,
+    "byteorder": _Machine.reorder,
     "cmp": _Machine.compare,
     "ct": _Machine.field,
     "dynset": _Machine.change_set,

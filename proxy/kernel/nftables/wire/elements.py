@@ -77,7 +77,14 @@ def read_expiring_list(payload: bytes) -> Iterator[tuple[bytes, Expiring]]:
             for kind in (codes.ELEMENT_KEY, codes.ELEMENT_DATA)
         )
         if key and (left := int.from_bytes(attributes.get(codes.ELEMENT_EXPIRATION, b""))):
-            yield key, Expiring(data, left)
+            yield key, Expiring(data, left, _packets(attributes.get(codes.ELEMENT_EXPRESSION)))
+
+
+def _packets(counter: bytes | None) -> int:
+    if not counter:
+        return 0
+    figures = attribute_map(attribute_map(counter).get(codes.EXPRESSION_DATA, b""))
+    return int.from_bytes(figures.get(codes.COUNTER_PACKETS, b""))
 
 
 def read_element_list(payload: bytes, into: Elements) -> int:

@@ -158,4 +158,5 @@ def _set_spec(found: dict[int, bytes]) -> SetSpec:
         has_intervals=bool(flags & codes.SET_HAS_INTERVALS),
         is_dynamic=bool(flags & codes.SET_IS_DYNAMIC),
         size=_number(attribute_map(found.get(codes.SET_DESCRIPTION, b"")), codes.DESCRIPTION_SIZE),
+        counts_packets=b"counter" in found.get(codes.SET_EXPRESSION, b""),
     )

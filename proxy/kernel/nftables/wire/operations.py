@@ -124,6 +124,8 @@ def _set(name: str, spec: SetSpec) -> bytes:
         nested(codes.SET_DESCRIPTION, *_description(spec, spec.key)),
         attribute(codes.SET_USERDATA, write_types(spec)),
     ]
+    if spec.counts_packets:
+        attributes.append(nested(codes.SET_EXPRESSION, string(codes.EXPRESSION_NAME, "counter")))
     if spec.holds_verdicts:
         attributes.append(be32(codes.SET_DATA_TYPE, codes.VERDICT_TYPE))
     elif spec.data is not None:

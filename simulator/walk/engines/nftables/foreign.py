@@ -5,7 +5,7 @@ To everything else they are opaque, and are shown by their text.
 
 from enum import Enum, auto
 
-from proxy.kernel.nftables.rules import Compare, InSet, Opaque, Operand
+from proxy.kernel.nftables.rules import Below, Compare, InSet, Opaque, Operand
 
 
 class Never(Opaque, frozen=True):
@@ -23,7 +23,7 @@ class Chance(Opaque, frozen=True):
 class OnOriginal(Opaque, frozen=True):
     """A test of the connection's first packet, as it was before NAT."""
 
-    test: Compare | InSet
+    test: Compare | Below | InSet
 
 
 class InDirection(Opaque, frozen=True):

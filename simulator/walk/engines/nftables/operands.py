@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from proxy.kernel.nftables.rules import (
     ADDRESS_TYPES,
+    TCP_FLAGS,
     Concat,
     DataType,
     Field,
@@ -57,6 +58,11 @@ def _flow_mark(packet: Packet) -> bytes:
     return _pack(packet.connection.mark)
 
 
+def _tcp_flags(packet: Packet) -> bytes:
+    syn, ack = TCP_FLAGS["syn"], TCP_FLAGS["ack"]
+    return (syn | ack if packet.is_reply else syn if packet.is_opening else ack).to_bytes()
+
+
 _FIELDS: dict[Field, Reader] = {
     Field.IP_SADDR: lambda packet: packet.header.source,
     Field.IP_DADDR: lambda packet: packet.header.destination,
@@ -65,6 +71,7 @@ _FIELDS: dict[Field, Reader] = {
     Field.L4PROTO: lambda packet: packet.protocol.to_bytes(),
     Field.SPORT: lambda packet: packet.header.source_port.to_bytes(2),
     Field.DPORT: lambda packet: packet.header.destination_port.to_bytes(2),
+    Field.TCP_FLAGS: _tcp_flags,
     Field.MARK: lambda packet: _pack(packet.mark),
     Field.PRIORITY: lambda packet: _pack(packet.priority),
     Field.IIFNAME: lambda packet: _interface(packet.in_alias or packet.in_interface),

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from proxy.kernel.nftables.rules import (
     Assign,
+    Below,
     Compare,
     DeleteFromSet,
     Dnat,
@@ -21,6 +22,7 @@ from proxy.kernel.nftables.rules import (
     UpdateSet,
     Verdict,
     VerdictMap,
+    type_of,
 )
 from simulator.walk.engines.nftables import foreign
 from simulator.walk.engines.nftables.operands import Reader, Unmodelled, reader
@@ -47,6 +49,11 @@ def compile_statement(statement: Statement, sets: Sets) -> Step:
     match statement:
         case Compare():
             return _comparison(statement, sets)
+        case Below(Random(modulus, 0), limit, negated):
+            return lambda packet: packet.branch.chance(limit / modulus) is not negated
+        case Below(operand, limit, negated):
+            read, unpack = reader(operand, sets), type_of(operand).unpack
+            return lambda packet: (unpack(read(packet)) < limit) is not negated
         case InSet(key, name, negated) if sets.is_known(name):
             read, lookup = reader(key, sets), sets.lookup(name)
             return lambda packet: (lookup(packet, read(packet)) is MISSING) is negated
@@ -86,6 +93,8 @@ def _ending(statement: Statement, sets: Sets) -> Step:
             return lambda packet: Packet.reject
         case Masquerade(fully_random):
             return lambda _: lambda packet: packet.masquerade(fully_random)
+        case Dnat(target, keeps_port=True):
+            return _translation(foreign.Translate("", foreign.Nat.DESTINATION, target, None), sets)
         case Dnat(target):
             read = reader(target, sets)
             return lambda packet: _dnat_to(read(packet))
