@@ -30,12 +30,14 @@ _links = itertools.cycle(range(256, 65000))
 
 
 class Lab:
-    def __init__(self, control_plane: ControlPlane, cluster: Cluster) -> None:
+    def __init__(
+        self, control_plane: ControlPlane, cluster: Cluster, network: Network | None = None
+    ) -> None:
         """Build the cluster's network and apply its objects. No proxy runs yet."""
         self.control_plane = control_plane
         self.api = control_plane.api
         self.cluster = cluster
-        self.network = Network(cluster)
+        self.network = network or Network(cluster)
         self.nodes = self.network.nodes
         # The latest on each node, and all that were started.
         self.proxies: dict[str, Process] = {}

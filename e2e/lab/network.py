@@ -117,7 +117,7 @@ class Network:
             host.ip(itertools.chain(hosts.node_interfaces(node), *map(hosts.routes_to, others)))
             for address in (*node.host_addresses, *map(hosts.gateway_of, node.pod_cidrs)):
                 self._owners[address] = host
-            _wait_for_links(host, [hosts.ROUTER[family_of(ip)] for ip in node.ips])
+            wait_for_links(host, [hosts.ROUTER[family_of(ip)] for ip in node.ips])
 
     def _add_to_node(self, name: str, node: str, addresses: Sequence[Address]) -> Namespace:
         cidrs = [c for c in self.facts[node].pod_cidrs if any(a in c for a in addresses)]
@@ -134,7 +134,7 @@ class Network:
         host.ip(hosts.uplink(addresses, gateways))
         self._leaves.append(host)
         self._owners |= dict.fromkeys(addresses, host)
-        _wait_for_links(host, gateways)
+        wait_for_links(host, gateways)
 
 
 def _facts(node: Node) -> NodeFacts:
@@ -152,7 +152,7 @@ def _is_supported(protocol: Transport) -> bool:
     return True
 
 
-def _wait_for_links(host: Namespace, gateways: Iterable[Address]) -> None:
+def wait_for_links(host: Namespace, gateways: Iterable[Address]) -> None:
     """A new link loses packets for a moment. Wait until each gateway's closed port answers."""
     host.set_sysctls({f"{family}/neigh/eth0/retrans_time_ms": 20 for family in ("ipv4", "ipv6")})
     for gateway in gateways:

@@ -47,8 +47,8 @@ def make_lab(control_plane, request):
     """Builds a lab from a Cluster. If the test fails, its programs' logs are shown."""
     labs = request.node.stash.setdefault(_LABS, [])
 
-    def make(cluster):
-        labs.append(Lab(control_plane, cluster))
+    def make(cluster, network=None):
+        labs.append(Lab(control_plane, cluster, network))
         return labs[-1]
 
     yield make

@@ -138,8 +138,14 @@ def test_nft_statements_mean_what_they_do_in_the_kernel(network):
 
 @pytest.mark.parametrize("program", ["iptables-nft", "iptables-legacy"])
 def test_iptables_extensions_mean_what_they_do_in_the_kernel(network, program):
-    network.nodes["node-1"].run(f"{program}-restore", stdin=foreign_rules.iptables_ruleset())
-    assert_endings(network, foreign_rules.IPTABLES, [[f"{program}-save", "--counters"]])
+    node = network.nodes["node-1"]
+    node.run("ipset", "restore", stdin=foreign_rules.IPSETS)
+    node.run(f"{program}-restore", stdin=foreign_rules.iptables_ruleset())
+    # No prompt names the tables.
+    each_table = f"ipset list; for table in raw nat filter; do {program} -t $table {{}}; done"
+    scripts = [f"ipset save; {program}-save --counters"]
+    scripts += map(each_table.format, ("-S", "-nvL", "-vL --line-numbers -n -x"))
+    assert_endings(network, foreign_rules.IPTABLES, [["sh", "-c", each] for each in scripts])
 
 
 # What sets each up on a node: a command, and the fixture that it reads.

@@ -63,6 +63,8 @@ def gaps(dump: Dump, mode: str) -> Iterator[str]:
             f"IPVS sees no packet for a Service's address, since {files} shows none on "
             f"{IPVS_DEVICE} (give all of `ip address`)."
         )
+    if _lacks_ports(dump):
+        yield f"Services take every port, as in {files}, whose iptables is too old to list them."
     missing_tables = _missing_tables(dump)
     for family, kind in missing_tables:
         yield (
@@ -131,6 +133,13 @@ def _chain_names(dump: Dump, family: Family, kind: str) -> set[str]:
     tables = dump.kernel.nftables.tables.items()
     listed = (table.chains for table_id, table in tables if table_id == (family, kind))
     return set[str]().union(*saved, *listed)
+
+
+def _lacks_ports(dump: Dump) -> bool:
+    """An old iptables-nft silently leaves out the ports of rules that a newer one wrote."""
+    rules = (rule for _, chains in _chains(dump, NAT) for rule in chains.get("KUBE-SERVICES", ()))
+    first = next((rule for rule in rules if rule.comment.endswith(" cluster IP")), None)
+    return first is not None and not any(isinstance(each, r.Port) for each in first.matches)
 
 
 def _lacks_bound_addresses(dump: Dump) -> bool:

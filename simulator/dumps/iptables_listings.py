@@ -15,7 +15,9 @@ from simulator.inputs.wording import Assumptions
 _COMMAND = re.compile(r"-P (\S+) (ACCEPT|DROP)( -c .*)?$|-N (\S+)$")
 _CHAIN = re.compile(r"Chain (\S+) \((?:policy (ACCEPT|DROP)|\d+ references)")
 _COLUMNS = re.compile(r"(num +)?(pkts +bytes +)?target +prot +opt ")
-_ROW = re.compile(r"(\S+\s+){1,5}(--|-f|!f|all|tcp|udp)\s+(\S+\s+){0,3}!?([\da-f.:]+|anywhere)")
+_ROW = re.compile(
+    r"(\S+\s+){1,5}(--|-f|!f|all|tcp|udp|icmpv6|ipv6-icmp|sctp|\d+)\s+(\S+\s+){0,3}!?([\da-f.:]+|anywhere)"
+)
 LISTING_START = f"{_COMMAND.pattern}|{_CHAIN.pattern}"
 
 _SAVED = re.compile(r"[:*#]|-A |\[\d|COMMIT$")

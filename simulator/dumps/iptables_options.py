@@ -1,5 +1,7 @@
 """Puts a rule's options as iptables-save would: people type them in any order and spelling."""
 
+import re
+import socket
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -29,7 +31,17 @@ _MODULES = {
     "--state": "state",
     "--match-set": "set",
 }
-_OF_TARGET = ("--to", "--set-", "--reject-with", "--random")
+_WAYS_TO_MARK = ("--set-mark", "--or-mark", "--xor-mark", "--and-mark")
+_OF_CONNMARK = ("--save-mark", "--restore-mark", "--nfmask", "--ctmask")
+_OF_TARGET = (
+    "--to",
+    "--set-",
+    "--reject-with",
+    "--random",
+    "--notrack",
+    *_WAYS_TO_MARK,
+    *_OF_CONNMARK,
+)
 _TEXT = ("--comment", "--log-prefix", "--nflog-prefix", "--string")
 
 
@@ -66,7 +78,8 @@ def in_saved_order(line: str) -> str:
                 modules.append(own := ["-m", module])
             own += option.words
         else:
-            (target if option.name.startswith(_OF_TARGET) else latest).extend(option.words)
+            latest = target if option.name.startswith(_OF_TARGET) else latest
+            latest += option.words
     matches = [word for each in modules if each != ["-m", protocol] for word in each]
     return " ".join(map(quote, [command, chain, *header, *matches, *_plain_target(target)]))
 
@@ -92,8 +105,17 @@ def _options(words: list[str]) -> Iterator[_Option]:
 def _spelled(option: _Option) -> Iterator[_Option]:
     if option.name == "--syn":
         yield option._replace(name="--tcp-flags", values=["FIN,SYN,RST,ACK", "SYN"])
+    elif option.name.endswith(("port", "ports")) and len(option.values) == 1:
+        yield option._replace(values=[re.sub(r"[a-z][\w-]*", _port_number, option.values[0])])
     elif option.name or option.values:
         yield option
+
+
+def _port_number(name: re.Match[str]) -> str:
+    try:
+        return str(socket.getservbyname(name[0]))
+    except (OSError, UnicodeError):
+        return name[0]
 
 
 def _plain_target(words: list[str]) -> list[str]:
@@ -108,8 +130,12 @@ def _plain_target(words: list[str]) -> list[str]:
             # They only choose among ports, or among several addresses.
             kept = [each for each in rest if each not in ("--random", "--persistent")]
             return ["-j", name, "--to-destination" if name == "DNAT" else "--to-source", to, *kept]
-        case ["-j", "MARK", "--set-mark" | "--or-mark" | "--xor-mark" | "--and-mark" as how, bits]:
-            return ["-j", "MARK", "--set-xmark", _as_xmark(how, bits)]
+        case ["-j", "MARK" | "CONNMARK" as name, how, bits] if how in _WAYS_TO_MARK:
+            return ["-j", name, "--set-xmark", _as_xmark(how, bits)]
+        case ["-j", "CONNMARK", "--save-mark" | "--restore-mark"]:
+            return _plain_target([*words, "--mask", "0xffffffff"])
+        case ["-j", "CONNMARK", "--save-mark" | "--restore-mark", "--mask", mask]:
+            return [*words[:3], "--nfmask", mask, "--ctmask", mask]
     return words
 
 

@@ -27,6 +27,7 @@ def _flags(found: re.Match[str]) -> str:
 def _recent(found: re.Match[str]) -> str:
     action = found[2].lower().replace("check", "rcheck")
     rest = re.sub(r"side: ?(source|dest)", r"--r\1", found[3]).replace(" reap", " --reap")
+    rest = rest.replace("hit_count", "hitcount")
     return f"-m recent {found[1]} --{action} " + re.sub(r"(\w+): ", r"--\1 ", rest)
 
 
@@ -39,6 +40,7 @@ def _dashed(module: str) -> Callable[[re.Match[str]], str]:
 
 
 _NOT = r"(!?) ?"
+_OF_RECENT = "(?:seconds|hit_count|name|side|mask)"
 # Each is how a match or a target's options are listed, and how they are typed.
 _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"/\* (.*?) ?\*/": lambda found: f"-m comment --comment {quote(found[1] or ' ')}",
@@ -57,7 +59,7 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
         r"-m statistic --mode random \1 --probability \2"
     ),
     rf"{_NOT}match-set (\S+) ([a-z,]+)": r"-m set \1 --match-set \2 \3",
-    rf"{_NOT}recent: (SET|CHECK|UPDATE)((?: reap| (?:seconds|name|side|mask): ?\S+)*)": _recent,
+    rf"{_NOT}recent: (SET|CHECK|UPDATE)((?: reap| {_OF_RECENT}: ?\S+)*)": _recent,
     r"nfacct-name +(\S+)": r"-m nfacct --nfacct-name \1",
     r"limit: avg (\S+) burst (\d+)": r"-m limit --limit \1 --limit-burst \2",
     rf"{_NOT}owner ([UG])ID match (\S+)": (
@@ -71,10 +73,16 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(random-fully|random|persistent)": r"--\1",
     r"(?:redir ports|masq ports:) (\S+)": r"--to-ports \1",
     r"reject-with (\S+)": r"--reject-with \1",
-    r"MARK (or|xor|and|set) (\S+)": r"--\1-mark \2",
+    r"CONNMARK (save|restore)": r"--\1-mark",
+    r"((?:nf|ct)?mask) (0x\w+)": r"--\1 \2",
+    r"(?:CONN)?MARK (or|xor|and|set) (\S+)": r"--\1-mark \2",
     r"(?:CONN)?MARK xset (\S+)": r"--set-xmark \1",
     r"(?:CT notrack|NOTRACK)": "--notrack",
 }
+# What can be told for sure from the words of a match that isn't known.
+_RESUMPTION = re.compile(
+    r" (/\* |(tcp|udp) [sd]pts?:|reject-with |to:|(CONN)?MARK |(ct)?state [A-Z])"
+)
 _PATTERNS = [(re.compile(pattern), typed) for pattern, typed in _SPELLINGS.items()]
 
 
@@ -112,8 +120,8 @@ def _extras(text: str, target: str) -> list[str]:
         else:
             # A target's own options come last, and most start with its name.
             is_targets = target.isupper() and text.startswith((target, "nflog-"))
-            unread, comment, text = (text, "", "") if is_targets else text.partition("/*")
-            words = quote(unread.strip() or comment)
-            typed.append(f"--to-be {words}" if is_targets else f"{_AS_LISTED} {words}")
-            text = comment + text if unread else ""
+            resumption = None if is_targets else _RESUMPTION.search(text, 1)
+            end = resumption.start() if resumption else len(text)
+            typed.append(f"{'--to-be' if is_targets else _AS_LISTED} {quote(text[:end].strip())}")
+            text = text[end:]
     return [each for each in typed if (target, each) != ("NOTRACK", "--notrack")]

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from fakes.kernel import FakeKernel
 from proxy.net import Cidr, format_address, format_host_port, parse_address
 from simulator.model.cluster import Pod
-from simulator.model.outcome import ASSUMES, Action, Cause, Hop, Outcome, Verdict
+from simulator.model.outcome import ASSUMES, Action, Cause, Hop, Outcome, Probe, Sender, Verdict
 from simulator.network.fabric import Route
 from simulator.running.simulation import Simulation
 from simulator.verify.cases import Case, client_key
 from simulator.verify.endings import endings_of
+from simulator.verify.oracle.catalog import Kind
 from simulator.verify.oracle.predict import Ending, Endings
 from simulator.verify.oracle.sites import Sites
 
@@ -47,14 +48,22 @@ class RealNodes:
             for pins in simulation.kernel(name).nftables.dynamic.values():
                 pins.clear()
 
+    def as_it_arrives(self, probe: Probe, outcome: Outcome) -> Probe:
+        """What a plugin masquerades on its way to another node seems to come from its own."""
+        holder = self._network.holder_of(probe.address)
+        hop = _plugins_masquerade(outcome) if holder else None
+        is_on_the_way = hop and hop.node != holder and hop.header.destination == probe.address
+        return replace(probe, sender=Sender(node=hop.node)) if hop and is_on_the_way else probe
+
     def excuse(self, outcome: Outcome, expected: Endings, case: Case) -> Outcome:
         """The ending that was expected, if this one differs only by the network plugin's doing."""
-        endpoint = outcome.destination or _refused_by_policy(outcome)
+        endpoint = outcome.destination or refused_by_policy(outcome)
         wanted = next(
             (each for each in expected if endpoint and each.destination == endpoint), None
         )
-        # An outside client's address is kept only on purpose, so its loss is always a failure.
-        is_ordinary = _is_masqueraded_by_plugin(outcome) and not case.probe.sender.via
+        # Beyond ClusterIPs, an outside client's address is kept on purpose, and must not be lost.
+        must_keep_source = case.probe.sender.via and case.target != Kind.CLUSTER_IP
+        is_ordinary = _plugins_masquerade(outcome) and not must_keep_source
         if wanted is None:
             # Masquerading also brings back a reply that would have gone astray.
             is_saved = is_ordinary and outcome.destination and _REPLY_LOST in expected
@@ -95,7 +104,7 @@ def _chains(kernel: FakeKernel) -> Iterator[str]:
     yield from (name for table in kernel.nftables.tables.values() for name in table.chains)
 
 
-def _refused_by_policy(outcome: Outcome) -> str | None:
+def refused_by_policy(outcome: Outcome) -> str | None:
     """The endpoint that the request was translated to before a network policy's rule refused it."""
     last = outcome.hops[-2] if outcome.cause is Cause.RULE else None
     is_refused = outcome.verdict in (Verdict.DROPPED, Verdict.REJECTED)
@@ -109,13 +118,13 @@ def _translated_to(outcome: Outcome) -> str | None:
     return next((format_host_port(*header[2:]) for header in translations), None)
 
 
-def _is_masqueraded_by_plugin(outcome: Outcome) -> bool:
+def _plugins_masquerade(outcome: Outcome) -> Hop | None:
     site = None
     for hop in (each for each in outcome.hops if not each.tunnel):
         site = hop.site or site
         if hop.action is Action.SNAT and site and site.origin and _PLUGIN_CHAIN.search(site.chain):
-            return True
-    return False
+            return hop
+    return None
 
 
 def _with_reply_lost(outcome: Outcome) -> Outcome:

@@ -15,7 +15,7 @@ from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Verdict
 from simulator.policy.reading import without_policies
-from simulator.verify.blame import RealNodes, blame
+from simulator.verify.blame import RealNodes, blame, refused_by_policy
 from simulator.verify.cases import Case, Cases, with_clients
 from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.oracle.predict import Ending, Endings, Oracle
@@ -133,14 +133,17 @@ class Verifier:
         self._connections[client] += 1
         sender = replace(case.probe.sender, port=_FIRST_PORT + self._connections[client])
         self.simulation.send(replace(case.probe, sender=sender), endpoint)
-        return self.simulation.sent.destination if self.simulation.sent else None
+        sent = self.simulation.sent
+        # A client is pinned even if a network policy then refuses it.
+        return sent and (sent.destination or refused_by_policy(sent))
 
     def _outwait(self, seconds: int) -> None:
         self.simulation.wait(seconds + self._oracle.traits.affinity_slack_seconds)
 
     def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
-        expected = self._oracle.predict(case.probe, pinned)
         outcomes = self.simulation.trace(case.probe)
+        arriving = self._real.as_it_arrives(case.probe, outcomes[0]) if self._real else case.probe
+        expected = self._oracle.predict(arriving, pinned)
         if self._real:
             outcomes = [self._real.excuse(outcome, expected, case) for outcome in outcomes]
         actual = endings_of(outcomes, like=expected)

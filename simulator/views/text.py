@@ -53,9 +53,15 @@ def _lines(story: Story, every_rule: bool) -> Iterator[Text]:
     frontend = f", {story.frontend}" if story.frontend else ""
     yield styled(("to   ", "dim"), (story.target, "bold"), frontend, (f" ({story.mode})", "dim"))
     shown = story.endings if every_rule else story.worth_showing(_MAX_ENDINGS)
+    shared = _shared_guesses(shown)
     for ending in shown:
         yield Text()
-        yield from _ending_lines(ending, every_rule)
+        yield from _ending_lines(ending, every_rule, shared)
+    if shared:
+        yield Text()
+        yield from (
+            styled((line, "yellow")) for line in _listed("each ending assumes that:", shared)
+        )
     if hidden := len(story.endings) - len(shown):
         yield Text()
         yield styled((f"and {hidden} more; --verbose and --output json show them all", "dim"))
@@ -69,7 +75,13 @@ def _lines(story: Story, every_rule: bool) -> Iterator[Text]:
         yield styled(("note: ", "yellow"), note)
 
 
-def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
+def _shared_guesses(endings: list[Ending]) -> list[str]:
+    first, *others = (ending.outcome.caveats for ending in endings)
+    guesses = (each for each in first if each.startswith(ASSUMES))
+    return [each for each in guesses if others and all(each in other for other in others)]
+
+
+def _ending_lines(ending: Ending, every_rule: bool, shared: list[str]) -> Iterator[Text]:
     verdict = ending.outcome.verdict
     is_delivered = verdict is Verdict.DELIVERED
     whom = f" to {ending.server}" if is_delivered else f": {ending.reason}"
@@ -78,7 +90,7 @@ def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
         yield styled(_INDENT, ending.summary)
     for permission in ending.outcome.allowed_by:
         yield styled(_INDENT, permission)
-    for line in _caveat_lines(ending.outcome.caveats):
+    for line in _caveat_lines([each for each in ending.outcome.caveats if each not in shared]):
         yield styled(_INDENT, (line, "yellow"))
     if every_rule:
         yield from _hop_lines(ending.outcome.hops)
@@ -88,12 +100,16 @@ def _ending_lines(ending: Ending, every_rule: bool) -> Iterator[Text]:
             yield styled(_INDENT, (label, "dim"), " → ".join(map(str, visits)))
 
 
-def _caveat_lines(caveats: tuple[str, ...]) -> list[str]:
-    guesses = [each.removeprefix(ASSUMES) for each in caveats if each.startswith(ASSUMES)]
+def _caveat_lines(caveats: list[str]) -> list[str]:
+    guesses = [each for each in caveats if each.startswith(ASSUMES)]
     if len(guesses) < 2:
         return [f"but {each}" for each in caveats]
-    others = [f"but {each}" for each in caveats if not each.startswith(ASSUMES)]
-    return [*others, f"but {ASSUMES.rstrip()}:", *(f"  - {each}" for each in guesses)]
+    others = [f"but {each}" for each in caveats if each not in guesses]
+    return [*others, *_listed(f"but {ASSUMES.rstrip()}:", guesses)]
+
+
+def _listed(heading: str, guesses: list[str]) -> list[str]:
+    return [heading, *(f"  - {each.removeprefix(ASSUMES)}" for each in guesses)]
 
 
 def _hop_lines(hops: tuple[Hop, ...]) -> Iterator[Text]:

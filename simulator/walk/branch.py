@@ -15,8 +15,9 @@ from simulator.model.outcome import Hop
 K = TypeVar("K")
 V = TypeVar("V")
 
-# On all of a walk's branches, and on one. Each may double the work, so later ones stay unsettled.
-_MAX_DOUBTS, _MAX_DOUBTS_IN_A_ROW = 1000, 200
+# Each doubt may double the work, so those past this many stay unsettled. A random choice that
+# comes before them all, as of an endpoint, earns a few more for each of its options.
+_MAX_DOUBTS, _DOUBTS_PER_OPTION = 200, 8
 _MISS, _MATCH, _GIVE_UP = range(3)
 
 
@@ -24,6 +25,7 @@ class _Step(Struct, gc=False):
     value: Any
     # How many options there are after the one taken.
     remaining: int = 0
+    is_doubt: bool = False
 
 
 class Doubt(Struct, frozen=True):
@@ -96,10 +98,9 @@ class Branch:
         """Whether a match that can't be decided is to fit. None if the walk must give up."""
         if (text, is_reply) not in self._answers:
             if self._position == len(self._steps):
-                if self._spare_doubts > 0 and len(self.doubts) < _MAX_DOUBTS_IN_A_ROW:
-                    self._spare_doubts -= 1
-                else:
-                    self._steps.append(_Step(_GIVE_UP))
+                has_spare = self._spare_doubts > 0
+                self._spare_doubts -= has_spare
+                self._steps.append(_Step(_MISS, 2, True) if has_spare else _Step(_GIVE_UP, 0, True))
             self.doubts[len(self.path)] = Doubt(text, is_guess=False)
             self._answers[text, is_reply] = self._option(3)
             self._is_astray |= self._answers[text, is_reply] != _MISS
@@ -150,7 +151,9 @@ class Branch:
         steps[-1].value += 1
         steps[-1].remaining -= 1
         branch = Branch(steps, explores=self._spare_doubts >= 0)
-        branch._spare_doubts = self._spare_doubts
+        if self._spare_doubts < _MAX_DOUBTS:
+            is_earned = self._spare_doubts >= 0 and not any(step.is_doubt for step in steps)
+            branch._spare_doubts = self._spare_doubts + _DOUBTS_PER_OPTION * is_earned
         return branch
 
     def _option(self, count: int) -> int:

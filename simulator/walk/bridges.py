@@ -45,8 +45,6 @@ def is_filtered(packet: Packet) -> bool:
 def check_hairpin(packet: Packet, pod: Address) -> None:
     """A bridge sends no frame back out of the port that it came in by, unless it is told to."""
     fabric, bridge, node = packet.host.wiring.fabric, packet.in_interface, packet.host.name
-    if bridge in fabric.links and fabric.links[bridge].is_promiscuous:
-        return  # The node takes the frame in as well, and routes it.
     ports = [
         link
         for link in fabric.links.values()
@@ -55,6 +53,11 @@ def check_hairpin(packet: Packet, pod: Address) -> None:
     modes = {port.has_hairpin for port in ports}
     claim = f"the bridge port of {format_address(pod)} is in hairpin mode{_if_bridged(packet)}"
     if modes == {False} or (modes != {True} and not packet.guess(claim, "`collect`")):
+        is_promiscuous = bridge in fabric.links and fabric.links[bridge].is_promiscuous
+        # Older kernels also take the frame in, and route it with its conntrack entry intact.
+        claim = f"{node}'s kernel is too new for a promiscuous bridge to stand in for hairpin mode"
+        if is_promiscuous and not packet.guess(claim, ""):
+            return
         port = packet.in_port or f"the pod's port of {bridge}"
         reason = f"hairpin mode is off for {port} on {node}, so {bridge} won't send it back there"
         packet.end(Verdict.DROPPED, Cause.SETTING, reason)

@@ -162,9 +162,23 @@ class Journey(Struct, frozen=True):
             raise Ended(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
         is_node = server.node and not server.pod
         if is_node and not is_awaited(packet):
-            _note(packet, Action.END, server)
             reason = f"nothing on {server.node} listens on {self.protocol.name} port {port}"
+            if self.network.has_real_nodes and self.protocol is Transport.TCP:
+                self._send_reset(packet, server, reason)
+            _note(packet, Action.END, server)
             raise Ended(Verdict.REJECTED, Cause.NO_LISTENER, reason)
+
+    def _send_reset(self, request: Packet, server: Station, why: str) -> None:
+        """A real network may lose it, and leave the client waiting."""
+        hops, reset = request.branch.hops, request.header.reversed()
+        count = len(hops)
+        try:
+            self._carry(Packet(request.branch, self.protocol, reset, True, False), server)
+        except Ended as ending:
+            verdict, cause, reason = ending.args
+            verdict = verdict if verdict is Verdict.UNKNOWN else Verdict.DROPPED
+            raise Ended(verdict, cause, f"{why}, and the reset is lost: {reason}") from None
+        del hops[count:]
 
     def _expect(self, packet: Packet, end: Station, wanted: Station, header: Header) -> None:
         if end != wanted or packet.header != header:

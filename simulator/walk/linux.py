@@ -89,7 +89,7 @@ class LinuxHost(Host):
             routing.check_source(packet, way_out)
         if way_out == LOOPBACK:
             return self._deliver(packet)
-        if not (packet.is_bridged and packet.came_by_bridge):
+        if not (is_switched and packet.is_bridged and packet.came_by_bridge):
             self._check_forwarding(packet)
         if packet.is_bridged and packet.header.destination == sent.source:
             bridges.check_hairpin(packet, sent.source)

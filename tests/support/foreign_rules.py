@@ -5,6 +5,8 @@ All go on node-1 at once: each has a port of its own. The lab holds the endings 
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from e2e.lab.objects import probe
 
 POD = "default/pod-1-1"
@@ -139,7 +141,9 @@ NFT = [
     Case(["forward: reject with tcp reset"], REJECTED),
     Case(["forward: reject with tcp reset"], reaches(), protocol="UDP"),
     Case(["forward: ip6 daddr fd00:10:244::/48 reject"], REJECTED, FAR6),
-    Case(["forward: limit rate 1/hour accept"], reaches()),
+    Case(["forward: limit rate 1/hour reject"], REJECTED),
+    Case(["forward: limit rate over 1/hour reject"], reaches()),
+    Case([f"output: meta skuid 0 dnat ip to {FAR}"], reaches(source="192.168.0.1"), VIP, "node-1"),
     Case(["forward: ip ttl 63 jump watch"], reaches()),
     Case(["forward: ip ttl 1 reject", "forward: reject"], REJECTED),
     Case(["raw: notrack", "forward: ct state untracked reject"], REJECTED),
@@ -181,8 +185,16 @@ _IPTABLES_HOOKS = {
     "raw": ("raw", "PREROUTING"),
     "prerouting": ("nat", "PREROUTING"),
     "forward": ("filter", "FORWARD"),
+    "output": ("filter", "OUTPUT"),
     "postrouting": ("nat", "POSTROUTING"),
 }
+IPSETS = """create none hash:ip
+create near hash:net
+add near 10.244.1.0/24
+create all-sets list:set
+add all-sets none
+add all-sets near
+"""
 _MARKED = "prerouting: -j CONNMARK --set-xmark 0x6/0xf"
 
 IPTABLES = [
@@ -211,6 +223,18 @@ IPTABLES = [
             "forward: -m mark --mark 0x4 -j REJECT",
         ],
         REJECTED,
+    ),
+    Case(["forward: -m limit --limit 1/hour -j REJECT"], REJECTED),
+    Case(["forward: -m recent --rcheck --hitcount 3 --name few -j REJECT"], reaches()),
+    Case(["forward: -m set --match-set all-sets src -j REJECT"], REJECTED),
+    Case(["forward: -m set --match-set all-sets dst -j REJECT"], reaches()),
+    Case(["raw: -m socket --transparent -j DROP"], reaches()),
+    Case(["raw: -m socket -j DROP"], reaches()),
+    Case(["postrouting: -m owner --socket-exists -j MASQUERADE"], reaches()),
+    Case(["postrouting: -m owner ! --uid-owner 0 -j MASQUERADE"], reaches(source="192.168.0.1")),
+    Case(["output: -m owner --uid-owner 0-9 -j REJECT"], REJECTED, sender="node-1"),
+    Case(
+        ["output: -m owner --gid-owner 7 -j REJECT"], reaches(source="192.168.0.1"), FAR, "node-1"
     ),
     Case(["prerouting: -j REDIRECT --to-ports 9"], REJECTED),
     Case(["postrouting: -j MASQUERADE --random"], reaches(source="192.168.0.1")),
@@ -248,11 +272,15 @@ def iptables_ruleset():
     return "".join(f"*{table}\n{''.join(rules)}COMMIT\n" for table, rules in tables.items())
 
 
+def _by_root(sent):
+    return replace(sent, sender=replace(sent.sender, user=0, group=0))
+
+
 def expectations(cases):
     """By a name for each case: its probe and its ending."""
     return {
         f"{port} {case.rules[-1]}": (
-            probe(case.sender, case.address, port, case.protocol),
+            _by_root(probe(case.sender, case.address, port, case.protocol)),
             tuple(part and part.replace("PORT", str(port)) for part in case.ending),
         )
         for port, case in _numbered(cases)

@@ -259,3 +259,55 @@ def test_a_dump_that_could_be_any_nodes_must_be_named(run):
 )
 def test_what_a_dump_cannot_answer_is_refused(run, arguments, message):
     assert message in run(*arguments, dump=DUMPS["nft"], status=2).err
+
+
+@pytest.mark.parametrize("form", ["nft", "json", "iptables"])
+def test_a_dumps_services_are_listed(run, form):
+    listed = json.loads(run("services", "-o", "json", dump=DUMPS[form]).out)
+    by_name = {each.pop("service"): each for each in listed}
+    assert by_name["default/idle"] == {"frontends": ["10.96.0.22:80/TCP"], "endpoints": []}
+    assert by_name["default/web"]["endpoints"] == ["10.244.1.12:8080", "10.244.2.11:8080"]
+    shop = {"10.96.0.21:80/TCP", "198.51.100.1:80/TCP", "*:30081/TCP"}
+    assert set(by_name["default/shop"]["frontends"]) == shop
+
+
+def test_ipvs_names_no_service(run):
+    shown = run("services", dump=DUMPS["ipvs"]).out
+    assert "(unnamed)  10.96.0.20:80/TCP → 10.244.1.12:8080, 10.244.2.11:8080" in shown
+    refusal = run("trace", "--from=10.244.1.11", "--to=svc/web", dump=DUMPS["ipvs"], status=2)
+    assert "its rules name no Service" in refusal.err
+
+
+@pytest.mark.parametrize("mode", ["nftables", "iptables"])
+@pytest.mark.parametrize("program", ["ours", "upstream"])
+@pytest.mark.parametrize(
+    ("name", "place"), [("svc/default/shop", "10.96.0.21:80"), ("nodeport/web:80", ":30080")]
+)
+def test_the_rules_names_can_be_traced(run, mode, program, name, place):
+    ours = ("rules", "--node=node-1", f"--proxy-mode={mode}")
+    dump = run(*ours, objects=OBJECTS).out if program == "ours" else collected(mode)
+    assert f"{place}/TCP" in run("trace", "--from=10.244.1.11", f"--to={name}", dump=dump).out
+
+
+def with_rule(table, chain, rule):
+    """In the legacy tables, beside the proxy's."""
+    hook = {"nat": "POSTROUTING", "filter": "FORWARD"}[table]
+    rules = f"*{table}\n:{chain} - [0:0]\n-A {hook} -j {chain}\n-A {chain} {rule}\nCOMMIT\n"
+    return f"{IPV4_RULES}$ iptables-legacy-save\n{rules}{UPLINK}cni0 UP 10.244.1.1/24\n" + (
+        "10.244.1.0/24 dev cni0\n10.244.2.0/24 via 192.168.0.2 dev eth0\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "chain", "rule", "status"),
+    [
+        ("nat", "CNI-abc", "-s 10.244.1.0/24 ! -d 10.244.1.0/24 -j MASQUERADE", 0),
+        ("nat", "MINE", "-s 10.244.1.0/24 ! -d 10.244.1.0/24 -j MASQUERADE", 1),
+        # It hides the client from a Service whose policy is Local.
+        ("nat", "FLANNEL-POSTRTG", "! -s 10.244.0.0/16 -j MASQUERADE", 1),
+        ("filter", "KUBE-POD-FW-ABC", "-d 10.244.1.12 -j REJECT", 0),
+        ("filter", "MINE", "-d 10.244.1.12 -j REJECT", 1),
+    ],
+)
+def test_verify_allows_for_a_network_plugins_ordinary_work(run, table, chain, rule, status):
+    run("verify", dump=with_rule(table, chain, rule), objects=OBJECTS, status=status)

@@ -14,7 +14,7 @@ TO_FAR = probe(POD, FAR, 8080)
     ("ruleset", "cases"),
     [
         (foreign_rules.nft_ruleset(), foreign_rules.NFT),
-        (foreign_rules.iptables_ruleset(), foreign_rules.IPTABLES),
+        (foreign_rules.IPSETS + foreign_rules.iptables_ruleset(), foreign_rules.IPTABLES),
     ],
     ids=["nft", "iptables"],
 )

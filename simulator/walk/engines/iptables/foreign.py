@@ -28,6 +28,7 @@ _VIRTUAL_SERVER = re.compile(
 )
 _BRIDGE_TEST = re.compile(r"( !)? --physdev-(is-in|is-out|is-bridged|in|out)(?: ([^-!\s]\S*))?")
 _OWNER_TEST = re.compile(r"( !)? --(?:socket-exists|([ug])id-owner (\d{1,10})(?:-(\d{1,10}))?)")
+_HIT_LIMIT = re.compile(r"-m recent( !)? --(?:update|rcheck) .*--hitcount (?:[2-9]|\d\d)")
 _LIMIT = re.compile(r"-m limit\b|-m (?:hash|conn)limit\b.*?( !)? --\w+-(upto|above) ")
 
 # They log, or alter what no modelled match looks at.
@@ -81,6 +82,8 @@ def guess(match: OpaqueMatch, packet: Packet) -> bool | None:
     text = " ".join(match.words)
     if found := _LIMIT.match(text):
         return packet.is_within_limit(text) == ((found[2] == "above") == bool(found[1]))
+    if found := _HIT_LIMIT.match(text):
+        return packet.is_within_limit(text) == bool(found[1])
     tests = _OWNER_TEST.findall(text)
     if not tests or _OWNER_TEST.sub("", text) != "-m owner":
         return None
