@@ -31,11 +31,14 @@ def _recent(found: re.Match[str]) -> str:
     return f"-m recent {found[1]} --{action} " + re.sub(r"(\w+): ", r"--\1 ", rest)
 
 
+def _address_type(found: re.Match[str]) -> str:
+    types = re.sub(r"(\S+-type) (!?)", r"\2 --\1 ", found[1])
+    return f"-m addrtype {types}" + (f" --limit-iface-{found[2]}" if found[2] else "")
+
+
 def _dashed(module: str) -> Callable[[re.Match[str]], str]:
     """For a match that lists its options as they are typed, with no dashes."""
-    names = (
-        r"(?<!\S)(?=(?:src|dst)-type|limit-|ct[a-z]+ |validmark|loose|invert|accept-local|transp)"
-    )
+    names = r"(?<!\S)(?=ct[a-z]+ |validmark|loose|invert|accept-local|transp)"
     return lambda found: f"-m {module} {re.sub(names, '--', found[1])}"
 
 
@@ -52,14 +55,17 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     rf"{_NOT}state ([A-Z,]+)": r"-m state \1 --state \2",
     r"((?:(?:! )?ct(?:state|orig(?:src|dst)(?:port)?) \S+ ?)+)": _dashed("conntrack"),
     rf"(mark|connmark) match +{_NOT}(0x\S+)": r"-m \1 \2 --mark \3",
-    r"ADDRTYPE match ((?:(?:src|dst)-type !?[A-Z,]+ ?)+)(?!.*limit-)": lambda found: (
-        "-m addrtype " + re.sub(r"(\S+-type) (!?)", r"\2 --\1 ", found[1])
-    ),
+    r"ADDRTYPE match ((?:(?:src|dst)-type !?[A-Z,]+ ?)+)(?:limit-(in|out))?": _address_type,
     rf"statistic mode random {_NOT}probability (\S+)": (
         r"-m statistic --mode random \1 --probability \2"
     ),
     rf"{_NOT}match-set (\S+) ([a-z,]+)": r"-m set \1 --match-set \2 \3",
     rf"{_NOT}recent: (SET|CHECK|UPDATE)((?: reap| {_OF_RECENT}: ?\S+)*)": _recent,
+    rf"(?:(source)|destination) IP range {_NOT}(\S+)": (
+        lambda found: f"-m iprange {found[2]} --{'src' if found[1] else 'dst'}-range {found[3]}"
+    ),
+    r"PKTTYPE (!?)= (\w+)": r"-m pkttype \1 --pkt-type \2",
+    rf"{_NOT}owner socket exists": r"-m owner \1 --socket-exists",
     r"nfacct-name +(\S+)": r"-m nfacct --nfacct-name \1",
     r"limit: avg (\S+) burst (\d+)": r"-m limit --limit \1 --limit-burst \2",
     rf"{_NOT}owner ([UG])ID match (\S+)": (
@@ -73,15 +79,17 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(random-fully|random|persistent)": r"--\1",
     r"(?:redir ports|masq ports:) (\S+)": r"--to-ports \1",
     r"reject-with (\S+)": r"--reject-with \1",
+    r"CONNMARK restore ctmask (\S+) nfmask ~(\S+)": r"--restore-mark --nfmask \2 --ctmask \1",
+    r"CONNMARK save nfmask (\S+) ctmask ~(\S+)": r"--save-mark --nfmask \1 --ctmask \2",
     r"CONNMARK (save|restore)": r"--\1-mark",
-    r"((?:nf|ct)?mask) (0x\w+)": r"--\1 \2",
+    r"mask (0x\w+)": r"--mask \1",
     r"(?:CONN)?MARK (or|xor|and|set) (\S+)": r"--\1-mark \2",
     r"(?:CONN)?MARK xset (\S+)": r"--set-xmark \1",
     r"(?:CT notrack|NOTRACK)": "--notrack",
 }
 # What can be told for sure from the words of a match that isn't known.
 _RESUMPTION = re.compile(
-    r" (/\* |(tcp|udp) [sd]pts?:|reject-with |to:|(CONN)?MARK |(ct)?state [A-Z])"
+    r" (/\* |(tcp|udp) [sd]pts?:|reject-with |to:|(CONN)?MARK |mark match |(ct)?state [A-Z])"
 )
 _PATTERNS = [(re.compile(pattern), typed) for pattern, typed in _SPELLINGS.items()]
 

@@ -135,7 +135,7 @@ class Verifier:
         self.simulation.send(replace(case.probe, sender=sender), endpoint)
         sent = self.simulation.sent
         # A client is pinned even if a network policy then refuses it.
-        return sent and (sent.destination or refused_by_policy(sent))
+        return (sent.destination or refused_by_policy(sent)) if sent else None
 
     def _outwait(self, seconds: int) -> None:
         self.simulation.wait(seconds + self._oracle.traits.affinity_slack_seconds)
