@@ -25,6 +25,8 @@ table inet cni {
     chain post { type nat hook postrouting priority 110; ip daddr 192.0.2.1 masquerade; }
 }
 """
+# On a slow machine, flows would otherwise expire while a proxy starts.
+LASTING_FLOWS = ["--conntrack-udp-timeout=1h", "--conntrack-udp-timeout-stream=1h"]
 HOST_PORT = """
 table ip host-port {
     chain pre { type nat hook prerouting priority -90; udp dport 5353 dnat to 10.244.1.12:8080; }
@@ -93,7 +95,7 @@ def test_flows_end_if_their_service_was_deleted_while_no_proxy_ran(
     pod = endpoint_slice("other", [endpoint("10.244.1.12")], protocol="UDP")
     lab.apply(service("other", "10.96.0.54", protocol="UDP"), pod)
     lab.nodes[NODE].run("nft", "-f", "-", stdin=HOST_PORT)
-    old = start(lab, program, old_mode)
+    old = start(lab, program, old_mode, LASTING_FLOWS)
     with lab.flow(probe("203.0.113.9", "192.168.0.1", 5353, "UDP")) as others:
         assert others.ask().destination == "10.244.1.12:8080"
         lab.nodes[NODE].run("nft", "flush table ip host-port")  # so only its flow keeps it going
@@ -101,7 +103,7 @@ def test_flows_end_if_their_service_was_deleted_while_no_proxy_ran(
         old.stop()
         lab.api.delete("Service", "default/dns")
         assert reached() == at(11)
-        start(lab, mode=new_mode)
+        start(lab, mode=new_mode, flags=LASTING_FLOWS)
         wait_until(lambda: reached() == [None] * 3, "the flows to end")
         assert others.ask().destination == "10.244.1.12:8080"
 
