@@ -1,8 +1,7 @@
 """`doctor` on real nodes, beside either proxy: healthy, and with each fault planted."""
 
-import json
 import signal
-import sys
+import socket
 import threading
 from contextlib import contextmanager
 from itertools import count
@@ -12,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import scaled
+from tests.support.doctor_lab import command, doctor
 from tests.support.dumps import OBJECTS, fixture
 
 NODE = "node-1"
@@ -28,11 +28,6 @@ DUAL = [
 WEB = probe("default/pod-1-1", "10.96.0.20", 80)
 FAR = probe("default/pod-1-1", "198.51.100.9", 80)
 UNASKED = ["--proxy-health=", "--proxy-metrics="]
-# As the image has neither.
-WITHOUT_EXTRAS = (
-    "import sys; sys.modules['scapy'] = sys.modules['rich'] = None; "
-    "from simulator.cli import main; sys.exit(main())"
-)
 
 
 def proxies(*in_ci):
@@ -41,23 +36,6 @@ def proxies(*in_ci):
             marks = [pytest.mark.full_kernel] * (mode == "ipvs")
             marks += [] if f"{program}-{mode}" in in_ci else [pytest.mark.slow]
             yield pytest.param(program, mode, marks=marks, id=f"{program}-{mode}")
-
-
-def command(lab, *flags):
-    credentials = f"--kubeconfig={lab.control_plane.kubeconfig}"
-    return [sys.executable, "-c", WITHOUT_EXTRAS, "doctor", credentials, f"--node={NODE}", *flags]
-
-
-def doctor(lab, *flags):
-    """The findings, by severity and code."""
-    done = lab.nodes[NODE].run(*command(lab, "-ojson", *flags), check=False)
-    assert done.returncode in (0, 1), done.stderr
-    findings = json.loads(done.stdout)["findings"]
-    print(*(f"{each['severity']} {each['code']}: {each['message']}" for each in findings), sep="\n")
-    assert done.returncode == any(each["severity"] == "error" for each in findings)
-    by_kind = {f"{each['severity']} {each['code']}": each["message"] for each in findings}
-    assert len(by_kind) == len(findings), findings
-    return by_kind
 
 
 def the_finding(lab, kind, *flags):
@@ -104,7 +82,7 @@ def test_a_healthy_node_has_no_finding_and_is_left_as_it_was(lab, program, mode)
     before = state()
     assert doctor(lab) == {}
     assert state() == before
-    assert doctor(lab, "--probe") == {}
+    assert doctor(lab, "--probe", *["--takeover"] * (mode == "nftables")) == {}
     assert doctor(lab, *UNASKED) == {}
 
 
@@ -126,7 +104,7 @@ def test_each_fault_of_the_host_is_one_finding_that_names_it(lab, program, mode)
         ("foreign-nat", "dnat ip to", nft("type nat hook prerouting priority -120", hijack)),
         (
             "no-route",
-            "10.244.2.12:8080",
+            "route to 10.244.2.0/25 refuses",
             ("ip route add blackhole 10.244.2.0/25", "ip route del blackhole 10.244.2.0/25"),
         ),
     ]
@@ -155,6 +133,18 @@ def test_a_dead_proxy_is_the_one_cause_of_all_that_its_rules_lack(lab, program, 
     lab.proxies[NODE].start()
     lab.settle()
     assert doctor(lab) == {}
+
+
+@pytest.mark.slow
+def test_a_full_conntrack_table_is_found(lab):
+    """The limit is the whole machine's, so the table is filled to it."""
+    node = start(lab, "ours", "nftables")
+    most = int(node.run("cat", "/proc/sys/net/netfilter/nf_conntrack_max").stdout)
+    node.set_sysctls({"netfilter/nf_conntrack_udp_timeout": 3600})
+    with node.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        for number in range(most):
+            sender.sendto(b"", (f"127.0.1.{number // 60000 + 1}", number % 60000 + 1))
+    assert f"nf_conntrack_max is {most:,}" in the_finding(lab, "error conntrack-full")
 
 
 @pytest.mark.slow

@@ -106,6 +106,9 @@ def _no_route(way: Way) -> Cause:
         for address in {*way.sent[::2], *way.seen[::2]}:
             what = re.sub(rf"\b{re.escape(format_address(address))}\b", "an address", what)
         return Cause("no-route", what, "Check the node's routes and rp_filter settings.")
+    if culprit := _refusing_route(way):
+        what = f"{culprit} refuses Service traffic"
+        return Cause("no-route", what, "Remove it, or add a narrower route that leads on.")
     if way.endpoint is None:
         remedy = (
             "Add a default route, or one to the Services' range: a socket needs one before NAT."
@@ -114,3 +117,12 @@ def _no_route(way: Way) -> Cause:
     whom = "back to their clients" if way.is_reply_lost else "to some endpoints"
     remedy = "Restore the route, which is usually the network plugin's to make."
     return Cause("no-route", f"the node has no usable route {whom}", remedy)
+
+
+def _refusing_route(way: Way) -> str:
+    last = next(filter(None, (hop.site for hop in reversed(way.branch.hops))), None)
+    policy = f"the `ip rule` `{last.rule}`" if last and last.table == "routing" else ""
+    if way.route and not way.route.interface:
+        route = f"a blackhole, unreachable or prohibit route to {way.route.destination}"
+        return f"{route}, which {policy} leads to," if policy else route
+    return policy

@@ -60,6 +60,7 @@ def describe(cause: Cause, faults: Collection[Fault]) -> str:
             examples.setdefault(fault.service or fault.example, text)
     if not examples:
         return cause.what
-    services = {each.service for each in faults if each.service}
-    extent = f", for {counted(len(services), 'Service')}" if services else ""
+    services = {each.service for each in faults}
+    # What harms the whole node may harm any number.
+    extent = "" if "" in services else f", for {counted(len(services), 'Service')}"
     return f"{cause.what}{extent}: {some_of(examples.values())}"

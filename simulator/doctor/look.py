@@ -122,7 +122,9 @@ class Look:
                 made_up = _unlikely_address(route.destination)
                 is_usable = self._is_free(made_up) and made_up not in self.own_pods
                 is_usable &= wiring.pod_interface(made_up) == route.interface
-                return self.client_at(made_up if is_usable else address, "a pod", Source.POD)
+                chosen = made_up if is_usable else address
+                self.walker.lodge(chosen, route.interface)
+                return self.client_at(chosen, "a pod", Source.POD)
         return None
 
     def _outsider(self, family: Family) -> Client | None:

@@ -16,6 +16,7 @@ from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster, Pod
 from simulator.model.outcome import Action, Cause, Header, Outcome, Site, Verdict
+from simulator.network.fabric import Route
 from simulator.network.sysctls import BRIDGE_NETFILTER, FORWARDING
 from simulator.network.wiring import LOOPBACK
 from simulator.walk.branch import Branch
@@ -59,6 +60,8 @@ class Way(Struct, gc=False):
     # None if it got through, and so did the reply, where that was walked.
     ending: Ending | None = None
     is_reply_lost: bool = False
+    # The last that was chosen for the packet that ended.
+    route: Route | None = None
 
     @property
     def endpoint(self) -> Socket | None:
@@ -111,6 +114,13 @@ class Walker:
         self.wiring = self.host.network.wiring[node.key]
         self.assumptions = cluster.assumptions
 
+    def lodge(self, pod: Address, bridge: str) -> None:
+        """Have a made-up pod share a real one's port, which rules may ask about."""
+        fabric = self.wiring.fabric
+        for peer in list(fabric.peers.values()):
+            if len(peer.address) == len(pod) and fabric.links[peer.interface].master == bridge:
+                fabric.peers.setdefault(pod, replace(peer, address=pod))
+
     def ways(
         self, client: Client, protocol: Transport, to: Socket, with_replies: bool = False
     ) -> Iterator[Way]:
@@ -132,19 +142,21 @@ class Walker:
         self, protocol: Transport, header: Header, entrance: str, with_reply: bool, branch: Branch
     ) -> Way:
         way = Way(branch, header, header)
-        request = Packet(branch, protocol, header)
+        request = latest = Packet(branch, protocol, header)
         try:
             way.exit = self._cross(request, entrance)
             if with_reply:
                 way.is_reply_lost = True
                 is_datagram = protocol is Transport.UDP
-                reply = Packet(branch, protocol, request.header.reversed(), True, is_datagram)
+                reply = latest = Packet(
+                    branch, protocol, request.header.reversed(), True, is_datagram
+                )
                 self._cross(reply, way.exit)
                 if reply.header != header.reversed():
                     raise Ended(Verdict.DROPPED, Cause.STRAY_REPLY, "it is not translated back")
                 way.is_reply_lost = False
         except Ended as ended:
-            way.ending = Ending(*ended.args)
+            way.ending, way.route = Ending(*ended.args), latest.route
         way.seen = request.header
         return way
 
@@ -161,7 +173,8 @@ def _with_good_settings(dump: Dump) -> Dump:
     names += [*FORWARDING.values(), *BRIDGE_NETFILTER.values()]
     links = {name: replace(link, has_hairpin=True) for name, link in dump.fabric.links.items()}
     sysctls = dump.sysctls | dict.fromkeys(names, 1)
-    return replace(dump, sysctls=sysctls, fabric=replace(dump.fabric, links=links))
+    fabric = replace(dump.fabric, links=links, peers=dict(dump.fabric.peers))
+    return replace(dump, sysctls=sysctls, fabric=fabric)
 
 
 def _whichever_way_doubts_fall(walk: Callable[[Branch], Way]) -> list[Way]:

@@ -105,6 +105,11 @@ def test_the_default_route_may_lead_to_pods_unless_others_have_their_own(node):
     assert "10.244.2.11 on node-2" in node.the_finding("warning no-route")
 
 
+def test_a_route_that_refuses_is_named(node):
+    node.add("blackhole 10.244.2.0/25")
+    assert "route to 10.244.2.0/25 refuses" in node.the_finding("error no-route")
+
+
 def test_a_node_without_a_route_to_cluster_ips_is_found(node):
     node.edit("0.0.0.0/0 via 169.254.0.1 dev eth0\n", "198.19.0.0/16 via 169.254.0.1 dev eth0\n")
     assert "no route to Services' own addresses" in node.the_finding("error no-route")
