@@ -22,7 +22,7 @@ from e2e.vm.image import VmError
 from proxy.backends import modes_of
 
 _THIS_PROGRAM = (sys.executable, "-m", "e2e.bench")
-_LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "5000x50", "50000x5")
+_LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "annotated-10000x5", "5000x50", "50000x5")
 _NOT_PASSED_TO_GUEST = ("loads", "output")
 _VM_SECONDS = 6 * 3600
 
@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Load.parse,
         default=list(map(Load.parse, _LOADS)),
         metavar="LOAD",
-        help="[mixed-]SERVICESxENDPOINTS, with 10 to 60000 Services and under 100 endpoints",
+        help="[mixed-|annotated-]SERVICESxENDPOINTS: 10 to 60000 Services, under 100 endpoints",
     )
     add("--mode", choices=modes_of("linux"), default="nftables", help="the mode of both proxies")
     add("--only", choices=PROGRAMS, help="leave out the other proxy")

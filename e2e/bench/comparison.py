@@ -12,6 +12,9 @@ from e2e.bench.results import Comparison, Measure, Samples, describe_machine
 from e2e.bench.trial import Limits, Trial
 from e2e.lab.control_plane import ControlPlane
 
+_COUNTING = "ours, counting"
+_FIRST_PACKET = "first_packet_p50_us"
+
 
 def compare(
     control_plane: ControlPlane,
@@ -30,7 +33,16 @@ def compare(
         }
         # The proxies have ended, and their rules stay.
         programmed = {p: node for p, node in nodes.items() if not measures[p]["start_s"].is_bound}
-        for program, samples in measure_latency(control_plane, workload, programmed).items():
+        if "ours" in programmed and not any(each.is_bound for each in measures["ours"].values()):
+            programmed[_COUNTING] = stack.enter_context(closing(FreshNode(control_plane)))
+            counting: Samples = defaultdict(list)
+            trial = Trial(programmed[_COUNTING], workload, limits, counting)
+            measures["ours"] |= trial.run_with_counters(mode) | _summarise(counting)
+        latencies = measure_latency(control_plane, workload, programmed)
+        if counted := latencies.pop(_COUNTING, None):
+            pairs = zip(counted[_FIRST_PACKET], latencies["ours"][_FIRST_PACKET], strict=True)
+            latencies["ours"]["counted_over_uncounted"] = [one / other for one, other in pairs]
+        for program, samples in latencies.items():
             measures[program] |= _summarise(samples)
         for program, path in dumps:
             path.write_text(nodes[program].dump())

@@ -30,8 +30,16 @@ _NODES = 100
 # Of every twenty Services in the mixed load, these are not plain.
 _MIX = ("node port", "node port", "ranges", "local", "affinity", "udp", "udp", "dual", "dual")
 _CYCLE = 20
+# In the annotated load, every tenth Service has one of these in turn.
+_ANNOTATIONS = {
+    "split": "pod-*2=20,pod-*7=20,*=60",
+    "balance": "source-hash",
+    "port-ranges": "10000-20000/UDP",
+    "local-fallback": "true",
+    "close-connections": "true",
+}
 # A few knocks can't tell that these have reached one particular endpoint.
-_NEVER_CHANGED = ("affinity", "udp", "huge")
+_NEVER_CHANGED = ("affinity", "udp", "huge", "balance", "split")
 _LONG_AGO = "2025-01-01T00:00:00Z"
 
 
@@ -44,21 +52,22 @@ class Frontend(NamedTuple):
 class Load(NamedTuple):
     services: int
     endpoints: int
-    is_mixed: bool
+    # "mixed", "annotated", or empty.
+    variety: str
 
     @classmethod
     def parse(cls, text: str) -> "Load":
-        found = re.fullmatch(r"(mixed-)?([1-9]\d*)x([1-9]\d*)", text)
+        found = re.fullmatch(r"(?:(mixed|annotated)-)?([1-9]\d*)x([1-9]\d*)", text)
         if not found:
             raise ValueError(text)
-        load = cls(int(found[2]), int(found[3]), bool(found[1]))
-        most = _MOST_MIXED_SERVICES if load.is_mixed else _MOST_SERVICES
+        load = cls(int(found[2]), int(found[3]), found[1] or "")
+        most = _MOST_MIXED_SERVICES if load.variety == "mixed" else _MOST_SERVICES
         if not 10 <= load.services <= most or load.endpoints >= _SLICE_SIZE:
             raise ValueError(text)
         return load
 
     def __str__(self) -> str:
-        return f"{'mixed-' * self.is_mixed}{self.services}x{self.endpoints}"
+        return f"{self.variety}-{self.services}x{self.endpoints}".lstrip("-")
 
 
 class Workload:
@@ -82,6 +91,8 @@ class Workload:
             name, *addresses, selector={"app": name}, **self._spec(number, kind)
         )
         service["metadata"]["labels"] = {"app": name, "app.kubernetes.io/managed-by": "bench"}
+        if kind in _ANNOTATIONS:
+            service["metadata"]["annotations"] = {f"kube-proxy-py/{kind}": _ANNOTATIONS[kind]}
         return _with_managed_fields(service)
 
     def slices(self, service: Document, size: int) -> Iterator[Document]:
@@ -125,7 +136,9 @@ class Workload:
             self.changeable.append((frontends_of(service)[0], slices[0]))
 
     def _kind(self, number: int) -> str:
-        if not self.load.is_mixed:
+        if self.load.variety == "annotated" and number % 10 == 0:
+            return list(_ANNOTATIONS)[number // 10 % len(_ANNOTATIONS)]
+        if self.load.variety != "mixed":
             return "plain"
         if number % 2000 == _CYCLE - 1:
             return "huge"

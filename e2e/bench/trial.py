@@ -4,6 +4,7 @@ import os
 import random
 import re
 import signal
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,16 +13,17 @@ from functools import partial
 
 from msgspec import Struct
 
-from e2e.bench import loads
+from e2e.bench import guarded, loads
 from e2e.bench.loads import NODE, Frontend, Workload
 from e2e.bench.meter import Meter, children, wait_for_quiet, wait_for_quiet_machine
 from e2e.bench.node import FreshNode
 from e2e.bench.results import Measure, Samples
 from e2e.lab.api import key_of
+from e2e.lab.lab import PROGRAMS
 from e2e.lab.process import Process
 from simulator.model.cluster import Document
 
-# Both proxies' default.
+# Upstream's default. Ours is given it too, except where the default settings are measured.
 _MIN_SYNC_SECONDS = 1
 _FLAGS = [f"--{each}-min-sync-period={_MIN_SYNC_SECONDS}s" for each in ("iptables", "ipvs")]
 _CHANGES_PER_SECOND = 100
@@ -33,6 +35,8 @@ _POLLS_PER_WAIT = 200
 # Where it shares its core with the proxy, it rests this many times as long as it worked.
 _REST_ON_ONE_CORE = 3
 _REPORTING_SECONDS = 0.1
+_ROLLOUT_SECONDS = 0.2
+_SCRAPES = _GUARDED_ROUNDS = 5
 _AUDITING_PROXY = (sys.executable, "-m", "e2e.bench.auditing")
 
 
@@ -68,12 +72,21 @@ class Trial:
     def run(self, program: str, mode: str, only_start: bool = False) -> dict[str, Measure]:
         """Returns the measure that reached the cap, if one did, as a bound."""
         start = partial(self._measure_start, program, mode)
-        rest = [self._measure_changes, self._measure_churn, self._measure_memory]
+        rest = [
+            self._measure_changes,
+            self._measure_churn,
+            self._measure_memory,
+            self._measure_guarded,
+        ]
         return self._run_steps([start] if only_start else [start, *rest])
 
     def run_with_audits(self, mode: str) -> dict[str, Measure]:
         """The same, for changes that meet our proxy in its hourly audit."""
         return self._run_steps([partial(self._measure_changes_in_audits, mode)])
+
+    def run_with_counters(self, mode: str) -> dict[str, Measure]:
+        """The same, for our proxy with no minimum period set, and with `--service-metrics`."""
+        return self._run_steps([partial(self._measure_unpaced_and_counting, mode)])
 
     def _run_steps(self, steps: list[Callable[[], None]]) -> dict[str, Measure]:
         with ExitStack() as self._stack:
@@ -140,6 +153,51 @@ class Trial:
                 self._api.apply(document)
         self._samples["audit_s"] += _audit_seconds(self._proxy.log)
         self._samples["memory_in_audit_mb"].append(self._meter.peak_megabytes())
+
+    def _measure_unpaced_and_counting(self, mode: str) -> None:
+        flags = [each for each in self._lab.proxy_flags(NODE, mode) if "min-sync" not in each]
+        command = [*PROGRAMS["ours"], *flags, *["--service-metrics"] * (mode == "nftables")]
+        self._start("counting_start_s", partial(self._lab.start, NODE, command, "our proxy"))
+        self._rest()
+        for _ in self._turns_to_change():
+            time.sleep(_ROLLOUT_SECONDS)
+            frontend, document = self._random.choice(self._workload.changeable)
+            with self._timing("replace_in_rollout_ms", frontend, self._replace_endpoint(document)):
+                self._api.apply(document)
+        for _ in range(_SCRAPES):
+            started = time.monotonic()
+            self._lab.http_get(NODE, 10249, "/metrics")
+            self._samples["scrape_s"].append(time.monotonic() - started)
+
+    def _measure_guarded(self) -> None:
+        """It comes last, since it would add to the peak of memory."""
+        service, document = guarded.guarded_balancer(self._workload)
+        self._api.apply(document)
+        self._stack.callback(self._api.delete, document["kind"], key_of(document))
+        with self._cpu_until_idle("guarded_add_cpu_s"):
+            self._api.apply(service)
+            self._poll(
+                "guarded_add_s", time.monotonic(), lambda: self._knocker.knock(guarded.FRONTEND)
+            )
+        plain = self._workload.changeable[0][0]
+        for _ in range(_GUARDED_ROUNDS):
+            spans = [[self._span(each) for each in (guarded.FRONTEND, plain)] for _ in range(200)]
+            theirs, usual = map(statistics.median, zip(*spans, strict=True))
+            self._samples["guarded_over_plain"].append(theirs / usual)
+        with self._cpu_until_idle("guarded_delete_cpu_s"):
+            self._api.delete(service["kind"], key_of(service))
+
+    def _span(self, frontend: Frontend) -> int:
+        self._knocker.knock(frontend)
+        return self._knocker.ended_at - self._knocker.started_at
+
+    @contextmanager
+    def _cpu_until_idle(self, name: str) -> Iterator[None]:
+        self._rest()
+        before = self._meter.cpu_seconds()
+        yield
+        self._rest()
+        self._samples[name].append(self._meter.cpu_seconds() - before)
 
     def _replace_endpoint(self, document: Document) -> list[Document]:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]

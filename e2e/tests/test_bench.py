@@ -40,6 +40,7 @@ def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload, tmp_pat
     changes = {"replace_endpoint_ms", "scale_ms", "add_service_ms", "churn_lag_ms"}
     assert measures.keys() >= {"start_s", "first_packet_p99_us", "memory_mb", *changes}
     assert measures.keys() >= {"replace_in_audit_ms", "audit_s", "memory_in_audit_mb"}
+    assert measures.keys() >= {"scrape_s", "counted_over_uncounted", "guarded_over_plain"}
     assert 0 < measures["syn_p50_us"].median < measures["first_packet_p50_us"].median
     assert not any(each.is_bound for each in measures.values())
     assert "default/service-11" in dump.read_text()

@@ -12,7 +12,7 @@ from proxy.config import effective
 from proxy.config.errors import ConfigError
 from proxy.config.flags import FLAGS, IGNORED_KLOG_FLAGS
 from proxy.config.gates import gate_warnings, is_enabled
-from proxy.config.schema import DEFAULT_MODE, NODE_PORT_KEYWORDS, KubeProxyConfiguration
+from proxy.config.schema import DEFAULT_MODE, NODE_PORT_KEYWORDS, Given, KubeProxyConfiguration
 from proxy.config.validation import faults_of
 from proxy.config.values import parse_host_port
 from proxy.net import Cidr, parse_address
@@ -32,6 +32,7 @@ class Options(Struct, frozen=True, kw_only=True):
     # The parsed value of each flag that was given.
     flags: Mapping[str, Any] = {}
     is_mode_given: bool = True
+    is_min_sync_given: bool = True
     master: str = ""
     cleanup: bool = False
     init_only: bool = False
@@ -85,11 +86,18 @@ def load_options(flags: Mapping[str, Any], default_mode: str = DEFAULT_MODE) -> 
         config_content=content,
         flags=flags,
         is_mode_given=bool(given.get("mode")),
+        is_min_sync_given=_is_min_sync_given(config.mode, given, flags),
         master=flags.get("master", ""),
         cleanup=flags.get("cleanup", False),
         init_only=flags.get("init-only", False),
         warnings=(*warnings, *_without_effect(config, flags)),
     )
+
+
+def _is_min_sync_given(mode: str, given: Given, flags: Mapping[str, Any]) -> bool:
+    if mode == "ipvs" and not flags.get("config"):
+        return "ipvs-min-sync-period" in flags  # That flag has a default of its own.
+    return f"{mode if mode in ('ipvs', 'nftables') else 'iptables'}.minSyncPeriod" in given
 
 
 def _flag_of(field: str) -> str:

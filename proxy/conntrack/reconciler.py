@@ -13,11 +13,11 @@ from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.conntrack.frontends import Frontends, Stray
 from proxy.conntrack.handshakes import abandon
-from proxy.conntrack.pace import Pace
 from proxy.kernel.api import Kernel
 from proxy.kernel.conntrack.api import Flow
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, is_loopback
+from proxy.pace import Pace
 from proxy.plan.model import NodePlan, Place, Plan
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class FlowReconciler:
         self._suspects: dict[Stray, set[Place]] = {kind: set() for kind in Stray}
         self._news = threading.Condition()
         # TCP Services change all the time, and seldom leave a flow stuck.
-        self._tcp_pace = Pace()
+        self._tcp_pace = Pace(share=1 / 500, shortest_rest=1, longest_rest=30)
 
     def note(self, plan: Plan, changed: Collection[Key], recheck_all: bool = False) -> None:
         """Take in the Services whose rules are now in the kernel.

@@ -162,7 +162,11 @@ class Daemon:
             planner=self._footing.planner,
             pending=pending,
             observer=Reporter(status, self._events, self._flows, self._start_relays(status)),
-            periods=Periods(self._options.sync_period, self._options.min_sync_period),
+            periods=Periods(
+                self._options.sync_period,
+                self._options.min_sync_period,
+                not self._options.is_min_sync_given,
+            ),
             read_aside=reader.submit,
         )
 

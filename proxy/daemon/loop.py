@@ -19,6 +19,7 @@ from proxy.daemon.host import with_host_addresses
 from proxy.daemon.pending import News, Pending
 from proxy.kernel.api import Kernel
 from proxy.net import Family
+from proxy.pace import Pace
 from proxy.plan.model import Problem
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
@@ -26,11 +27,18 @@ from proxy.settings import Settings
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5
+_SYNC_SHARE = 0.1
 
 
 class Periods(Struct, frozen=True):
     sync: float = 30
     min_sync: float = 1
+    # The operator set no `min_sync`, so it is only the longest that a costly sync may earn.
+    is_paced: bool = False
+
+    def pace(self) -> Pace:
+        shortest = 0 if self.is_paced else self.min_sync
+        return Pace(share=_SYNC_SHARE, shortest_rest=shortest, longest_rest=self.min_sync)
 
     @property
     def retry(self) -> float:
@@ -85,7 +93,7 @@ class SyncLoop:
             for family, plan in planner.plans.items()
         }
         self._has_started = False
-        self._rest_until = -math.inf
+        self._pace = periods.pace()
         self._chores_at = -math.inf
 
     @property
@@ -101,7 +109,7 @@ class SyncLoop:
             return
         started = self._clock()
         node = self._do_chores() if started >= self._chores_at else self._node
-        has_news = self._pending.is_ready and started >= self._rest_until
+        has_news = self._pending.is_ready and started >= self._pace.due_at
         news = self._pending.take() if has_news else News(Changes())
         if news.node:
             node = replace(node, zone=news.node.zone, ips=news.node.ips)
@@ -113,7 +121,7 @@ class SyncLoop:
                 self._report(partial(family.sync, changed[name]), planning_seconds)
         # News that altered no rule cost nothing, so the next needn't wait.
         if has_news and altered:
-            self._rest_until = self._clock() + self._periods.min_sync
+            self._pace.spend(self._clock() - started, self._clock())
         for family in self._families.values():
             if passed := family.audit():
                 self._observer.synced(*passed)
@@ -122,7 +130,7 @@ class SyncLoop:
 
     def due_at(self) -> float:
         """When `step` next has something to do, if no news comes first."""
-        times = [self._rest_until] if self._pending.is_ready else []
+        times = [self._pace.due_at] if self._pending.is_ready else []
         if self._has_started:
             times += [self._chores_at, *(family.due_at for family in self._families.values())]
         return min(times, default=math.inf)
@@ -130,8 +138,8 @@ class SyncLoop:
     def wait(self) -> None:
         now = self._clock()
         due_at = min(self.due_at(), now + self._periods.sync)
-        if now < self._rest_until:
-            time.sleep(max(min(due_at, self._rest_until) - now, 0))
+        if now < self._pace.due_at:
+            time.sleep(max(min(due_at, self._pace.due_at) - now, 0))
         else:
             self._pending.wait(max(due_at - now, 0))
 

@@ -34,8 +34,13 @@ class _Events(list):
 class LoopRig:
     """To restart the proxy, make another rig on the same kernel."""
 
-    def __init__(self, *flags, kernel=None, mode=None, node=HERE, clock=None, families=Family):
-        """A real kernel needs a `clock`, and keeps the interfaces that it has."""
+    def __init__(
+        self, *flags, kernel=None, mode=None, node=HERE, clock=None, families=Family, is_paced=False
+    ):
+        """A real kernel needs a `clock`, and keeps the interfaces that it has.
+
+        Unless it `is_paced`, the default minimum period holds as if it had been set.
+        """
         chosen = options("--proxy-mode=nftables", *flags)
         mode = mode or load_mode(chosen.settings.mode)
         self.kernel = kernel or FakeKernel()
@@ -68,7 +73,11 @@ class LoopRig:
             planner=self.planner,
             pending=self.pending,
             observer=_RecordingReporter(self, self.status, self.events, self.flows),
-            periods=Periods(chosen.sync_period, chosen.min_sync_period),
+            periods=Periods(
+                chosen.sync_period,
+                chosen.min_sync_period,
+                is_paced and not chosen.is_min_sync_given,
+            ),
             read_aside=lambda reading: self.read_aside(reading),
             clock=self.clock,
         )

@@ -9,6 +9,7 @@ from fakes.faults import refusal
 from proxy.backends import load_mode
 from proxy.kernel.nftables.api import AddTable, DeleteTable, TableId
 from proxy.net import Family, parse_address
+from tests.support.configs import options
 from tests.support.loop_rig import LoopRig
 from tests.support.planning import HERE, endpoint, endpoints, service, service_cidr
 
@@ -87,13 +88,13 @@ class ScriptedBackend:
         return {}
 
 
-def scripted_rig(*flags):
+def scripted_rig(*flags, is_paced=False):
     backends = {}
 
     def create(kernel, family, settings):
         return backends.setdefault(family, ScriptedBackend(kernel.clock))
 
-    rig = LoopRig(*flags, mode=replace(load_mode("nftables"), create=create))
+    rig = LoopRig(*flags, mode=replace(load_mode("nftables"), create=create), is_paced=is_paced)
     return rig, backends[Family.IPV4]
 
 
@@ -120,6 +121,36 @@ def test_a_change_syncs_at_once_and_those_that_follow_merge_into_one(rig):
     assert timeline(rig) == [(10, "partial"), (11, "partial")]
     [pool] = rig.planner.plans[Family.IPV4].services["ns/web"].ports[0].cluster_pool
     assert pool.address == parse_address("10.244.2.5")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cost", "syncs_a_second"),
+    [
+        ((), 0.001, 20),
+        ((), 0.02, 5),
+        ((), 0.25, 0.8),
+        (("--iptables-min-sync-period=1s",), 0.001, 1),
+        (("--iptables-min-sync-period=0s",), 0.02, 1 / 0.07),
+    ],
+)
+def test_syncs_are_paced_by_their_cost_unless_a_period_is_set(flags, cost, syncs_a_second):
+    rig, backend = scripted_rig(*flags, is_paced=True)
+    settled(rig)
+    backend.seconds = cost
+    for number in range(1000):
+        rig.deliver(web_at(2 + number % 200))
+        rig.run_for(0.05)
+    assert len(timeline(rig)) / (rig.clock.now - 10) == pytest.approx(syncs_a_second, rel=0.05)
+
+
+@pytest.mark.parametrize("mode", ["iptables", "nftables", "ipvs"])
+@pytest.mark.parametrize(("period", "is_given"), [("0s", False), ("null", False), ("1s", True)])
+def test_kubeadms_zero_sets_no_period(tmp_path, mode, period, is_given):
+    header = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration"
+    path = tmp_path / "config"
+    path.write_text(f"{header}\nmode: {mode}\n{mode}: {{minSyncPeriod: {period}}}")
+    assert options(f"--config={path}").is_min_sync_given is is_given
+    assert not options(f"--proxy-mode={mode}").is_min_sync_given
 
 
 def test_the_rest_is_counted_from_the_end_of_a_sync():

@@ -1,11 +1,11 @@
 import pytest
 
-from proxy.conntrack.pace import Pace
+from proxy.pace import Pace
 
 
 def rests(cpu_seconds, searches):
     """Under changes that never stop."""
-    pace, now, found = Pace(), 0, []
+    pace, now, found = Pace(share=1 / 500, shortest_rest=1, longest_rest=30), 0, []
     for _ in range(searches):
         pace.spend(cpu_seconds, now)
         found.append(pace.due_at - now)
