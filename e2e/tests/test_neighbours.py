@@ -93,16 +93,16 @@ def test_one_stale_flow_is_found_among_200_000_with_no_sync_waiting(lab, mode):
     def dns_slice(address):
         return endpoint_slice("dns", [endpoint(address)], protocol="UDP")
 
-    # So many frontends that the kernel can't be asked to filter, and every flow must be read.
-    more = [f"198.51.100.{n}" for n in range(1, 10)]
-    dns = service("dns", "10.96.0.53", port=53, protocol="UDP", externalIPs=more)
+    # The other flows have the NodePort's number, so that every one of them must be decoded.
+    dns = service("dns", "10.96.0.53", port=53, protocol="UDP", node_port=30053)
     lab.apply(dns, dns_slice("10.244.2.11"))
-    proxy = start(lab, mode=mode, flags=["--conntrack-udp-timeout=10m"])
+    flags = ["--conntrack-udp-timeout=10m", "--iptables-localhost-nodeports=false"]
+    proxy = start(lab, mode=mode, flags=flags)
     wait_until(lambda: metric(lab, PASSES), "the first pass")
     host = lab.nodes[NODE]
     with host.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
         for n in range(OTHER_FLOWS):
-            sender.sendto(b"", (socket.inet_ntoa((0x7F010000 + n).to_bytes(4)), 53))
+            sender.sendto(b"", (socket.inet_ntoa((0x7F010000 + n).to_bytes(4)), 30053))
     with lab.flow(probe(POD, "10.96.0.53", 53, "UDP")) as flow:
         assert flow.ask().destination == "10.244.2.11:8080"
         passes, peak = metric(lab, PASSES), peak_kilobytes(proxy)
