@@ -11,8 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import scaled
+from e2e.lab.zones import TELL_ZONE, confirm_zones
 from tests.support.doctor_lab import command, doctor
 from tests.support.dumps import OBJECTS, fixture
+from tests.support.random_cluster import RandomCluster
 
 NODE = "node-1"
 DUAL = [
@@ -207,6 +209,20 @@ def test_endpoints_and_services_that_keep_changing_give_no_error(lab, program, m
     finally:
         stop.set()
         churner.join()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "mode", ["nftables", "iptables", pytest.param("ipvs", marks=pytest.mark.full_kernel)]
+)
+def test_upstreams_rules_for_a_random_cluster_are_no_fault(make_lab, mode, seed):
+    world = RandomCluster(seed, mode)
+    lab = make_lab(world.cluster)
+    lab.start_proxy(NODE, "upstream", mode, [*world.flags, TELL_ZONE])
+    lab.settle()
+    confirm_zones(lab)
+    assert doctor(lab, "--settle=0") == {}
 
 
 @pytest.mark.slow

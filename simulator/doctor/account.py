@@ -7,10 +7,10 @@ from simulator.check.finding import Severity
 from simulator.doctor.faults import Cause, Fault
 from simulator.doctor.look import Look
 from simulator.doctor.machine import Reading
-from simulator.doctor.running_proxy import OURS, RunningProxy
+from simulator.doctor.running_proxy import OURS, UPSTREAM, RunningProxy
 from simulator.inputs.wording import counted, some_of
 
-_MAKES = {OURS: OURS, "upstream": "upstream's"}
+_MAKES = {OURS: OURS, UPSTREAM: "upstream's"}
 # Without these, a firewall or a route may have been missed.
 _VITAL_PARTS = ("nft ", "iptables-save", "iptables-nft-save", "ip address", "sysctl")
 
@@ -37,7 +37,7 @@ def _left_out(look: Look) -> Iterator[str]:
     if changing := sum(len(each) > 1 for each in look.wanted.versions.values()):
         yield f"{counted(changing, 'frontend')} changed meanwhile, and might match any version."
     if disputed := sorted({*look.wanted.disputed.values()}):
-        yield f"Skipped addresses that are malformed or claimed twice: {some_of(disputed)}."
+        yield f"Skipped what is malformed, claimed twice or annotated, in {some_of(disputed)}."
     for family in Family:
         if family not in look.wanted.plans:
             yield f"The Node has no {family} address, so that family was not judged."

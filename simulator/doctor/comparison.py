@@ -1,6 +1,5 @@
 """Holds the ways that connections go against what the API asks for."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from proxy.kernel.links.api import IPVS_DEVICE
@@ -45,8 +44,7 @@ def faults_of(look: Look, visit: Visit) -> Iterator[Fault]:
             yield from _untranslated(look, visit, way)
     if is_clear:
         for endpoint in visit.required - reached:
-            example = f"{visit.spot} lacks {format_host_port(*endpoint)}"
-            yield _fault(visit, NO_ENDPOINT, example, _gravity(look, visit, endpoint))
+            yield from _wrong_pool(look, visit, NO_ENDPOINT, endpoint)
 
 
 def leftovers(look: Look, spots: Iterable[Spot]) -> Iterator[Fault]:
@@ -85,9 +83,10 @@ def _translated(look: Look, visit: Visit, way: Way, endpoint: Socket) -> Iterato
         if not way.ending and visit.client.source is not Source.NODE:
             yield _fault(visit, UNGUARDED, visit.example())
     elif endpoint not in visit.allowed:
-        if not _is_upstreams_way(look, visit, endpoint):
-            example = f"{visit.spot} to {format_host_port(*endpoint)}"
-            yield _fault(visit, STALE, example, _gravity(look, visit, endpoint))
+        # IPVS can't drop, so this proxy translates to an address that its filter then drops.
+        is_refusal = visit.may_refuse and way.ended_by and is_proxy_rule(way.ended_by)
+        if not is_refusal and not _is_upstreams_way(look, visit, endpoint):
+            yield from _wrong_pool(look, visit, STALE, endpoint)
     elif endpoint in visit.required:
         yield from _blocked(look, visit, way) if way.ending else _masquerading(look, visit, way)
 
@@ -109,7 +108,7 @@ def _untranslated(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:
     elif site := blame.bypass(way):
         cause = blame.foreign_nat(site, "keeps Services' connections from the proxy's NAT")
         yield _fault(visit, cause, visit.example())
-    elif visit.spot in look.held_spots and _is_stopped_early(way):
+    elif (visit.spot in look.held_spots or not visit.spot.port) and _is_stopped_early(way):
         yield from _blocked(look, visit, way)
     else:
         yield _fault(visit, NO_RULE, visit.example())
@@ -174,13 +173,18 @@ def _is_upstreams_way(look: Look, visit: Visit, endpoint: Socket) -> bool:
     return is_starved and endpoint[0] in dict(look.wanted.listed(visit.want.service.key))
 
 
-def _gravity(look: Look, visit: Visit, endpoint: Socket) -> Severity:
-    """Releases read hints differently, and proxies an endpoint that is listed twice."""
+def _wrong_pool(look: Look, visit: Visit, cause: Cause, endpoint: Socket) -> Iterator[Fault]:
     listed = list(look.wanted.listed(visit.want.service.key))
-    copies = Counter(each.conditions for address, each in listed if address == endpoint[0])
-    is_ready = any(each.ready is not False for each in copies)
-    is_hinted = visit.route.target is Target.CLUSTER and any(each.hints for _, each in listed)
-    return Severity.WARNING if len(copies) > 1 or (is_ready and is_hinted) else Severity.ERROR
+    copies = {each for address, each in listed if address == endpoint[0]}
+    if len(copies) > 1:
+        return  # They contradict each other, and a proxy may believe either.
+    example = f"{visit.spot} {'to' if cause is STALE else 'lacks'} {format_host_port(*endpoint)}"
+    is_ready = any(each.conditions.ready is not False for each in copies)
+    if is_ready and visit.route.target is Target.CLUSTER and any(e.hints for _, e in listed):
+        example += ", by hints that some releases read otherwise"
+        yield _fault(visit, cause, example, Severity.WARNING)
+    else:
+        yield _fault(visit, cause, example)
 
 
 def _is_terminating(look: Look, visit: Visit, endpoint: Socket | None) -> bool:

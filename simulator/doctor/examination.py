@@ -24,7 +24,7 @@ from simulator.doctor.mode_change import faults_of_change
 from simulator.doctor.objects import ApiUnreachableError, Objects
 from simulator.doctor.paths import faults_of_paths
 from simulator.doctor.probing import Prediction, Prober, prediction_of
-from simulator.doctor.running_proxy import OURS, RunningProxy
+from simulator.doctor.running_proxy import OURS, UPSTREAM, RunningProxy
 from simulator.doctor.settings import faults_of_settings, faults_without_objects
 from simulator.doctor.upkeep import ebpf_stand_in, faults_of_proxy, with_one_cause
 from simulator.doctor.visits import Visitor
@@ -99,7 +99,8 @@ class _Round:
             return replace(result, faults=[Fault(cause, Severity.WARNING)])
         flags = {**(self._proxy.flags or reading.guessed_flags()), **self._orders.flags}
         held = (each.address for each in reading.dump.addresses if each.interface != IPVS_DEVICE)
-        wanted = Wanted(everything, NodeFacts.of(self._node, held), _settings(flags))
+        is_ours = {OURS: True, UPSTREAM: False}.get(self._proxy.implementation)
+        wanted = Wanted(everything, NodeFacts.of(self._node, held), _settings(flags), is_ours)
         reading.require(wanted.settings.mode, self._is_guessed)
         result.mode = wanted.settings.mode
         result.judged = {
@@ -136,6 +137,7 @@ class _Round:
         )
         result.faults += account.faults_of_reading(reading)
         if tells_takeover:
+            changes += takeover.unheeded_annotations(look)
             result.faults += [*changes, *takeover.broken_references(look)]
             result.remarks.append(
                 f"Under kube-proxy-py, {counted(len({e.spot for e in changes}), 'frontend')} would "

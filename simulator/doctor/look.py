@@ -51,7 +51,17 @@ class Look:
 
     def socket_of(self, spot: Spot) -> Socket | None:
         address = spot.address or self.node_port_address(spot.family)
-        return (address, spot.port) if address else None
+        port = spot.port or self._port_in_ranges(spot)
+        return (address, port) if address and port else None
+
+    def _port_in_ranges(self, spot: Spot) -> int | None:
+        """Ranges give way to a declared port, and don't apply to the node's own addresses."""
+        versions = self.wanted.versions
+        first, *later = versions[spot]
+        if not first or later or spot.address in self.addresses(spot.family):
+            return None
+        ports = (port for low, high in first.port.ranges for port in range(low, high + 1))
+        return next((port for port in ports if spot._replace(port=port) not in versions), None)
 
     def addresses(self, family: Family) -> list[Address]:
         """The node's own, its primary first. Those of IPVS's device are Services'."""
@@ -105,7 +115,7 @@ class Look:
 
     def _steady_endpoints(self) -> Iterator[tuple[Endpoint, Want]]:
         for first, *later in self.wanted.versions.values():
-            if first:
+            if first and not first.port.ranges:
                 pools = (w.port.cluster_pool + w.port.local_pool if w else () for w in later)
                 for endpoint in set(first.port.cluster_pool + first.port.local_pool).intersection(
                     *pools

@@ -62,7 +62,13 @@ def _health_checks(look: Look, family: Family) -> Iterator[Fault]:
 
 def _steady_cluster_ips(look: Look) -> Iterator[tuple[Spot, Socket, Want]]:
     for spot, (want, *later) in look.wanted.versions.items():
-        if want and not later and spot.address and want.frontend.kind is FrontendKind.CLUSTER_IP:
+        if (
+            want
+            and not later
+            and spot.address
+            and spot.port
+            and want.frontend.kind is FrontendKind.CLUSTER_IP
+        ):
             yield spot, (spot.address, spot.port), want
 
 

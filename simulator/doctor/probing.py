@@ -55,6 +55,8 @@ def prediction_of(visit: Visit) -> Prediction | None:
     """Only for a connection that the rules keep within the cluster, whichever way it goes."""
     if visit.client.source is not Source.NODE or visit.spot.protocol is not Transport.TCP:
         return None
+    if not visit.spot.port:
+        return None  # Nothing need listen on any one port of a range.
     is_served = all(way.endpoint in visit.required and not way.ending for way in visit.ways)
     is_rejected = not visit.allowed and all(
         way.ending and way.ending.verdict is Verdict.REJECTED for way in visit.ways

@@ -19,7 +19,7 @@ from proxy.config.options import load_options
 from proxy.config.values import parse_duration
 from proxy.net import Address, format_address, format_host_port
 
-OURS = "kube-proxy-py"
+OURS, UPSTREAM = "kube-proxy-py", "upstream"
 
 _TIMEOUT_SECONDS = 3
 _MOST_BYTES = 8 << 20
@@ -136,7 +136,7 @@ def _ask_metrics(place: Place, proxy: RunningProxy) -> None:
     if not proxy.metrics:
         raise http.client.HTTPException("another program has the port")
     proxy.has_answered = True
-    proxy.implementation = OURS if f"+{OURS}." in page else "upstream"
+    proxy.implementation = OURS if f"+{OURS}." in page else UPSTREAM
     with suppress(ValueError, LookupError, TypeError, ConfigError):
         config = json.loads(_get(place, "/configz")[1])["kubeproxy.config.k8s.io"]
         proxy.flags = dict(load_options(flags_in(config)).flags)

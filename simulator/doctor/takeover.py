@@ -31,6 +31,15 @@ def changes_to(look: Look, visit: Visit) -> Iterator[Fault]:
             return
 
 
+def unheeded_annotations(look: Look) -> Iterator[Fault]:
+    cause = Cause(
+        CODE, "under kube-proxy-py, annotations that are now ignored would apply", _REMEDY
+    )
+    for spot, (*_, want) in look.wanted.versions.items():
+        if want and (extras := look.wanted.extras_of(want.service.key)):
+            yield Fault(cause, Severity.NOTE, want.service.key, spot, ", ".join(extras))
+
+
 def broken_references(look: Look) -> Iterator[Fault]:
     for site, name in calls_from_others(look.dump.kernel):
         if name not in _KEPT_CHAINS:
@@ -47,9 +56,11 @@ def _change(look: Look, visit: Visit, way: Way) -> str:
         return ""
     if now != then:
         return f"are now {now} would be {then}"
-    if way.endpoint and way.endpoint not in visit.allowed:
-        return "reach an endpoint outside their pool would no longer"
-    return _masquerading(look, visit, way) if way.endpoint else ""
+    if now != _DELIVERED:
+        return ""
+    if way.endpoint not in visit.allowed:
+        return "now reach an endpoint outside their pool would not"
+    return _masquerading(look, visit, way)
 
 
 def _fate(way: Way) -> str:

@@ -32,7 +32,7 @@ class Visit(Struct, gc=False):
     # Whether loadBalancerSourceRanges keep this client out, in every version.
     is_barred: bool
     ways: list[Way] = []
-    # Whether those are all the ways that there are.
+    # Whether those should lead to every endpoint.
     is_whole: bool = False
 
     def example(self, way: Way | None = None) -> str:
@@ -85,7 +85,7 @@ class Visitor:
         versions = self._look.wanted.versions[spot]
         routes = [self._route(each, spot, to, client) if each else None for each in versions]
         pools = [
-            frozenset([(e.address, e.port) for e in each.port.pool(route.target)])
+            frozenset([(e.address, e.port or to[1]) for e in each.port.pool(route.target)])
             if each and route
             else frozenset()
             for each, route in zip(versions, routes, strict=True)
@@ -120,6 +120,7 @@ class Visitor:
 
     def _walk(self, visit: Visit, is_whole: bool) -> None:
         spot, client = visit.spot, visit.client
+        versions = self._look.wanted.versions[spot]
         # Rules seldom treat the replies of two Services differently.
         shape = spot.family, spot.protocol, visit.want.frontend.kind, visit.route, client.label
         with_replies = self.is_thorough or shape not in self._replied
@@ -127,6 +128,9 @@ class Visitor:
         ways = self._look.walker.ways(client, spot.protocol, visit.to, with_replies)
         visit.is_whole = is_whole or with_replies
         visit.ways = list(ways if visit.is_whole else islice(ways, 1))
+        # A hash shows each client only its own endpoint.
+        spreads = (each.port.spread(visit.route.target) for each in versions if each)
+        visit.is_whole &= not any(spread and spread.runs for spread in spreads)
 
 
 def _counts_as_pod(client: Client, pods: Cidr | PodInterface | None) -> bool:

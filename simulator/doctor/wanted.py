@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, SliceEndpoint
-from proxy.net import Address, Family, Transport, family_of, format_host_port
-from proxy.plan.model import Frontend, PortPlan, ServicePlan
+from proxy.net import Address, Family, Transport, family_of, format_address, format_host_port
+from proxy.plan.model import Extra, Frontend, PortPlan, ServicePlan
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 from simulator.model.addresses import addresses_in
@@ -25,9 +26,12 @@ class Spot(NamedTuple):
     # None for a NodePort.
     address: Address | None
     protocol: Transport
+    # 0 for a Service's port ranges.
     port: int
 
     def __str__(self) -> str:
+        if self.address and not self.port:
+            return f"{self.protocol.name} ranges at {format_address(self.address)}"
         if self.address is None:
             return f"{self.family} NodePort {self.port}/{self.protocol.name}"
         return f"{format_host_port(self.address, self.port)}/{self.protocol.name}"
@@ -40,14 +44,21 @@ class Want(Struct, frozen=True, gc=False):
 
 
 class Wanted:
-    def __init__(self, everything: Changes, node: NodeFacts, settings: Settings) -> None:
-        self.node, self.settings = node, settings
+    def __init__(
+        self, everything: Changes, node: NodeFacts, settings: Settings, is_ours: bool | None = True
+    ) -> None:
+        """`is_ours` is None if the proxy's make is unknown. Upstream ignores our annotations."""
+        self.node, self.settings, self._is_ours = node, settings, is_ours
+        capabilities = load_mode(settings.mode).capabilities
+        self._extras = capabilities.extras
+        if is_ours is False:
+            capabilities = replace(capabilities, extras=frozenset())
         families = [family_of(ip) for ip in node.ips] or [Family.IPV4]
-        self._planner = Planner(families, settings, load_mode(settings.mode).capabilities, node)
+        self._planner = Planner(families, settings, capabilities, node)
         self.plans = self._planner.plans
         # None stands for a time at which no Service had the spot.
         self.versions: dict[Spot, list[Want | None]] = {}
-        # Part of each is malformed or another's too, and what a proxy makes of that is its own.
+        # The two proxies differ on these: they are malformed, claimed twice or annotated.
         self.disputed: dict[Spot, Key] = {}
         self.services: dict[Key, Service] = {}
         self.slices: dict[Key, dict[Key, EndpointSlice]] = defaultdict(dict)
@@ -64,6 +75,13 @@ class Wanted:
                 for address in addresses_in(endpoint.addresses[:1]):
                     yield address, endpoint
 
+    def extras_of(self, key: Key) -> list[Extra]:
+        """Those of a Service's annotations that our proxy would honour in this mode."""
+        notes = self.services[key].metadata.annotations
+        return [
+            each for each in Extra if each in self._extras and getattr(notes, each.name.lower())
+        ]
+
     def _absorb(self, changes: Changes, before: list[Want | None]) -> None:
         update = self._planner.update(changes)
         self._keep(changes)
@@ -77,6 +95,8 @@ class Wanted:
                 now |= wants
         for spot, want in now.items():
             self.versions.setdefault(spot, before.copy()).append(want)
+            if want and self._is_ours is None and self.extras_of(want.service.key):
+                self.disputed[spot] = want.service.key
         for problem in update.new_problems:
             if troubled := self.services.get(problem.key):
                 self.disputed |= dict.fromkeys(self._left_out(troubled), troubled.key)

@@ -5,14 +5,20 @@ import re
 from e2e.lab.objects import endpoint, endpoint_slice, service
 from fakes.kernel import FakeKernel
 from proxy.config.command_line import parse_command_line
+from proxy.config.rule_flags import settings_from_flags
+from proxy.net import format_address
 from simulator.check.suppression import Suppression
 from simulator.doctor.examination import Orders, examine
 from simulator.doctor.machine import Reading
 from simulator.doctor.objects import Objects
-from simulator.doctor.running_proxy import RunningProxy
-from simulator.dumps.reader import parse_dump
+from simulator.doctor.running_proxy import OURS, RunningProxy
+from simulator.dumps.reader import CLOSING, OPENING, parse_dump
+from simulator.running.simulation import Simulation
+from simulator.walk.engines import engines_of
 from tests.support.dumps import OBJECTS, fixture
 from tests.support.simulations import cluster_with
+
+KINDS = "Service", "EndpointSlice", "Node"
 
 
 def in_lab(document):
@@ -29,17 +35,17 @@ _OTHERS = [
 
 
 class Api(Objects):
-    def __init__(self):
-        super().__init__(None, "node-1")
+    def __init__(self, name, *documents):
+        super().__init__(None, name)
         self.nodes = cluster_with().nodes
         self.deliver("Node", self.nodes)
-        self.apply(*OBJECTS, *_OTHERS)
+        self.apply(*documents)
 
     def apply(self, *documents):
         cluster = cluster_with(*documents)
         self.deliver("Service", cluster.services)
         self.deliver("EndpointSlice", cluster.slices)
-        for kind in ("Service", "EndpointSlice", "Node"):
+        for kind in KINDS:
             self.note_contact(kind, "")
 
     def other_node(self, name):
@@ -50,13 +56,38 @@ class Node:
     """It stands in for doctor's Machine."""
 
     def __init__(self, mode):
-        self.api, self.kernel, self.seconds = Api(), FakeKernel(), 0.0
+        self.api, self.kernel, self.seconds = Api("node-1", *OBJECTS, *_OTHERS), FakeKernel(), 0.0
         self.text = fixture(f"upstream-{mode}.txt")
         self.problems = []
         # What happens while each look in turn reads the node.
         self.meanwhile = []
         flags = parse_command_line([f"--proxy-mode={mode}", "--cluster-cidr=10.244.0.0/16"])
         self.proxy = RunningProxy(has_answered=True, implementation="upstream", flags=flags)
+
+    def run_ours(self, cluster, flags):
+        """Replace the objects, the network and the rules by those of a simulated node."""
+        simulation = Simulation(cluster, settings_from_flags(flags))
+        host = simulation.host(name := next(iter(cluster.nodes)))
+        self.api = Api(name)
+        self.api.nodes = cluster.nodes
+        for kind, objects in zip(
+            KINDS, (cluster.services, cluster.slices, cluster.nodes), strict=True
+        ):
+            self.api.deliver(kind, objects)
+        engines = engines_of(host.kernel).values()
+        lines = [each.text for engine in engines for each in engine.listings(host.kernel)]
+        for each in host.kernel.links.addresses():
+            kind, length = ("inet", 32) if len(each.address) == 4 else ("inet6", 128)
+            lines.append(f"2: {each.interface} {kind} {format_address(each.address)}/{length}")
+        lines += ["0.0.0.0/0 via 169.254.0.1 dev eth0", "::/0 via fe80::1 dev eth0"]
+        lines += [
+            f"{cidr} dev {simulation.network.pod_interface}"
+            for cidr in cluster.nodes[name].spec.pod_cidrs
+        ]
+        self.text = "\n".join([OPENING + name, *lines, CLOSING, ""])
+        self.proxy = RunningProxy(
+            has_answered=True, implementation=OURS, flags=parse_command_line(flags)
+        )
 
     def add(self, text):
         self.edit("# end of kube", f"{text}\n# end of kube")

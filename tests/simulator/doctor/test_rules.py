@@ -107,7 +107,7 @@ def test_either_service_may_have_won_an_address_that_two_claim(node):
     rival = service("a", "10.96.0.41", ingress=["198.51.100.1"])
     node.api.apply(rival)
     assert node.findings() == {}
-    assert any("claimed twice: default/shop" in each for each in node.examine().remarks)
+    assert any("annotated, in default/shop" in each for each in node.examine().remarks)
 
 
 def test_another_modes_rules_are_found():

@@ -1,0 +1,59 @@
+"""This proxy's own rules, in clusters of every shape, must raise no alarm."""
+
+import pytest
+
+from e2e.lab.objects import endpoint, endpoint_slice, service
+from tests.support.doctor import Node
+from tests.support.random_cluster import RandomCluster
+from tests.support.simulations import cluster_with
+
+FLAGS = ["--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16"]
+PODS = [endpoint(f"10.244.2.{n}", "node-2") | {"targetRef": {"name": f"p{n}"}} for n in (1, 2, 3)]
+ANNOTATIONS = {
+    "split": "p1=1,p2=9,p3=0",
+    "balance": "source-hash",
+    "port-ranges": "80-90/TCP,5000/UDP",
+    "local-fallback": "true",
+    "close-connections": "true",
+}
+
+
+def seeds():
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(40)]
+
+
+@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
+def test_a_random_cluster_has_no_fault(mode, seed):
+    world, node = RandomCluster(seed, mode), Node(mode)
+    node.run_ours(world.cluster, world.flags)
+    assert node.examine().judged["Service"]
+    assert node.findings() == {}
+    # Nor would they change if this proxy took over.
+    node.proxy.implementation = "upstream"
+    assert node.findings(tells_takeover=True) == {}
+
+
+def annotated(name, **spec):
+    document = service("web", "10.96.0.20", node_port=30080, **spec)
+    document["metadata"]["annotations"] = {f"kube-proxy-py/{name}": ANNOTATIONS[name]}
+    return document
+
+
+@pytest.mark.parametrize("name", ANNOTATIONS)
+def test_what_an_annotation_asks_for_is_right_and_a_stale_endpoint_still_wrong(name):
+    node, web = Node("nftables"), annotated(name, externalTrafficPolicy="Local")
+    node.run_ours(cluster_with(web, endpoint_slice("web", PODS)), FLAGS)
+    assert node.findings() == {}
+    node.api.apply(endpoint_slice("web", [endpoint("10.244.2.9", "node-2")]))
+    node.the_finding("error stale-rules")
+
+
+def test_upstream_ignores_annotations_and_a_takeover_would_heed_them():
+    node = Node("nftables")
+    node.api.apply(annotated("port-ranges"))
+    assert node.findings() == {}
+    message = node.the_finding("note takeover-change", tells_takeover=True)
+    assert "default/web (kube-proxy-py/port-ranges)" in message
+    node.proxy.implementation = "unknown"
+    assert node.findings() == {}
