@@ -8,16 +8,13 @@ from msgspec import Struct
 from proxy.kernel.iptables.api import BUILT_IN_CHAINS, FILTER, NAT
 from proxy.net import Family
 from simulator.dumps.iptables_options import in_saved_order
-from simulator.dumps.iptables_rows import as_options
+from simulator.dumps.iptables_rows import ROW, as_options
 from simulator.dumps.lines import Lines
 from simulator.inputs.wording import Assumptions
 
 _COMMAND = re.compile(r"-P (\S+) (ACCEPT|DROP)( -c .*)?$|-N (\S+)$")
 _CHAIN = re.compile(r"Chain (\S+) \((?:policy (ACCEPT|DROP)|\d+ references)")
 _COLUMNS = re.compile(r"(num +)?(pkts +bytes +)?target +prot +opt ")
-_ROW = re.compile(
-    r"(\S+\s+){1,5}(--|-f|!f|all|tcp|udp|icmpv6|ipv6-icmp|sctp|\d+)\s+(\S+\s+){0,3}!?([\da-f.:]+|anywhere)"
-)
 LISTING_START = f"{_COMMAND.pattern}|{_CHAIN.pattern}"
 
 _SAVED = re.compile(r"[:*#]|-A |\[\d|COMMIT$")
@@ -135,7 +132,7 @@ def _is_command(line: str) -> bool:
 
 
 def _is_row(line: str) -> bool:
-    return bool(_CHAIN.match(line) or _COLUMNS.match(line) or _ROW.match(line))
+    return bool(_CHAIN.match(line) or _COLUMNS.match(line) or ROW.match(line))
 
 
 def _is_aside(line: str) -> bool:

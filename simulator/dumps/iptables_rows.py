@@ -6,8 +6,14 @@ from collections.abc import Callable
 from proxy.kernel.iptables.words import TCP_FLAGS, quote
 
 _ANY = ("*", "any", "anywhere", "0.0.0.0/0", "::/0", "all", "0")
-_PROTOCOL = re.compile(r"!?(all|tcp|udp|sctp|icmp|icmpv6|ipv6-icmp|ipencap|esp|ah|gre|\d{1,3})")
-_FRAGMENTS = ("--", "-f", "!f")
+_PROTOCOL = r"!?(?:all|tcp|udp|sctp|icmpv6|ipv6-\w+|esp|ah|gre|\d{1,3})"
+_IPV6 = r"!?(?:[\da-f]*:[\da-f:]+(?:/\d+)?|anywhere)"
+# The counters, the target and the protocol. Older versions of ip6tables leave `opt` empty.
+ROW = re.compile(
+    rf"(?:\d+[KMGT]?\s+){{0,3}}(?:\S+\s+)?"
+    rf"(?:\S+\s+(?:--|-f|!f)\s|{_PROTOCOL}\s+(?:\S+\s+\S+\s+)?{_IPV6}\s+{_IPV6})"
+)
+_FRAGMENTS = {"--": "", "-f": "-f", "!f": "! -f"}
 # A match that has no spelling here, and so stays undecided.
 _AS_LISTED = "-m listed"
 
@@ -96,16 +102,13 @@ _PATTERNS = [(re.compile(pattern), typed) for pattern, typed in _SPELLINGS.items
 
 def as_options(row: str, columns: list[str]) -> str:
     """`columns` are those of the heading. Raises ValueError."""
-    counters = columns.index("target")
-    fields = row.split()[counters:]
-    has_target = len(fields) > 1 and bool(_PROTOCOL.fullmatch(fields[1]))
+    fields = row.split()[columns.index("target") :]
+    second, third, *_ = *fields[1:3], "", ""
+    has_target = third in _FRAGMENTS or re.fullmatch(_PROTOCOL, second)
     target = fields.pop(0) if has_target else ""
-    if fields[1:2] and fields[1] in _FRAGMENTS:
-        fragments = {"--": "", "-f": "-f", "!f": "! -f"}[fields.pop(1)]
-    else:
-        fragments = ""  # Older versions of ip6tables leave that column empty.
+    fragments = _FRAGMENTS[fields.pop(1)] if fields[1:2] and fields[1] in _FRAGMENTS else ""
     options = ("-p", "-i", "-o", "-s", "-d") if "in" in columns else ("-p", "-s", "-d")
-    if len(fields) < len(options) or not _PROTOCOL.fullmatch(fields[0]):
+    if len(fields) < len(options):
         raise ValueError("this is no row of `iptables -L`, or part of one")
     fields[0] = {"6": "tcp", "17": "udp", "132": "sctp"}.get(fields[0], fields[0])
     header = [_negatable(o, v) for o, v in zip(options, fields, strict=False) if v not in _ANY]

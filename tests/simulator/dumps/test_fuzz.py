@@ -27,6 +27,7 @@ SAMPLES = {
     "ip": "-A -t 10.96.0.20:80 -s rr\n" + fixture("ip-address-and-route.txt"),
     "foreign nft": re.sub(r"th dport \d+ ", "", foreign_rules.nft_ruleset()),
     "foreign iptables": re.sub(r"--dports \d+", "--dports 80", foreign_rules.iptables_ruleset()),
+    "listed": fixture("listings.txt"),
     "calico": fixture("like-calico.ipset") + fixture("like-calico.txt"),
 }
 CONNECTIONS = [

@@ -163,3 +163,12 @@ def test_a_route_with_several_next_hops_takes_the_first():
     routes = "10.97.0.0/16 \n\tnexthop via 10.0.0.2 dev eth1 weight 1\n\tnexthop dev eth2\n"
     [route] = parse_dump({"": DUMPS["nft"] + routes}).routes
     assert (str(route.destination), route.interface) == ("10.97.0.0/16", "eth1")
+
+
+def test_listings_of_each_kind_may_follow_one_another():
+    dump = parse_dump({"": fixture("listings.txt")})
+    assert {name for _, name in dump.kernel.iptables.tables} == {"nat", "filter"}
+    assert dump.kernel.ipsets.size("blocked") == 1
+    assert dump.fabric.links["flannel.1"].port == 8472
+    assert len(dump.fabric.policies) == 4
+    assert not dump.assumptions
