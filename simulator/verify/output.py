@@ -12,6 +12,7 @@ from simulator.inputs.wording import counted, printable
 from simulator.verify.report import Suite
 
 _FAILURES_SHOWN_PER_SUBJECT = 5
+_GUESSES_SHOWN = 8
 
 
 def as_text(suites: Sequence[Suite]) -> str:
@@ -30,6 +31,7 @@ def as_json(suites: Sequence[Suite]) -> str:
             "checks": suite.checks,
             "failures": [{"subject": name, **to_builtins(each)} for name, each in suite.failures],
             "warnings": [_entry(finding) for finding in suite.warnings],
+            "guesses": suite.guesses,
         }
         for suite in suites
     ]
@@ -66,6 +68,10 @@ def _lines(suite: Suite) -> Iterator[str]:
             yield f"      {failure.problem}"
         if (rest := len(entry.failures) - _FAILURES_SHOWN_PER_SUBJECT) > 0:
             yield f"    and {rest:,} more, which --output json lists"
+    for guess in suite.guesses[:_GUESSES_SHOWN]:
+        yield f"  what passed assumes that {guess}"
+    if (rest := len(suite.guesses) - _GUESSES_SHOWN) > 0:
+        yield f"  and makes {rest:,} more guesses, which --output json lists"
     for finding in suite.findings:
         yield f"  {'note' if finding.severity is Severity.NOTE else 'warning'}: {_warning(finding)}"
 

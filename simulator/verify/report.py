@@ -29,6 +29,8 @@ class Suite(Struct, kw_only=True):
     mode: str
     subjects: dict[str, Subject] = {}
     findings: list[Finding] = []
+    # What checks that passed on a dump rest on, as clauses, the commonest first.
+    guesses: list[str] = []
 
     def record(self, subject: str, failure: Failure | None) -> None:
         entry = self.subjects.get(subject) or self.subjects.setdefault(subject, Subject())

@@ -13,7 +13,7 @@ from simulator.check.suppression import Annotations
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
-from simulator.model.outcome import Outcome, Verdict
+from simulator.model.outcome import ASSUMES, Outcome, Verdict
 from simulator.policy.reading import without_policies
 from simulator.verify.blame import RealNodes, blame, refused_by_policy
 from simulator.verify.cases import Case, Cases, with_clients
@@ -51,6 +51,7 @@ class Verifier:
         self._real = RealNodes(dumps, self.simulation, sites) if dumps else None
         cases = Cases(cluster, self._oracle.catalog, nodes or list(dumps))
         self._cases = list(cases)
+        self._guesses: Counter[str] = Counter()
         self._connections: Counter[object] = Counter()
         # A program on each node listens on the unused port, so only a rule can reject it.
         listeners = {(name, Transport.TCP, cases.unused_port) for name in cluster.nodes}
@@ -63,18 +64,28 @@ class Verifier:
         suite.findings = [finding for finding in found if not annotations.cover(finding)]
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)
+        suite.guesses = [guess for guess, _ in self._guesses.most_common()]
         return suite
 
     def check(self, progress: Progress = iter) -> _Verdicts:
-        failures = results_of(lambda number: self._compare(self._cases[number]), len(self._cases))
-        # The failures come first, so that workers are forked before a progress bar has a thread.
-        for failure, case in zip(failures, progress(self._cases), strict=True):
+        results = results_of(self._first_look, len(self._cases))
+        # The results come first, so that workers are forked before a progress bar has a thread.
+        for (failure, guesses), case in zip(results, progress(self._cases), strict=True):
+            self._guesses.update(guesses)
             yield case, failure
         by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
         for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
             by_timeout[visits[0].affinity_seconds].append(visits)
         for seconds, groups in sorted(by_timeout.items()):
             yield from self._check_affinity(seconds, groups)
+
+    def _first_look(self, number: int) -> tuple[Failure | None, list[str]]:
+        """A failure names its own guesses, so these are those that a pass rests on."""
+        case = self._cases[number]
+        outcomes = self.simulation.trace(case.probe)
+        failure = self._judge(case, outcomes)
+        caveats = {each for outcome in outcomes for each in outcome.caveats if not failure}
+        return failure, sorted(c.removeprefix(ASSUMES) for c in caveats if c.startswith(ASSUMES))
 
     def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
         if self._real:
@@ -141,7 +152,11 @@ class Verifier:
         self.simulation.wait(seconds + self._oracle.traits.affinity_slack_seconds)
 
     def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
-        outcomes = self.simulation.trace(case.probe)
+        return self._judge(case, self.simulation.trace(case.probe), pinned, moment)
+
+    def _judge(
+        self, case: Case, outcomes: list[Outcome], pinned: str | None = None, moment: str = ""
+    ) -> Failure | None:
         arriving = self._real.as_it_arrives(case.probe, outcomes[0]) if self._real else case.probe
         expected = self._oracle.predict(arriving, pinned)
         if self._real:

@@ -135,7 +135,7 @@ class Journey(Struct, frozen=True):
         if pod is None:
             reason = f"no pod on {packet.host.name} has the address {format_address(destination)}"
             packet.end(Verdict.UNREACHABLE, Cause.NO_ROUTE, reason)
-        if absence := packet.host.wiring.absence_of(destination):
+        if not packet.is_reply and (absence := packet.host.wiring.absence_of(destination)):
             packet.assume(f"pod {pod.pod} exists, though {absence}", "")
         if source == destination:
             reason = "the pod is sent a packet from its own address"

@@ -311,3 +311,8 @@ def with_rule(table, chain, rule):
 )
 def test_verify_allows_for_a_network_plugins_ordinary_work(run, table, chain, rule, status):
     run("verify", dump=with_rule(table, chain, rule), objects=OBJECTS, status=status)
+
+
+def test_verify_says_what_its_passes_rest_on(run):
+    shown = run("verify", "-q", dump=collected("iptables"), objects=OBJECTS).out
+    assert "what passed assumes that the firewall and routes of node-2 let it through" in shown
