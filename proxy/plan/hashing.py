@@ -9,7 +9,9 @@ Nodes agree only while they run the same arithmetic, so a release must never cha
 
 import hashlib
 import struct
+from bisect import insort
 from collections.abc import Sequence
+from itertools import pairwise
 
 from proxy.plan.model import HASH_BLOCKS, HASHES, Endpoint, Run
 
@@ -21,49 +23,61 @@ MAX_HASHED_FRONTENDS = 100
 # As percentages of a fair share. A first round with a low cap keeps any endpoint from being idle.
 _CAPS = (50, 119)
 _BLOCK_SIZE = HASHES // HASH_BLOCKS
-_unpack_bids = struct.Struct(f"!{HASH_BLOCKS}I").unpack
+_unpack_bids = struct.Struct(f"!{HASH_BLOCKS}Q").unpack
+# A bid has 8 bytes: 4 for the amount, 2 for its block, and 2 for its endpoint's index.
+_BLANK_BIDS = b"".join(struct.pack("!4xH2x", block) for block in range(HASH_BLOCKS))
 
 
 def share_out(hashes: range, endpoints: Sequence[Endpoint]) -> list[Run]:
     """The runs that cover `hashes`, in order. `endpoints` must be sorted."""
-    free = {
-        start // _BLOCK_SIZE: range(max(start, hashes.start), min(start + _BLOCK_SIZE, hashes.stop))
-        for start in range(hashes.start - hashes.start % _BLOCK_SIZE, hashes.stop, _BLOCK_SIZE)
-    }
-    bids, held, runs = _bids(list(free), endpoints), [0] * len(endpoints), []
+    auction = _Auction(hashes, endpoints)
     for percent in _CAPS:
-        cap = _cap(len(hashes), len(endpoints), percent)
-        hungry = len(endpoints)
-        for bid in bids:
-            block, index = bid >> 16 & 0xFFFF, bid & 0xFFFF
-            if held[index] < cap and (left := free.pop(block, None)):
-                won = left[: cap - held[index]]
-                held[index] += len(won)
-                runs.append(Run(won.stop, endpoints[index]))
-                if len(won) < len(left):
-                    free[block] = left[len(won) :]
-                hungry -= held[index] == cap
-                if not (hungry and free):
-                    break
-    return _joined(sorted(runs))
-
-
-def _cap(hashes: int, endpoints: int, percent: int) -> int:
-    cap = hashes * percent // (100 * endpoints)
-    return cap if percent < 100 else max(cap, -(-hashes // endpoints))
-
-
-def _bids(blocks: list[int], endpoints: Sequence[Endpoint]) -> list[int]:
-    """Highest first. Each also holds its block and its endpoint's index, in its low bits."""
-    bids = []
-    for index, each in enumerate(endpoints):
-        amounts = _unpack_bids(hashlib.shake_128(each.address).digest(4 * HASH_BLOCKS))
-        bids += [amounts[block] << 32 | block << 16 | index for block in blocks]
-    return sorted(bids, reverse=True)
-
-
-def _joined(runs: list[Run]) -> list[Run]:
-    following = [each.endpoint for each in runs[1:]]
+        cap = len(hashes) * percent // (100 * len(endpoints))
+        auction.hold(cap if percent < 100 else max(cap, -(-len(hashes) // len(endpoints))))
+    # By the end of each lot, its winner. Neighbours with one winner make one run.
+    ends = sorted(auction.winners)
+    winners = [*map(auction.winners.__getitem__, ends), -1]
     return [
-        run for run, after in zip(runs, [*following, None], strict=True) if run.endpoint != after
+        Run(end, endpoints[winner])
+        for end, (winner, following) in zip(ends, pairwise(winners), strict=True)
+        if winner != following
     ]
+
+
+class _Auction:
+    def __init__(self, hashes: range, endpoints: Sequence[Endpoint]) -> None:
+        self.winners: dict[int, int] = {}
+        self._stop = hashes.stop
+        self._held = [0] * len(endpoints)
+        self._bids = list(zip(*map(_bids_of, endpoints, range(len(endpoints))), strict=True))
+        # By block, its first hash that is not yet sold.
+        blocks = range(hashes.start // _BLOCK_SIZE, -(-hashes.stop // _BLOCK_SIZE))
+        self._unsold = {block: max(block * _BLOCK_SIZE, hashes.start) for block in blocks}
+
+    def hold(self, cap: int) -> None:
+        """Take the bids, highest first, until all is sold or every endpoint has `cap` hashes."""
+        held, unsold = self._held, self._unsold
+        hungry = {index for index, count in enumerate(held) if count < cap}
+        queue = sorted([max(self._bids[block]) for block in unsold])
+        while queue and hungry:
+            bid = queue.pop()
+            block, index = bid >> 16 & 0xFFFF, bid & 0xFFFF
+            start, stop = unsold.pop(block), min((block + 1) * _BLOCK_SIZE, self._stop)
+            end = min(stop, start + cap - held[index])
+            if end > start:
+                held[index] += end - start
+                self.winners[end] = index
+            if held[index] >= cap:
+                hungry.discard(index)
+            if end < stop:
+                unsold[block] = end
+                insort(queue, max(map(self._bids[block].__getitem__, hungry), default=0))
+
+
+def _bids_of(endpoint: Endpoint, index: int) -> tuple[int, ...]:
+    """One for each block. They are laid out as bytes, which is many times quicker than a loop."""
+    bids = bytearray(_BLANK_BIDS)
+    words = memoryview(bids).cast("I")
+    words[::2] = memoryview(hashlib.shake_128(endpoint.address).digest(4 * HASH_BLOCKS)).cast("I")
+    bids[6::8], bids[7::8] = (bytes([each]) * HASH_BLOCKS for each in divmod(index, 256))
+    return _unpack_bids(bids)
