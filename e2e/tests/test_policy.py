@@ -82,7 +82,7 @@ def compared(world, hook="forward priority 10"):
 def cases():
     for seed in range(100):
         mode = ("nftables", "iptables")[seed % 2]
-        yield pytest.param(mode, seed, marks=[pytest.mark.slow] * (seed >= 4))
+        yield pytest.param(mode, seed, marks=[pytest.mark.slow] * (seed >= 2))
 
 
 @pytest.mark.parametrize(("mode", "seed"), list(cases()))
