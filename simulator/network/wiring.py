@@ -19,7 +19,7 @@ from simulator.network.fabric import (
 
 LOOPBACK = "lo"
 UPLINK = "eth0"
-VIRTUAL = ("br", "cali", "cilium", "cni", "docker", "flannel", "kube-", "nodelocal", "tunl", "v")
+_VIRTUAL = ("br", "cali", "cilium", "cni", "docker", "flannel", "kube-", "nodelocal", "tunl", "v")
 
 # What network plugins call their interfaces, for a dump without `ip -details link`.
 _BRIDGE_NAMES = re.compile(r"(cni|cbr|docker|mynet)\d+|kube-bridge|weave|bridge")
@@ -184,4 +184,4 @@ class Wiring:
         defaults = (self.lookup(bytes(family.address_size)) for family in Family)
         yield from (route.interface for route in defaults if route and route.interface)
         names = (each.interface for each in self.addresses if each.interface != LOOPBACK)
-        yield from (name for name in names if not name.startswith(VIRTUAL))
+        yield from (name for name in names if not name.startswith(_VIRTUAL))

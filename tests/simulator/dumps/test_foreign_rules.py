@@ -68,6 +68,7 @@ TTL, XT_TTL = "ip ttl 63", "-m ttl --ttl-eq 63"
         (iptables(f"{XT_TTL} -j RETURN"), "delivered"),
         (iptables(f"{XT_TTL} -j DROP", "-j DROP"), "dropped"),
         (iptables(f"{XT_TTL} -j REJECT", "-j REJECT"), "rejected"),
+        (iptables("-p ospf -j DROP", "! -p ipv6 -j REJECT"), "rejected"),
         (iptables("-p udp -j NFQUEUE --queue-num 1"), "delivered"),
     ],
 )

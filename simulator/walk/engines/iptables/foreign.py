@@ -18,6 +18,9 @@ Effect: TypeAlias = Callable[[Packet], bool]
 UNLISTED_CHAIN = "(unlisted)"
 
 _BITS = r"(0x[\da-f]{1,8})"
+# By its name in /etc/protocols. The parser knows all that a walk sends, but for one alias.
+_RARE_PROTOCOL = re.compile(r"(! )?-p (?!all$|ip$)([a-z][\w-]*)")
+_IP_IN_IP = 4
 _REVERSE_PATH = re.compile(r"-m rpfilter( --loose)?(?: --validmark| --accept-local)*( --invert)?")
 _RANGE = re.compile(r"-m iprange( !)? --(src|dst)-range ([\da-f.:]+)-([\da-f.:]+)")
 _CONNECTION_MARK = re.compile(rf"-m connmark( !)? --mark {_BITS}(?:/{_BITS})?")
@@ -47,6 +50,8 @@ def fits(match: OpaqueMatch, packet: Packet) -> bool | None:
     text, header = " ".join(match.words), packet.header
     if text == f"-m {packet.protocol.label}":
         return True
+    if found := _RARE_PROTOCOL.fullmatch(text):
+        return (found[2] == "ipv4" and packet.protocol == _IP_IN_IP) != bool(found[1])
     if match.words[1:2] == ("physdev",):
         return _fits_bridge(text, packet)
     if match.words[1:2] == ("socket",):
