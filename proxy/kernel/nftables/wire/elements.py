@@ -5,7 +5,7 @@ headers around them, so the headers are worked out once, in writing and in readi
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from proxy.kernel.netlink import (
@@ -17,7 +17,7 @@ from proxy.kernel.netlink import (
     read_attributes,
 )
 from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Expiring, Span
-from proxy.kernel.nftables.rules import Verdict, padded
+from proxy.kernel.nftables.rules import Verdict, VerdictKind, padded
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.data import read_data, write_data
 from proxy.kernel.nftables.wire.ranges import is_range, write_range
@@ -48,10 +48,7 @@ def write_element_lists(
     elif keys and not any(elements.values()):
         lists = _write_plain(keys, [b""] * len(keys))
     else:
-        lists = _gather(
-            write_range(key) if is_range(key, family) else _write_element(key, data)
-            for key, data in elements.items()
-        )
+        lists = _gather(_write_any(key, data, family) for key, data in elements.items())
     return (nested(codes.ELEMENT_LIST, each) for each in lists)
 
 
@@ -127,6 +124,12 @@ def _gather(written: Iterable[bytes]) -> Iterator[bytes]:
         yield bytes(pending)
 
 
+def _write_any(key: ElementKey, data: ElementData, family: Family) -> bytes:
+    if isinstance(key, bytes) and isinstance(data, Verdict) and data.comment:
+        return _write_verdict_element(key, data)
+    return write_range(key) if is_range(key, family) else _write_element(key, data)
+
+
 def _write_element(key: ElementKey, data: ElementData) -> bytes:
     parts = [nested(codes.ELEMENT_KEY, write_data(key.first if isinstance(key, Span) else key))]
     if isinstance(key, Span):
@@ -136,6 +139,26 @@ def _write_element(key: ElementKey, data: ElementData) -> bytes:
     if isinstance(data, Verdict) and data.comment:
         parts.append(attribute(codes.ELEMENT_USERDATA, write_comment(data.comment)))
     return nested(codes.LIST_ITEM, *parts)
+
+
+def _write_verdict_element(key: bytes, verdict: Verdict) -> bytes:
+    """As `_write_element` would. Each frontend has one, and few differ but in key and comment."""
+    comment = verdict.comment.encode()
+    head, middle, tail = _verdict_frame(len(key), verdict.kind, verdict.chain, len(comment))
+    return b"".join((head, key, middle, comment, tail))
+
+
+@lru_cache(maxsize=1024)
+def _verdict_frame(
+    key_size: int, kind: VerdictKind, chain: str, comment_size: int
+) -> tuple[bytes, bytes, bytes]:
+    sample = _write_element(bytes(key_size), Verdict(kind, chain, "?" * comment_size))
+    key_start, comment_end = 4 + _HEADERS_SIZE, sample.rindex(b"?") + 1
+    return (
+        sample[:key_start],
+        sample[key_start + key_size : comment_end - comment_size],
+        sample[comment_end:],
+    )
 
 
 @cache
