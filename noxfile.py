@@ -64,6 +64,13 @@ def conformance(session: nox.Session, mode: str) -> None:
 
 
 @nox.session
+def e2e_windows(session: nox.Session) -> None:
+    """The Windows daemon under Wine, with a stand-in for HNS. Needs root, Wine and mingw-w64."""
+    _install(session, "simulator", "test")
+    session.run("python", "-m", "e2e.windows", *session.posargs)
+
+
+@nox.session
 def e2e_kind(session: nox.Session) -> None:
     """The image and deploy/, in a kind cluster. Needs Docker, kind and kubectl."""
     _install(session, "simulator", "test", "e2e")

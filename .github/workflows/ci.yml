@@ -52,6 +52,29 @@ jobs:
       # The runner's conda installs etcd and Kubernetes. Its kernel has IPVS, so no VM starts.
       - run: sudo env "PATH=$PATH:$CONDA/bin" CI=true nox -s e2e e2e_vm
 
+  windows:
+    runs-on: ${{ matrix.image }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        image: [windows-2022, windows-2025]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install -c constraints.txt -e ".[simulator,test]"
+      - name: The unit tests that need nothing of Linux
+        run: >-
+          pytest tests/contracts/test_hns.py tests/proxy/kernel/test_hns_wire.py
+          tests/proxy/backends/kernelspace tests/proxy/plan
+          tests/proxy/status/test_metrics.py tests/proxy/status/test_pages.py
+          tests/proxy/status/test_server.py tests/simulator/diff tests/simulator/test_windows.py
+      # Last, since its overlay network may interrupt the runner's own connection.
+      - name: The contract, against the runner's own HNS
+        run: pytest -m hns tests/contracts/test_hns.py
+
   kind:
     # The runner has Docker, kind and kubectl.
     runs-on: ubuntu-24.04

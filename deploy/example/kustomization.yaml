@@ -4,9 +4,13 @@ kind: Kustomization
 namespace: kube-system
 resources:
   - ../base # or ../iptables or ../ipvs, with the same mode in config.conf
+  # - ../windows
 images:
   - name: kube-proxy-py
     newName: registry.example/kube-proxy-py
+    newTag: 0.1.0
+  - name: kube-proxy-py-windows
+    newName: registry.example/kube-proxy-py-windows
     newTag: 0.1.0
 configMapGenerator:
   # Where nodes reach the API server without a proxy. Its certificate must hold this name.

@@ -6,7 +6,6 @@ own order, without a round trip to this thread.
 
 import errno
 import logging
-import os
 import selectors
 import socket
 import sys
@@ -185,7 +184,7 @@ class HttpServer:
 
 def bind_failure(error: OSError) -> str:
     """Why `listen` failed, without the address that `socket` appends as a Python tuple."""
-    return os.strerror(error.errno) if error.errno else str(error)
+    return (error.strerror or str(error)).partition(" (while attempting")[0]
 
 
 def _handle(handler: http.Handler, request: http.Request) -> http.Response:

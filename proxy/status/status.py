@@ -264,5 +264,5 @@ def _timestamp(text: str) -> float:
     """0 for an annotation that is not a time."""
     try:
         return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
+    except (ValueError, OverflowError, OSError):  # Windows raises the last for ancient times.
         return 0

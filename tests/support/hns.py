@@ -7,13 +7,13 @@ from proxy.kernel.hns.api import Endpoint, RemoteSubnet, Version
 from proxy.net import Cidr, Family, format_address, parse_address
 
 
-def network_id(hns):
-    return next(key for key, each in hns.networks.items() if each.name == "cbr0")
+def network_id(hns, name="cbr0"):
+    return next(key for key, each in hns.networks.items() if each.name == name)
 
 
-def add_pod(hns, *addresses, name="pod"):
+def add_pod(hns, *addresses, name="pod", network="cbr0"):
     return hns.add_endpoint(
-        Endpoint(network_id(hns), tuple(map(parse_address, addresses)), name=name)
+        Endpoint(network_id(hns, network), tuple(map(parse_address, addresses)), name=name)
     )
 
 
