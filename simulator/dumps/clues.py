@@ -64,7 +64,7 @@ def gaps(dump: Dump, mode: str) -> Iterator[str]:
             f"{IPVS_DEVICE} (give all of `ip address`)."
         )
     if _lacks_ports(dump):
-        yield f"Services take every port, as in {files}, whose iptables is too old to list them."
+        yield f"No rule of {files} asks for a port, though its iptables is too old to list them."
     missing_tables = _missing_tables(dump)
     for family, kind in missing_tables:
         yield (
