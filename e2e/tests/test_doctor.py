@@ -12,8 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service
 from e2e.lab.waiting import scaled
 from e2e.lab.zones import TELL_ZONE, confirm_zones
+from proxy.kernel.nftables.linux import LinuxNftables
+from simulator.doctor.live_tables import read_live_tables
+from simulator.dumps.collect import collect
 from tests.support.doctor_lab import command, doctor
-from tests.support.dumps import OBJECTS, fixture
+from tests.support.dumps import OBJECTS, endings, fixture, on_node_1
 from tests.support.random_cluster import RandomCluster
 
 NODE = "node-1"
@@ -147,6 +150,33 @@ def test_a_full_conntrack_table_is_found(lab):
         for number in range(most):
             sender.sendto(b"", (f"127.0.1.{number // 60000 + 1}", number % 60000 + 1))
     assert f"nf_conntrack_max is {most:,}" in the_finding(lab, "error conntrack-full")
+
+
+@pytest.mark.parametrize("program", ["upstream", pytest.param("ours", marks=pytest.mark.slow)])
+def test_the_proxys_table_is_read_without_nft_and_walks_the_same(lab, program):
+    ranges = ["203.0.113.0/28", "203.0.113.64/26", "10.244.0.0/16"]
+    lab.apply(
+        service("guarded", "10.96.0.33", ingress=["198.51.100.2"], loadBalancerSourceRanges=ranges)
+    )
+    lab.apply(endpoint_slice("guarded", [endpoint("10.244.2.11", "node-2")]))
+    with start(lab, program, "nftables").entered():
+        live, text = read_live_tables(LinuxNftables()), collect(NODE, pytest.fail)
+    assert (len(live.tables), live.is_rough) == (2, False)
+    by_nft, by_netlink = on_node_1(text), on_node_1(text)
+    kernel = by_netlink.kernel(NODE)
+    kernel.nftables.tables, kernel.nftables.quotes = live.tables, {}
+    targets = [(f"10.96.0.{n}", 80) for n in (20, 21, 22, 31, 32, 99)]
+    targets += [(f"198.51.100.{n}", 80) for n in (1, 2, 9, 10)] + [("192.168.0.1", 30081)]
+    senders = ["default/pod-1-2", NODE, "203.0.113.9", "203.0.113.20", "203.0.113.70"]
+    probes = [probe(sender, *target, via=NODE) for sender in senders for target in targets]
+    probes += [probe(sender, "fd00:10:96::30", 80, "UDP") for sender in senders[:2]]
+    for each in probes:
+        assert endings(by_netlink.trace(each)) == endings(by_nft.trace(each)), each
+
+    lab.proxies[NODE].kill()
+    lab.nodes[NODE].run("nft", "table ip kube-proxy { chain odd { limit rate 1/second drop; }; }")
+    with lab.nodes[NODE].entered():
+        assert [each.family for each in read_live_tables(LinuxNftables()).tables] == ["IPv6"]
 
 
 @pytest.mark.slow

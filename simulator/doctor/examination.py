@@ -69,7 +69,8 @@ def examine(objects: Objects, machine: Machine, orders: Orders) -> Diagnosis:
 
 
 def _without_objects(name: str, machine: Machine, reason: str) -> Diagnosis:
-    proxy, dump = machine.ask_proxy(()), machine.read(name).dump
+    proxy = machine.ask_proxy(())
+    dump = machine.read(name, proxy).dump
     what = f"the rules were not compared with the API's objects: {reason}"
     remedy = (
         "Check the credentials. If they name the API server by its ClusterIP, which needs working "
@@ -92,7 +93,7 @@ class _Round:
         self._result = Diagnosis(node=node.key, proxy=self._proxy)
 
     def run(self, everything: Changes) -> Diagnosis:
-        result, reading = self._result, self._machine.read(self._node.key)
+        result, reading = self._result, self._machine.read(self._node.key, self._proxy)
         if interface := ebpf_stand_in(self._proxy, reading.dump):
             what = f"the node has no proxy, and {interface} suggests that eBPF serves its Services"
             cause = Cause("node-not-read", what, "doctor can't see eBPF, so nothing was judged.")
@@ -108,9 +109,10 @@ class _Round:
             "EndpointSlice": len(everything.slices),
         }
         faults = self._first_look(reading, wanted, flags)
+        is_rough = reading.is_rough
         del reading
         is_catching_up = False
-        if any(each.cause.code in _PASSING for each in faults):
+        if any(is_rough or each.cause.code in _PASSING for each in faults):
             faults = lasting(faults, self._second_look(wanted, {f.spot for f in faults if f.spot}))
             waited = self._machine.now() - self._started
             is_catching_up = result.proxy.may_be_catching_up(self._proxy, waited)
@@ -126,7 +128,7 @@ class _Round:
         tells_takeover = orders.tells_takeover and self._proxy.implementation != OURS
         visitor, faults, predictions = Visitor(look), [], []
         changes: list[Fault] = []
-        for visit in visitor.visits(wanted.versions):
+        for visit in visitor.visits(_sound(reading, wanted)):
             faults += (found := list(faults_of(look, visit)))
             if tells_takeover and not found:
                 changes += takeover.changes_to(look, visit)
@@ -156,12 +158,12 @@ class _Round:
             wait = min(self._proxy.usual_lag, _PATIENCE_SECONDS[self._orders.is_watching])
         machine.sleep(self._started + wait - machine.now())
         self._result.proxy, read_at = machine.ask_proxy(self._ips), machine.now()
-        reading = machine.read(self._node.key)
+        reading = machine.read(self._node.key, self._proxy)
         reading.require(wanted.settings.mode, self._is_guessed)
         machine.sleep(_NEWS_SECONDS)
         self._objects.await_signs_of_life(read_at if self._orders.is_watching else 0)
         look = self._look(reading, wanted)
-        for visit in Visitor(look).visits(each for each in wanted.versions if each in suspects):
+        for visit in Visitor(look).visits(e for e in _sound(reading, wanted) if e in suspects):
             yield from faults_of(look, visit)
         yield from self._faults_of_node(look, self._result.proxy, look.held_spots & {*suspects})
 
@@ -206,6 +208,11 @@ class _Round:
             f"Made {made}, to {len(prober.results):,} of the {len(predictions):,} TCP frontends "
             "that the node's rules serve or reject. UDP and SCTP were not tried."
         )
+
+
+def _sound(reading: Reading, wanted: Wanted) -> list[Spot]:
+    """The frontends whose rules can't have been caught half written."""
+    return [spot for spot, seen in wanted.versions.items() if not (reading.is_rough and seen[1:])]
 
 
 def _settings(flags: Mapping[str, Any]) -> Settings:

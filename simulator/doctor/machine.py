@@ -3,6 +3,8 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -11,7 +13,9 @@ from proxy.config.command_line import parse_command_line
 from proxy.config.schema import HEALTHZ_PORT, METRICS_PORT
 from proxy.kernel.api import Kernel
 from proxy.kernel.linux import LinuxKernel
+from proxy.kernel.nftables.linux import LinuxNftables
 from proxy.net import Address, parse_address
+from simulator.doctor.live_tables import LiveTables, read_live_tables
 from simulator.doctor.running_proxy import Place, RunningProxy, ask_proxy
 from simulator.dumps import clues
 from simulator.dumps.collect import collect
@@ -29,6 +33,8 @@ class Reading(Struct):
     dump: Dump
     # What could not be read, each with the reason.
     problems: list[str] = []
+    # Whether the proxy wrote while its rules were being read.
+    is_rough: bool = False
 
     def require(self, mode: str, is_guessed: bool) -> None:
         """Rules that can't be read must not be taken for missing."""
@@ -54,9 +60,25 @@ class Machine:
         self._health, self._metrics = health, metrics
         self.kernel: Kernel = LinuxKernel()
 
-    def read(self, name: str) -> Reading:
+    def read(self, name: str, proxy: RunningProxy) -> Reading:
+        """Only nft's own text tells the settings of a proxy that doesn't."""
+        live = LiveTables({})
+        if proxy.flags.get("proxy-mode") == "nftables":
+            # If that fails, so will nft, and `collect` says why.
+            with suppress(OSError):
+                live = read_live_tables(self._nftables)
         problems: list[str] = []
-        return Reading(parse_dump({"this node": collect(name, problems.append)}, name), problems)
+        dump = parse_dump({"this node": collect(name, problems.append, live.tables)}, name)
+        nftables = dump.kernel.nftables
+        nftables.tables |= live.tables
+        nftables.quotes = {
+            key: text for key, text in nftables.quotes.items() if key[0] not in live.tables
+        }
+        return Reading(dump, problems, live.is_rough)
+
+    @cached_property
+    def _nftables(self) -> LinuxNftables:
+        return LinuxNftables()
 
     def ask_proxy(self, node_ips: Sequence[Address]) -> RunningProxy:
         def places(given: Sequence[Place] | None, port: int) -> Sequence[Place]:

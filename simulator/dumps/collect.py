@@ -2,7 +2,7 @@
 
 import errno
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from proxy.kernel.iptables.programs import Variant, installed_programs, run_program
 from proxy.kernel.ipvs.text import format_real_server, format_virtual_server
 from proxy.kernel.linux import LinuxKernel
+from proxy.kernel.nftables.api import TableId
 from proxy.net import Family, format_host_port
 from simulator.dumps.collect_network import list_network
 from simulator.dumps.collect_nftables import list_nftables
@@ -31,10 +32,13 @@ _SIGNS_OF_BRIDGE_NETFILTER = Path("/proc/sys/net/bridge"), Path("/sys/module/br_
 _LISTENING = {"tcp": ("0A", "LISTEN"), "udp": ("07", "UNCONN")}
 
 
-def collect(host_name: str, warn: Callable[[str], None]) -> str:
-    """A part that can't be read is named in the dump, and to `warn`."""
+def collect(host_name: str, warn: Callable[[str], None], unwanted: Container[TableId] = ()) -> str:
+    """A part that can't be read is named in the dump, and to `warn`.
+
+    The `unwanted` tables of nftables may be given as empty.
+    """
     parts = [f"{OPENING}{host_name}"]
-    for title, read in _sources():
+    for title, read in _sources(unwanted):
         try:
             parts += [f"# {title}", read().rstrip("\n")]
         except OSError as error:
@@ -46,14 +50,14 @@ def collect(host_name: str, warn: Callable[[str], None]) -> str:
     return "\n".join([*filter(None, parts), CLOSING, ""])
 
 
-def _sources() -> Iterator[tuple[str, Callable[[], str]]]:
+def _sources(unwanted: Container[TableId]) -> Iterator[tuple[str, Callable[[], str]]]:
     variants = installed_programs()
 
     @cache
     def saved(variant: Variant, family: Family) -> str:
         return "".join(each.run(family, "-save") for each in variants if each.variant is variant)
 
-    yield "nft list ruleset", partial(list_nftables, partial(saved, Variant.NFT))
+    yield "nft list ruleset", partial(list_nftables, partial(saved, Variant.NFT), unwanted)
     for programs in variants:
         for family, name in zip(Family, ("iptables", "ip6tables"), strict=True):
             yield f"{name}-{programs.variant}-save", partial(saved, programs.variant, family)

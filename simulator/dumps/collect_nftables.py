@@ -4,11 +4,12 @@ nft takes ten times as long over those, and the readers use only their place amo
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 
 from proxy.kernel.iptables.api import BUILT_IN_CHAINS
 from proxy.kernel.iptables.programs import run_program
+from proxy.kernel.nftables.api import TableId
 from proxy.net import Family
 
 MOST_CHAINS_LISTED_TWICE = 500
@@ -19,10 +20,13 @@ _TABLE = re.compile(r"^table (\w+) (\S+) \{$(.*?)^\}$", re.MULTILINE | re.DOTALL
 _BASE_CHAIN = re.compile(r"^\tchain (\S+) \{\n\t\ttype ", re.MULTILINE)
 
 
-def list_nftables(saved: Callable[[Family], str]) -> str:
+def list_nftables(saved: Callable[[Family], str], unwanted: Container[TableId] = ()) -> str:
     """`saved` gives the output of iptables-nft-save, or raises OSError."""
     outlines = _TABLE.findall(_list("chains"))
-    are_spared = [_is_large_and_saved(outline, saved) for outline in outlines]
+    are_spared = [
+        (_FAMILIES.get(outline[0]), outline[1]) in unwanted or _is_large_and_saved(outline, saved)
+        for outline in outlines
+    ]
     if any(are_spared):
         # If a table goes meanwhile, the slow way gives one moment's state.
         with suppress(OSError):

@@ -106,7 +106,7 @@ class Node:
     def drop_forwarded(self):
         self.text = re.sub(r"(\*filter\n:INPUT.*\n:FORWARD) ACCEPT", r"\1 DROP", self.text, count=1)
 
-    def read(self, name):
+    def read(self, name, proxy):
         if self.meanwhile:
             self.meanwhile.pop(0)()
         return Reading(parse_dump({"this node": self.text}, name), self.problems)

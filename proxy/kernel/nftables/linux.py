@@ -46,6 +46,10 @@ class LinuxNftables:
     ) -> Table | None:
         return Listing(self._netlink, table).read(elements_of, roughly)
 
+    def read_anyones(self, table: TableId) -> Table | None:
+        """Roughly, and with the sets that only nft makes. It is for reading, not for mending."""
+        return Listing(self._netlink, table).read(None, roughly=True, as_nft_wrote=True)
+
     def read_expiring(self, table: TableId, name: str) -> dict[bytes, Expiring]:
         return Listing(self._netlink, table).expiring(name)
 

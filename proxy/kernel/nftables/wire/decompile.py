@@ -1,6 +1,7 @@
 """Recovers statements from the kernel's register machine. What doesn't fit comes back Opaque."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from proxy.kernel.netlink import attribute_map, read_attributes, read_string
 from proxy.kernel.nftables.rules import (
@@ -66,8 +67,12 @@ class _Expression:
         return data
 
 
+# Most expressions recur in rule after rule.
+_expression = lru_cache(maxsize=256)(_Expression)
+
+
 def decompile_rule(payload: bytes, family: Family) -> tuple[Statement, ...]:
-    expressions = [_Expression(each) for _, each in read_attributes(payload)]
+    expressions = [_expression(each) for _, each in read_attributes(payload)]
     try:
         return _Machine(family).run(expressions)
     except _ForeignError:
@@ -102,10 +107,20 @@ class _Machine:
         parts = [self._registers.pop(at) for at in sorted(self._registers) if at >= start]
         return parts[0] if len(parts) == 1 else Concat(tuple(parts))
 
-    def field(self, expression: _Expression) -> Field | Assign:
+    def field(self, expression: _Expression) -> Field | Masked | Assign:
         for field, (name, attributes) in codes.LOCATIONS.items():
             if name == expression.name and all(expression[k] == v for k, v in attributes.items()):
                 return Assign(field, self._take(expression)) if "source" in expression else field
+        return self._prefix(expression)
+
+    def _prefix(self, expression: _Expression) -> Masked:
+        """For a range of whole bytes, nft loads only those."""
+        size, length = self._family.address_size, expression["size"]
+        _require(expression.name == "payload" and "source" not in expression and length < size)
+        loaded = {"base": expression["base"], "offset": expression["offset"], "size": size}
+        for field in (Field.saddr(self._family), Field.daddr(self._family)):
+            if codes.LOCATIONS[field].attributes == loaded:
+                return Masked(field, (b"\xff" * length).ljust(size, b"\0"), bytes(size))
         raise _ForeignError
 
     def immediate(self, expression: _Expression) -> bytes | Verdict:
@@ -135,6 +150,7 @@ class _Machine:
     def compare(self, expression: _Expression) -> Compare | Below:
         operand, value = self._take(expression), expression.constant("data")
         if (relation := expression["operation"]) in (codes.EQUAL, codes.NOT_EQUAL):
+            value = value.ljust(len(operand.mask), b"\0") if isinstance(operand, Masked) else value
             return Compare(operand, value, negated=relation == codes.NOT_EQUAL)
         _require(relation in (codes.LESS, codes.NOT_LESS))
         _require(
@@ -162,7 +178,9 @@ class _Machine:
         keeps_port = not expression["port_source"]
         port = expression.offset("port_source") - expression.offset("source")
         _require(expression["type"] == codes.NAT_DESTINATION)
-        _require(keeps_port or port == self._family.address_size)
+        # nft gives a constant address and port a whole register each.
+        is_constant = all(isinstance(each, bytes) for each in self._registers.values())
+        _require(keeps_port or port == self._family.address_size or (is_constant and port == 16))
         _require(expression["last_address"] in (0, expression["source"]))
         _require(expression["last_port"] in (0, expression["port_source"]))
         return Dnat(self._take(expression), keeps_port)

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from proxy.kernel.netlink import (
     DumpInterruptedError,
     NetlinkSocket,
@@ -24,7 +26,7 @@ from proxy.kernel.nftables.api import (
     Table,
     TableId,
 )
-from proxy.kernel.nftables.rules import Field, Rule, VerdictKind
+from proxy.kernel.nftables.rules import Field, InSet, Rule, VerdictKind, VerdictMap
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.codes import Msg
 from proxy.kernel.nftables.wire.decompile import decompile_rule
@@ -48,7 +50,9 @@ class Listing:
         self._id = table
         self._address = address_table(table)
 
-    def read(self, elements_of: Container[str] | None, roughly: bool) -> Table | None:
+    def read(
+        self, elements_of: Container[str] | None, roughly: bool, as_nft_wrote: bool = False
+    ) -> Table | None:
         try:
             (reply,) = self._netlink.request(Msg.GET_TABLE, self._address)
         except OSError as error:
@@ -56,7 +60,9 @@ class Listing:
                 return None
             raise
         flags = _number(attribute_map(reply, _HEADER_SIZE), codes.TABLE_FLAGS)
-        table = Table(self._chains(), self._sets(), {}, bool(flags & codes.TABLE_DORMANT))
+        chains = self._chains()
+        sets = self._sets_as_used(chains.values()) if as_nft_wrote else self._sets()
+        table = Table(chains, sets, {}, bool(flags & codes.TABLE_DORMANT))
         for name, spec in table.sets.items():
             table.elements[name] = {}
             if not spec.is_dynamic and (elements_of is None or name in elements_of):
@@ -110,6 +116,25 @@ class Listing:
             for found in self._dump(Msg.GET_SET)
             if not _number(found, codes.SET_FLAGS) & codes.SET_IS_ANONYMOUS
         }
+
+    def _sets_as_used(self, chains: Iterable[Chain]) -> dict[str, SetSpec]:
+        """The anonymous ones too. nft may leave no note of a key, but the rules look one up."""
+        keys = {
+            each.set if isinstance(each, InSet) else each.map: each.key
+            for chain in chains
+            for rule in chain.rules
+            for each in rule.statements
+            if isinstance(each, InSet | VerdictMap)
+        }
+        sets = {}
+        for found in self._dump(Msg.GET_SET):
+            name, spec = read_string(found[codes.SET_NAME]), _set_spec(found)
+            if name in keys:
+                sets[name] = replace(spec, key=keys[name])
+            # A map of values is used within a statement, and any other set not at all.
+            elif spec.key or (codes.SET_DATA_TYPE in found and not spec.holds_verdicts):
+                sets[name] = spec
+        return sets
 
     def _elements(self, name: str, spec: SetSpec, roughly: bool) -> Elements:
         """The kernel resizes a hash set in the background, for a while after a large commit.
