@@ -1,7 +1,7 @@
 """What the daemon and the simulator ask of a proxy mode."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from msgspec import Struct
 
@@ -60,6 +60,14 @@ class Backend(Protocol):
 
     def statistics(self) -> Mapping[tuple[str, ...], int]:
         """This mode's own figures, by upstream's metric name (after `kubeproxy_`) and labels."""
+
+
+@runtime_checkable
+class Piecemeal(Protocol):
+    """A backend whose sync can succeed with parts left out."""
+
+    def left_out(self) -> list[Problem]:
+        """Those parts. It is asked after each sync, and doesn't call the kernel."""
 
 
 class Mode(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from msgspec import Struct
 
-from proxy.backends.api import Backend
+from proxy.backends.api import Backend, Piecemeal
 from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.daemon.audit import Audit, Finding, Reading
@@ -61,6 +61,7 @@ class FamilySync:
         # Until a `reconcile` succeeds, the backend may be asked for nothing else.
         self.knows_kernel = False
         self._backend = backend
+        self._piecemeal = backend if isinstance(backend, Piecemeal) else None
         self._plan = plan
         self._refusals = Refusals(plan, rehearse)
         self._retry_refused_at = -math.inf
@@ -170,6 +171,8 @@ class FamilySync:
         self, is_full: bool, differed: bool = False, is_repair: bool = False
     ) -> SyncResult:
         owed, self._owed = self._owed, set()
+        if self._piecemeal:
+            self._troubles = self._piecemeal.left_out()
         return SyncResult(
             plan=self._refusals.accepted(),
             is_full=is_full,

@@ -321,6 +321,7 @@ class Plan(Struct):
 # The reasons of the Events that a Problem may call for.
 ADDRESS_CONFLICT = "AddressConflict"
 AFFINITY_FULL = "AffinityFull"
+HNS_REFUSED = "HnsRefused"
 INVALID_ANNOTATION = "InvalidAnnotation"
 RULES_REFUSED = "RulesRefused"
 UNSUPPORTED = "UnsupportedFeature"

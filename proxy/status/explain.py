@@ -5,6 +5,7 @@ from typing import Any
 from proxy.cluster.objects import Key
 from proxy.net import format_address, format_host_port
 from proxy.plan.model import (
+    HNS_REFUSED,
     Endpoint,
     Frontend,
     NodePlan,
@@ -21,7 +22,8 @@ def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, A
     service, wanted = programmed.services.get(key), programmed.wanted.get(key)
     if service is None and wanted is None:
         return None
-    facts: dict[str, Any] = {"upToDate": service == wanted and not programmed.error}
+    is_whole = not any(e.key == key and e.event == HNS_REFUSED for e in programmed.problems)
+    facts: dict[str, Any] = {"upToDate": service == wanted and is_whole and not programmed.error}
     if programmed.error:
         facts["lastSyncError"] = programmed.error
     if service is None or programmed.node is None:

@@ -12,6 +12,7 @@ from simulator import SimulatedCluster
 from simulator.cli import main
 from simulator.verify.verifier import Verifier
 from tests.support.random_cluster import RandomCluster
+from tests.support.scenarios import scenario, web
 
 MIXED = """
 apiVersion: v1
@@ -138,3 +139,26 @@ def test_a_mixed_cluster_agrees_with_the_oracle(seed):
     assert ["hns" in vars(verifier.simulation.kernel(f"node-{n}")) for n in (1, 2)] == [True, False]
     is_cut_off = any(each.code == "node-address-taken" for each in suite.warnings)
     assert is_cut_off or suite.failures == []
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda balancer: replace(balancer, vips=(b"none",)),
+        lambda balancer: replace(balancer, is_dsr=True),
+        lambda balancer: replace(
+            balancer, mappings=(replace(balancer.mappings[0], internal_port=1),)
+        ),
+    ],
+    ids=["address", "dsr", "port"],
+)
+def test_verify_fails_if_any_load_balancer_is_wrong(spoil):
+    story = scenario(objects=[web()], endpoints={"web": ["web-1", "web-2"]})
+    for index in range(3):
+        verifier = Verifier(story.cluster, story.options.settings("kernelspace"))
+        hns = verifier.simulation.kernel("node-1").hns
+        key, balancer = list(hns.balancers.items())[index]
+        hns.remove_balancer(key)
+        hns.add_balancer(spoil(balancer))
+
+        assert verifier.suite("cluster").failures

@@ -19,10 +19,8 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.hns.api import Hns, HnsError, Listener
 from proxy.net import Address, Family, format_address
-from proxy.plan.model import NodePlan, Plan, Problem
+from proxy.plan.model import HNS_REFUSED, NodePlan, Plan, Problem
 from proxy.settings import WinkernelSettings
-
-REFUSED = "HnsRefused"
 
 _SAMPLE_SIZE = 4
 
@@ -54,6 +52,8 @@ class KernelspaceBackend:
     def reconcile(self, plan: Plan) -> bool:
         self._read(plan)
         self._write()
+        if self._is_leaving and self._refused:
+            raise OSError(min(self._refused.values()))
         return bool(self._endpoints.writes or self._balancers.writes)
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
@@ -84,6 +84,9 @@ class KernelspaceBackend:
             else:
                 self._note_news_of([subject])
         self._catch_up(with_routes=True)
+        return self.left_out()
+
+    def left_out(self) -> list[Problem]:
         return sorted(set(self._problems()))
 
     def take_udp_frontends(self) -> tuple[()]:
@@ -274,4 +277,4 @@ class KernelspaceBackend:
                 users = list(self._offers.users_of(subject))
             for offer in filter(None, map(self._offers.current.get, users)):
                 message = f"HNS refused {what}: {error}"
-                yield Problem("Service", offer.service, "spec", message, REFUSED)
+                yield Problem("Service", offer.service, "spec", message, HNS_REFUSED)

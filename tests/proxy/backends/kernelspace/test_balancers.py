@@ -146,7 +146,9 @@ def test_pods_that_come_and_go_cost_no_full_sync():
 
 def test_an_endpoint_that_hns_refuses_costs_only_itself():
     rig = WindowsRig(WEB, endpoints("web", "127.0.0.1", "10.244.2.1"))
-    rig.run_for(31)
+    described = rig.status._describe("ns/web")
+    assert (described["families"]["IPv4"]["upToDate"], len(described["leftOut"])) == (False, 2)
+    rig.run_for(100)
 
     assert (rig.errors, rig.pools) == ([], {CLUSTER_IP: ["10.244.2.1"]})
     assert ["the endpoint 127.0.0.1" in event.note for event in rig.events] == [True]
@@ -186,6 +188,13 @@ def test_other_programs_objects_survive_syncs_and_the_clean_up():
     MODE.clean_up(kernel, Family.IPV4, rig.settings, None)
 
     assert (hns.balancers, hns.endpoints) == before
+
+
+def test_a_clean_up_that_hns_refuses_fails():
+    rig = WindowsRig(WEB, PODS)
+    rig.hns.fail_next("delete_endpoint", Code.STILL_REFERENCED)
+    with pytest.raises(OSError, match="0x803B002C"):
+        MODE.clean_up(rig.kernel, Family.IPV4, rig.settings, None)
 
 
 def test_health_checks_of_each_balancer_ip_go_to_the_root_endpoint_over_tcp():
