@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Cidr, Family, family_of, is_loopback
@@ -40,8 +41,10 @@ class _Table:
         by_metric = sorted(routes, key=lambda route: route.metric)
         self.routes = {route.destination: route for route in reversed(by_metric)}
         self._lengths = sorted({cidr.length for cidr in self.routes}, reverse=True)
+        # A walk asks for the same few again and again.
+        self.lookup = lru_cache(maxsize=1024)(self._lookup)
 
-    def lookup(self, address: Address) -> Route | None:
+    def _lookup(self, address: Address) -> Route | None:
         lengths = (length for length in self._lengths if length <= 8 * len(address))
         found = (self.routes.get(Cidr.around(address, length)) for length in lengths)
         return next(filter(None, found), None)
