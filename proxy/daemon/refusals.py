@@ -18,6 +18,7 @@ class Refusals:
         self._plan = plan
         self._rehearse = rehearse
         self._random = Random(0)
+        self._last_trial_failed = False
 
     def accepted(self) -> Plan:
         """The plan without the refused Services."""
@@ -36,6 +37,9 @@ class Refusals:
 
     def retry(self, keys: Iterable[Key]) -> set[Key]:
         """Try again those of these that were refused, and return the ones that no longer are."""
+        if self._last_trial_failed:
+            # It may have stopped before removing its rules, which any trial that succeeds does.
+            self._error_of(())
         retried = self.problems.keys() & keys
         if not retried or self._error_of(()):
             return set()
@@ -90,7 +94,9 @@ class Refusals:
                 services = {key: self._plan.services[key] for key in keys}
                 self._rehearse(Plan(self._plan.node, services))
         except OSError as error:
+            self._last_trial_failed = True
             return error.strerror or str(error)
+        self._last_trial_failed = False
         return ""
 
 
