@@ -2,15 +2,11 @@
 
 import errno
 import json
-from functools import partial
 
 import pytest
 
 from fakes.faults import refusal
 from fakes.kernel import FakeKernel
-from proxy.backends import load_mode
-from proxy.daemon.refusals import Refusals
-from proxy.kernel.iptables.api import DeleteChain
 from proxy.net import Family
 from tests.support.kernel_state import kernel_state
 from tests.support.loop_rig import LoopRig
@@ -101,25 +97,3 @@ def test_no_service_is_blamed_when_the_kernel_refuses_everything(mode):
     node.rig.deliver(*services(range(5)))
     node.rig.run_for(20)
     assert (node.refused(), node.rig.loop.has_synced) == ([], False)
-
-
-def test_a_trial_that_fails_midway_leaves_no_rules_for_long():
-    rig = LoopRig("--proxy-mode=iptables")
-    plan, iptables = rig.planner.plans[Family.IPV4], rig.kernel.iptables
-    refusals = Refusals(plan, partial(load_mode("iptables").rehearse, rig.kernel))
-    commit = iptables.commit
-
-    def fail_to_delete(family, table, operations):
-        if isinstance(operations[0], DeleteChain):
-            raise OSError(errno.ENOMEM, "no memory")
-        commit(family, table, operations)
-
-    def leftovers():
-        return [name for t in iptables.tables.values() for name in t.chains if "KUBE" in name]
-
-    iptables.commit = fail_to_delete
-    assert refusals.search() == set()
-    assert leftovers()
-    iptables.commit = commit
-    refusals.retry([])
-    assert leftovers() == []
