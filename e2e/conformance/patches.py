@@ -35,6 +35,16 @@ PATCHES = (
         "{ ips = append(ips, e2enode.GetAddresses(&nodes.Items[i], v1.NodeInternalIP)[0]) }",
         "ips := e2enode.CollectAddresses",
     ),
+    # Some specs throw away the error that says that a Service didn't answer, and so can't fail.
+    *(
+        Patch(
+            f"test/e2e/network/{name}.go",
+            r"\t(config\.Dial[^\n]*)",
+            r"\tframework.ExpectNoError(\1)",
+            "\tconfig.Dial",
+        )
+        for name in ("dual_stack", "networking")
+    ),
     # Pods here have no volumes, and see the node's files already.
     Patch("test/e2e/storage/utils/host_exec.go", "/rootfs/proc/1/", "/proc/self/", "/rootfs/proc"),
     # This server's spec fails only if the server ends, yet it merely logs the fault.

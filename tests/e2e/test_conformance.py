@@ -101,3 +101,10 @@ def test_no_suite_is_built_that_would_reach_for_the_internet():
     assert patch.applied_to(f"before\n{hook}\tafter") == "before\n\tafter"
     with pytest.raises(SystemExit, match=r"networking\.go has changed"):
         patch.applied_to(f"{hook}\thttp.Get(elsewhere)\n")
+
+
+def test_a_spec_is_made_to_heed_the_error_that_it_threw_away():
+    [patch] = [each for each in PATCHES if each.file.endswith("dual_stack.go")]
+    heeded = "\terr := config.DialOne(a)\n"
+    patched = patch.applied_to(f"\tconfig.DialTwo(b, c())\n{heeded}")
+    assert patched == f"\tframework.ExpectNoError(config.DialTwo(b, c()))\n{heeded}"
