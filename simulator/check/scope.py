@@ -37,7 +37,7 @@ class Scope:
 
     @cached_property
     def catalog(self) -> Catalog:
-        return Catalog(self.cluster)
+        return Catalog(self.cluster, self.settings.mode)
 
     @cached_property
     def frontends(self) -> dict[Key, list[Frontend]]:

@@ -48,6 +48,11 @@ def proxy_modes(dump: Dump) -> list[str]:
     return [mode for mode, is_there in signs.items() if is_there]
 
 
+def is_upstreams(dump: Dump) -> bool:
+    """Whether its nftables rules are kube-proxy's own. The other modes' rules don't tell."""
+    return any("service-ips" in table.sets for table in _proxy_tables(dump))
+
+
 def gaps(dump: Dump, mode: str) -> Iterator[str]:
     """A sentence for each sign that part of the node's state was left out."""
     modes, kernel, files = proxy_modes(dump), dump.kernel, some_of(dump.files)

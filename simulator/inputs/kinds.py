@@ -16,6 +16,7 @@ TOPOLOGY_ANNOTATIONS = (
     "service.kubernetes.io/topology-mode",
 )
 LEADER_ANNOTATION = "control-plane.alpha.kubernetes.io/leader"
+OWN_ANNOTATION_PREFIX = "kube-proxy-py/"
 # Others may hold anything, even a whole manifest with its secrets.
 _KEPT_ANNOTATIONS = (
     SOURCE_RANGES_ANNOTATION,
@@ -80,8 +81,12 @@ def read_object(kind: str, source: Sourced, namespace: str = "default") -> schem
     metadata = new.metadata
     metadata.namespace = (metadata.namespace or namespace) if is_namespaced(kind) else ""
     if annotations := metadata.annotations:
-        kept = (name for name in _KEPT_ANNOTATIONS if annotations.get(name) is not None)
-        metadata.annotations = {name: str(annotations[name]) for name in kept}
+        metadata.annotations = {
+            name: str(value)
+            for name, value in annotations.items()
+            if value is not None
+            and (name in _KEPT_ANNOTATIONS or name.startswith(OWN_ANNOTATION_PREFIX))
+        }
     return new
 
 

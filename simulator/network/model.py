@@ -47,6 +47,8 @@ class Network(Struct, kw_only=True):
     outside: set[Address] = set()
     # The ports that processes on each node listen on, at every address.
     listeners: set[tuple[str, Transport, int]] = set()
+    # The port ranges that they listen on, as endpoints of Services that have such ranges.
+    listening_ranges: set[tuple[str, Transport, range]] = set()
     # By node, and then by protocol and port.
     claims: dict[str, dict[tuple[Transport, int], list[PortClaim]]] = {}
     # The pods that the input still lists, though their Node is gone.
@@ -65,7 +67,9 @@ class Network(Struct, kw_only=True):
     def listens(self, node: str, protocol: Transport, address: Address, port: int) -> bool:
         if claim := self.claim_on(node, protocol, address, port):
             return not claim.forwards_to
-        return (node, protocol, port) in self.listeners
+        return (node, protocol, port) in self.listeners or any(
+            (node, protocol) == each[:2] and port in each[2] for each in self.listening_ranges
+        )
 
     def holder_of(self, address: Address) -> str | None:
         """The node that has an address on one of its interfaces."""

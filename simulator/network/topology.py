@@ -3,8 +3,10 @@
 from collections.abc import Container, Mapping
 
 from proxy.cluster.node_facts import NodeFacts
-from proxy.cluster.objects import EndpointSlice, Node
+from proxy.cluster.objects import EndpointSlice, Node, Service
 from proxy.net import Address, Cidr, Transport
+from proxy.plan.annotations import NO_EXTRAS, read_extras
+from proxy.plan.model import Extra
 from proxy.settings import DetectLocal, Settings
 from simulator.model.addresses import address_or_none, addresses_in
 from simulator.model.cluster import Cluster, Pod
@@ -36,7 +38,9 @@ def lay_out(
     for name, node in cluster.nodes.items():
         _connect(network, name, node, real.get(name) or Wiring())
     for endpoint_slice in cluster.slices.values():
-        _add_endpoints(network, endpoint_slice)
+        _add_endpoints(
+            network, endpoint_slice, cluster.services.get(endpoint_slice.service_key or "")
+        )
     if not rules_only:
         _free_node_ports(network, cluster)
         _settle_pods(network, cluster, real)
@@ -77,7 +81,9 @@ def pod_interface(settings: Settings) -> str:
     return "cni0"
 
 
-def _add_endpoints(network: Network, endpoint_slice: EndpointSlice) -> None:
+def _add_endpoints(
+    network: Network, endpoint_slice: EndpointSlice, service: Service | None
+) -> None:
     endpoints = endpoint_slice.endpoints or ()
     for address in addresses_in(each.addresses[0] for each in endpoints if each.addresses):
         if address in network.pods:
@@ -87,6 +93,9 @@ def _add_endpoints(network: Network, endpoint_slice: EndpointSlice) -> None:
                 protocol = Transport.__members__.get(port.protocol or "TCP")
                 if protocol and port.port:
                     network.listeners.add((node, protocol, port.port))
+            extras = read_extras(service, frozenset(Extra), []) if service else NO_EXTRAS
+            for protocol, (first, last) in extras.port_ranges:
+                network.listening_ranges.add((node, protocol, range(first, last + 1)))
         elif network.node_of_pod(address) is None:
             network.outside.add(address)
 

@@ -139,7 +139,7 @@ def _local_effects(frontend: Frontend, catalog: Catalog, lost: str) -> Iterator[
         return
     nodes = nodes_in(catalog, frontend.offer.family)
     bare = [each.name for each in nodes if not local_pool(frontend.offer.endpoints, each.name)]
-    if bare:
+    if bare and not frontend.offer.asks.local_fallback:
         is_internal = frontend.kind is Kind.CLUSTER_IP
         field = "internalTrafficPolicy" if is_internal else "externalTrafficPolicy"
         moved = "the clients that move" if is_internal else "the traffic that moves"

@@ -19,7 +19,10 @@ class Relay:
         """None if it doesn't listen on that port."""
         if number not in self._ports:
             return None
-        choices = self._ports[number].choices(branch.read(self._pins, number), now)
-        endpoint = choices[branch.choose(len(choices))]
+        port = self._ports[number]
+        choices = port.choices(branch.read(self._pins, number), now)
+        weights = port.weights(choices) or [1 / len(choices)] * len(choices)
+        likely = {each: weight for each, weight in zip(choices, weights, strict=True) if weight}
+        endpoint = list(likely)[branch.choose_weighted(list(likely.values()))]
         branch.write(self._pins, number, Pin(endpoint, now))
         return endpoint

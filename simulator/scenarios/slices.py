@@ -7,6 +7,7 @@ from copy import deepcopy
 from proxy.cluster.objects import SERVICE_NAME_LABEL
 from proxy.net import Address, Family, family_of, format_address, parse_address
 from simulator.model.cluster import Document, InputError
+from simulator.resolve.hosts import Peer
 from simulator.resolve.resolver import Resolver
 from simulator.scenarios.format import EndpointShorthand
 from simulator.scenarios.places import at
@@ -32,7 +33,7 @@ def slices_for(
             host = resolver.hosts.first(entry.name)
         for family in families:
             if address := host.address(family):
-                groups[family, entry.port].append(_endpoint(entry, address, host.node))
+                groups[family, entry.port].append(_endpoint(entry, address, host))
     for (family, port), endpoints in groups.items():
         yield _slice(service, family, port, endpoints)
 
@@ -52,13 +53,15 @@ def without(document: Document, addresses: set[str]) -> Document:
     return kept
 
 
-def _endpoint(entry: EndpointShorthand, address: Address, node: str | None) -> Document:
+def _endpoint(entry: EndpointShorthand, address: Address, host: Peer) -> Document:
     hints = {
         field: [{"name": name} for name in hinted]
         for field, hinted in (("forZones", entry.for_zones), ("forNodes", entry.for_nodes))
         if hinted
     }
-    optional = {"nodeName": node, "hints": hints}
+    namespace, _, name = (host.pod or "").partition("/")
+    pod = name and {"kind": "Pod", "namespace": namespace, "name": name}
+    optional = {"nodeName": host.node, "hints": hints, "targetRef": pod}
     return {
         "addresses": [format_address(address)],
         "conditions": dict(_CONDITIONS[entry.state]),

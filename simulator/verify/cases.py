@@ -90,7 +90,8 @@ class Cases:
             ]
             for family in Family
         }
-        endpoints = [endpoint for each in catalog.frontends for endpoint in each.offer.endpoints]
+        served = [*catalog.frontends, *catalog.ranged]
+        endpoints = [endpoint for each in served for endpoint in each.offer.endpoints]
         self._hosts = {*sites.node_by_address, *sites.pod_by_address}
         self._hosts.update(endpoint.address for endpoint in endpoints)
         self._taken = self._hosts | catalog.addresses
@@ -99,6 +100,12 @@ class Cases:
         self._host_ports = {
             each.port for each in endpoints if each.address in sites.node_by_address
         }
+        self._host_ranges = [
+            ports
+            for each in catalog.ranged
+            if any(endpoint.address in sites.node_by_address for endpoint in each.offer.endpoints)
+            for ports in each.offer.ranges
+        ]
         used_ports = {each.port for each in catalog.frontends} | self._host_ports
         self.unused_port = next((port for port in range(9, 30000) if port not in used_ports), 0)
         self._outsiders = {
@@ -108,15 +115,45 @@ class Cases:
 
     def __iter__(self) -> Iterator[Case]:
         for frontend in self._catalog.frontends:
-            if not self._catalog.why_undefined(frontend.offer):
-                for node in self._nodes[frontend.offer.family]:
-                    yield from self._of_frontend(frontend, node)
+            yield from self._on_every_node(frontend)
+        for whole in self._catalog.ranged:
+            yield from self._of_ranges(whole)
         yield from self._beside_frontends()
+
+    def outsiders(self, family: Family) -> Iterator[Address]:
+        ranges = (cidr for cidr in _OUTSIDE_RANGES if cidr.family is family)
+        hosts = (nth_address(cidr, index) for cidr in ranges for index in range(1, 255))
+        return filter(self.is_outside, hosts)
 
     def is_outside(self, address: Address) -> bool:
         """Whether the router would answer to it: nothing in the cluster has or routes it."""
         is_inside = address in self._taken or any(address in each for each in self._inside)
         return is_unicast(address) and not is_loopback(address) and not is_inside
+
+    def _on_every_node(self, frontend: Frontend) -> Iterator[Case]:
+        if not self._catalog.why_undefined(frontend.offer):
+            for node in self._nodes[frontend.offer.family]:
+                yield from self._of_frontend(frontend, node)
+
+    def _of_ranges(self, whole: Frontend) -> Iterator[Case]:
+        """Both edges of each. A declared port within one is tried as a frontend of its own."""
+        address, offer = whole.address or b"", whole.offer
+        edges = sorted({port for each in offer.ranges for port in (each[0], each[-1])})
+        free = (port for port in edges if not self._catalog.at(address, offer.protocol, port))
+        frontends = (self._catalog.in_range(address, offer.protocol, port) for port in free)
+        owner = self._sites.node_by_address.get(address)
+        for frontend in filter(None, frontends):
+            if owner and self._is_held_by_nodes(frontend.port):
+                continue
+            for case in self._on_every_node(frontend):
+                # One pin serves all the ports, so a second would meet the first one's.
+                is_first = frontend.port == edges[0]
+                yield case if is_first else replace(case, affinity_seconds=0)
+
+    def _is_held_by_nodes(self, port: int) -> bool:
+        """Whether a program on some node may listen on it."""
+        is_in_range = any(port in each for each in self._host_ranges)
+        return is_in_range or port in self._host_ports or port == self.unused_port
 
     def _of_frontend(self, frontend: Frontend, node: NodeSite) -> Iterator[Case]:
         offer = frontend.offer
@@ -138,7 +175,7 @@ class Cases:
     ) -> Iterator[tuple[str, Address, Iterable[tuple[Source, Sender]]]]:
         senders = [*self._usual_senders(node), *self._special_senders(frontend, node)]
         yield frontend.kind, frontend.address or node.primary, senders
-        if frontend.kind is Kind.NODE_PORT and frontend.port not in self._host_ports:
+        if frontend.kind is Kind.NODE_PORT and not self._is_held_by_nodes(frontend.port):
             loopback = _LOOPBACK[frontend.offer.family]
             yield "NodePort on loopback", loopback, [(Source.NODE, Sender(node=node.name))]
             for address in (node.secondary, node.gateway):
@@ -182,7 +219,9 @@ class Cases:
 
     def _beside_frontends(self) -> Iterator[Case]:
         for service, subject, target, address, protocol, port in self._non_frontends():
-            if address not in self._hosts and not self._catalog.at(address, protocol, port):
+            spot = address, protocol, port
+            is_served = self._catalog.at(*spot) or self._catalog.in_range(*spot)
+            if address not in self._hosts and not is_served:
                 for node in self._nodes[family_of(address)]:
                     for source, sender in self._usual_senders(node):
                         probe = Probe(sender, address, port, protocol)
@@ -195,6 +234,18 @@ class Cases:
             if address and port:
                 key, target = frontend.offer.service.key, f"unused port of the {frontend.kind}"
                 yield key, key, target, address, Transport.TCP, port
+        for whole in self._catalog.ranged:
+            offer, target = whole.offer, f"unused port beside a range of the {whole.kind}"
+            beside = {port for each in offer.ranges for port in (each.start - 1, each.stop)}
+            for port in sorted(beside - {0, 65536}):
+                yield (
+                    offer.service.key,
+                    offer.name,
+                    target,
+                    whole.address or b"",
+                    offer.protocol,
+                    port,
+                )
         for key, service in self._cluster.services.items():
             ingress = service.status.load_balancer.ingress
             proxied = (entry.ip for entry in ingress if entry.ip_mode == "Proxy")

@@ -33,7 +33,7 @@ def agree(expected: Endings, actual: Endings, *, is_spread: bool = True) -> bool
 
 def describe(endings: Endings, shown: int = 6) -> str:
     parts = [
-        (f"{share:.0%} " if len(endings) > 1 else "")
+        (f"{100 * share:.3g}% " if len(endings) > 1 else "")
         + ending.verdict
         + (f" to {ending.destination}" if ending.destination else "")
         + (f" from {ending.source}" if ending.source else "")

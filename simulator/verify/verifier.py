@@ -2,23 +2,27 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from proxy.net import Transport, format_host_port
+from proxy.net import Transport, family_of, format_host_port
 from proxy.settings import Settings
 from simulator.check.engine import findings_in
 from simulator.check.suppression import Annotations
+from simulator.dumps.clues import is_upstreams
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import ASSUMES, Outcome, Verdict
 from simulator.policy.reading import without_policies
 from simulator.verify.blame import RealNodes, blame, refused_by_policy
-from simulator.verify.cases import Case, Cases, with_clients
+from simulator.verify.cases import Case, Cases, Source, with_clients
 from simulator.verify.endings import agree, describe, endings_of
-from simulator.verify.oracle.predict import Ending, Endings, Oracle
+from simulator.verify.hashes import Pick, Picks, clients_that_must_part, pick_in
+from simulator.verify.oracle.catalog import Kind
+from simulator.verify.oracle.predict import Draw, Ending, Endings, Oracle
 from simulator.verify.parallel import results_of
 from simulator.verify.report import Failure, Suite
 
@@ -46,11 +50,12 @@ class Verifier:
         self._given = cluster, settings
         [cluster] = with_clients(cluster)
         self.simulation = simulate_dumps(cluster, settings, dumps, rules_only=True)
-        self._oracle = Oracle(cluster, settings)
+        upstream = [name for name, dump in dumps.items() if is_upstreams(dump)]
+        self._oracle = Oracle(cluster, settings, upstream)
         sites = self._oracle.catalog.sites
         self._real = RealNodes(dumps, self.simulation, sites) if dumps else None
         cases = Cases(cluster, self._oracle.catalog, nodes or list(dumps))
-        self._cases = list(cases)
+        self._cases, self._outsiders = list(cases), cases.outsiders
         self._guesses: Counter[str] = Counter()
         self._connections: Counter[object] = Counter()
         # A program on each node listens on the unused port, so only a rule can reject it.
@@ -70,22 +75,46 @@ class Verifier:
     def check(self, progress: Progress = iter) -> _Verdicts:
         results = results_of(self._first_look, len(self._cases))
         # The results come first, so that workers are forked before a progress bar has a thread.
-        for (failure, guesses), case in zip(results, progress(self._cases), strict=True):
+        picks, hashed = Picks(), {}
+        for (failure, guesses, pick), case in zip(results, progress(self._cases), strict=True):
             self._guesses.update(guesses)
+            if pick and not failure and (draw := self._oracle.draw(case.probe)):
+                problem = picks.disagreement(case, draw, pick)
+                failure = Failure(_connection(case), problem) if problem else None
+                if case.source is Source.OUTSIDE and case.target != Kind.LOAD_BALANCER:
+                    hashed[case.subject, case.node, frozenset(draw)] = case, draw
             yield case, failure
+        for case, draw in hashed.values():
+            yield from self._check_parting(case, draw)
         by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
         for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
             by_timeout[visits[0].affinity_seconds].append(visits)
         for seconds, groups in sorted(by_timeout.items()):
             yield from self._check_affinity(seconds, groups)
 
-    def _first_look(self, number: int) -> tuple[Failure | None, list[str]]:
+    def _first_look(self, number: int) -> tuple[Failure | None, list[str], Pick | None]:
         """A failure names its own guesses, so these are those that a pass rests on."""
         case = self._cases[number]
         outcomes = self.simulation.trace(case.probe)
         failure = self._judge(case, outcomes)
         caveats = {each for outcome in outcomes for each in outcome.caveats if not failure}
-        return failure, sorted(c.removeprefix(ASSUMES) for c in caveats if c.startswith(ASSUMES))
+        guesses = sorted(c.removeprefix(ASSUMES) for c in caveats if c.startswith(ASSUMES))
+        return failure, guesses, pick_in(outcomes[0])
+
+    def _check_parting(self, case: Case, draw: Draw) -> _Verdicts:
+        """Rules that gave every client one endpoint would pass all the other checks of a hash."""
+        count, probe = clients_that_must_part(draw.values()), case.probe
+        chosen = set()
+        for address in islice(self._outsiders(family_of(probe.address)), count):
+            other = replace(probe, sender=replace(probe.sender, address=address))
+            pick = pick_in(self.simulation.trace(other)[0])
+            chosen.add(pick and pick.endpoint)
+            if len(chosen) > 1:
+                yield case, None
+                return
+        if chosen:
+            problem = f"expected a hash to part {count} clients; got {chosen.pop()} for them all"
+            yield case, Failure(_connection(case), problem)
 
     def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
         if self._real:
@@ -162,15 +191,22 @@ class Verifier:
         if self._real:
             outcomes = [self._real.excuse(outcome, expected, case) for outcome in outcomes]
         actual = endings_of(outcomes, like=expected)
-        if agree(expected, actual, is_spread=self._oracle.spreads_evenly):
+        is_hashed = len(expected) > 1 and self._oracle.draw(arriving)
+        is_spread = self._oracle.spreads_evenly and not is_hashed
+        if agree(expected, actual, is_spread=is_spread) and not (is_hashed and len(actual) > 1):
             return None
-        probe = case.probe
-        spot = f"{format_host_port(probe.address, probe.port)}/{probe.protocol.name}"
+        wanted = f"{'a hash to pick one of ' if is_hashed else ''}{describe(expected)}"
         why = self._why(case, expected, outcomes)
         return Failure(
-            f"{case.target} {spot} from {case.source} on {case.node} {moment}".strip(),
-            f"expected {describe(expected)}; got {describe(actual)}" + (why and f" ({why})"),
+            f"{_connection(case)} {moment}".strip(),
+            f"expected {wanted}; got {describe(actual)}" + (why and f" ({why})"),
         )
+
+
+def _connection(case: Case) -> str:
+    probe = case.probe
+    spot = f"{format_host_port(probe.address, probe.port)}/{probe.protocol.name}"
+    return f"{case.target} {spot} from {case.source} on {case.node}"
 
 
 def _destination(ending: Ending) -> str:

@@ -3,6 +3,7 @@
 Everything is valid, so an API server would take the documents as they are.
 """
 
+from copy import deepcopy
 from random import Random
 
 import msgspec
@@ -50,6 +51,21 @@ _CONDITIONS = [
     {"ready": False, "serving": False, "terminating": True},
 ]
 _ZONES = ["a", "b"]
+# Each list ends with a malformed value.
+_ANNOTATIONS = {
+    "split": [
+        *("pod-1-*=1,pod-*=3", "pod-?-11=2, *=1", "host-*=0,pod-2-*=1,pod-1-12=1", "absent-*=1"),
+        *("pod-*-11=1,pod-*-12=2,host-*=3", "pod-1-*=1,pod-*=half"),
+    ],
+    "balance": ["source-hash", "source-hash", "source-hash", "random", "hash"],
+    "port-ranges": [
+        *("70-90,5000-5010/UDP", "400-500/TCP,400-500/udp", "5000-5005,5003-5010,65535/UDP"),
+        *("1-81/UDP,5010/TCP", "5010-5000"),
+    ],
+    "local-fallback": ["true", "true", "true", "false", "yes"],
+    "close-connections": ["true", "true", "false", "1"],
+}
+_PORTS_NEAR_RANGES = [69, 70, 81, 90, 91, 450, 4999, 5000, 5004, 5010, 5011, 65535]
 _KINDS = {
     "Node": Node,
     "Service": Service,
@@ -66,11 +82,15 @@ class RandomCluster:
     """`cluster`, `flags` and `settings` depend only on the seed, and on the calls made since.
 
     Without `conflicts`, no two Services claim one frontend and no endpoint is listed twice.
+    With `annotated`, Services have this proxy's annotations, which upstream ignores.
     In IPVS mode every node answers ARP for an externalIP, unless it has `--ipvs-strict-arp`. The
     simulator has no ARP, so only the clusters that get that flag use a node's address as one.
     """
 
-    def __init__(self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True):
+    def __init__(
+        self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True, annotated=False
+    ):
+        self._is_annotated = annotated
         self._conflicts = conflicts
         self._is_windows = mode == "kernelspace"
         self._claims_nodes = mode != "ipvs" or seed % 2 == 0
@@ -94,7 +114,9 @@ class RandomCluster:
             elif self._chance(0.3) and len(self._services) > 1:
                 del self._services[number]
             else:
-                service = self._services[number][0]
+                service = deepcopy(self._services[number][0])
+                if self._is_annotated and self._chance(0.5):
+                    self._annotate(service)
                 self._services[number] = [service, *self._slices(service)]
         self.cluster = self._assemble()
 
@@ -130,6 +152,8 @@ class RandomCluster:
             "feature-gates": f"PreferSameTrafficDistribution={self._chance(0.9)}",
             "ipvs-strict-arp": self._claims_nodes,
         }
+        if self._is_annotated and mode == "nftables":
+            flags["service-metrics"] = self._chance(0.5)
         if self._is_windows:
             flags |= {name: self._chance(0.5) for name in ("enable-dsr", "forward-healthcheck-vip")}
         return [f"--{name}={value}" for name, value in flags.items()]
@@ -179,8 +203,16 @@ class RandomCluster:
         service = {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
         if self._is_windows and self._chance(0.3):
             metadata["annotations"] = {"preserve-destination": "true"}
+        self._annotate(service)
         self._expose(service, number)
         return [service, *self._slices(service)]
+
+    def _annotate(self, service):
+        for name, values in _ANNOTATIONS.items() if self._is_annotated else ():
+            annotations = service["metadata"].setdefault("annotations", {})
+            annotations.pop(f"kube-proxy-py/{name}", None)
+            if self._chance(0.5):
+                annotations[f"kube-proxy-py/{name}"] = self._random.choice(values)
 
     def _ports(self, number, kind):
         choices = [(port, protocol) for port in (80, 443) for protocol in self._protocols]
@@ -238,7 +270,11 @@ class RandomCluster:
 
     def _endpoints(self, family, hints):
         candidates = [
-            {"addresses": [format_address(address)], "nodeName": pod.node}
+            {
+                "addresses": [format_address(address)],
+                "nodeName": pod.node,
+                "targetRef": {"kind": "Pod", "name": pod.key.partition("/")[2]},
+            }
             for pod in self._pods.values()
             for address in pod.addresses
             if family_of(address) is family
@@ -274,6 +310,10 @@ class RandomCluster:
                     yield ip, port.port, port.protocol
                 for ip in self._node_addresses(spec.cluster_ips) if port.node_port else ():
                     yield ip, port.node_port, port.protocol
+            if service.metadata.annotations.port_ranges:
+                for ip in (*spec.cluster_ips, *spec.external_ips, *ingress):
+                    for port in self._random.sample(_PORTS_NEAR_RANGES, 3):
+                        yield ip, port, self._random.choice(self._protocols)
             # A near miss, or another Service's frontend.
             ip = self._random.choice([*spec.cluster_ips, *ingress, *self._all("clusterIP", 99)])
             port = self._random.choice([80, 443, 8080, spec.ports[0].node_port or 81])

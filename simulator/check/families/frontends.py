@@ -8,6 +8,7 @@ from simulator.check.finding import Finding, Severity
 from simulator.check.scope import Scope
 from simulator.inputs.kinds import SOURCE_RANGES_ANNOTATION
 from simulator.inputs.wording import some_of
+from simulator.model.systems import windows_nodes
 from simulator.verify.oracle.catalog import Frontend, Kind, cluster_ips_of, parse_service_address
 from simulator.verify.oracle.endpoints import any_usable, local_pool
 from simulator.verify.oracle.sites import parsed
@@ -81,7 +82,9 @@ def _local_drops(scope: Scope, key: Key, frontend: Frontend) -> Iterator[Finding
     endpoints = frontend.offer.endpoints
     if not frontend.is_local or not any_usable(endpoints):
         return
-    if not (bare := [node for node in scope.cluster.nodes if not local_pool(endpoints, node)]):
+    falls_back = frontend.offer.asks.local_fallback
+    strict = windows_nodes(scope.cluster, scope.settings) if falls_back else scope.cluster.nodes
+    if not (bare := [node for node in strict if not local_pool(endpoints, node)]):
         return
     is_internal = frontend.kind is Kind.CLUSTER_IP
     policy, traffic = ("internal", "ClusterIP") if is_internal else ("external", "outside")

@@ -5,14 +5,19 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.cluster.objects import EndpointSlice, Key, Service, ServicePort
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.model.cluster import Cluster
+from simulator.verify.oracle.annotations import NOTHING, Asks, asks_of
 from simulator.verify.oracle.endpoints import Endpoint, any_usable, endpoints_of
 from simulator.verify.oracle.sites import Sites, parsed
+from simulator.verify.oracle.traits import TRAITS
 
 _DEFAULT_AFFINITY_SECONDS = 10800
+_MOST_HASHED_ENDPOINTS = 1000
+_MOST_HASHED_FRONTENDS = 100
 _BROADCAST = parse_address("255.255.255.255")
 
 
@@ -37,6 +42,10 @@ class ServedPort(Struct, frozen=True, kw_only=True, eq=False):
     endpoints: tuple[Endpoint, ...]
     source_ranges: tuple[Cidr, ...]
     affinity_seconds: int | None
+    # Those of the Service's annotations that count.
+    asks: Asks = NOTHING
+    # If it is no declared port: all of the Service's ranges of its protocol.
+    ranges: tuple[range, ...] = ()
 
 
 class Frontend(Struct, frozen=True, eq=False):
@@ -56,29 +65,35 @@ class Frontend(Struct, frozen=True, eq=False):
 
 
 class Catalog:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, mode: str = "nftables") -> None:
         self.sites = Sites(cluster)
         slices: dict[Key | None, list[EndpointSlice]] = defaultdict(list)
+        self._slices = slices
         for endpoint_slice in cluster.slices.values():
             if not endpoint_slice.is_excluded:
                 slices[endpoint_slice.service_key].append(endpoint_slice)
-        claims = [
+        every_claim = [
             frontend
             for key, service in cluster.services.items()
-            for frontend in _claims(service, slices[key])
+            for frontend in _claims(
+                service, slices[key], asks_of(service, TRAITS[mode].annotations)
+            )
         ]
+        claims = [claim for claim in every_claim if not claim.offer.ranges]
         self._owners: dict[tuple[Address | Family, Transport, int], Frontend] = {}
-        for claim in sorted(claims, key=_precedence):
+        for claim in sorted(every_claim, key=_precedence):
             self._owners.setdefault(_spot(claim), claim)
         self.frontends = [claim for claim in claims if self._owners[_spot(claim)] is claim]
+        # One for each address and protocol that has ranges, with the port 0.
+        self.ranged = [each for each in self._owners.values() if each.offer.ranges]
         # Each as the loser and the winner.
         self.collisions = [
             (claim, owner)
             for claim in claims
             if (owner := self._owners[_spot(claim)]).offer.service is not claim.offer.service
         ]
-        self.addresses = {claim.address for claim in claims if claim.address}
-        self.cluster_ips = {claim.address for claim in claims if claim.kind is Kind.CLUSTER_IP}
+        self.addresses = {claim.address for claim in every_claim if claim.address}
+        self.cluster_ips = {each.address for each in every_claim if each.kind is Kind.CLUSTER_IP}
         self.service_ranges = parsed(
             Cidr.parse,
             (text for each in cluster.service_cidrs.values() for text in each.spec.cidrs),
@@ -86,6 +101,16 @@ class Catalog:
 
     def at(self, address: Address, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((address, protocol, port))
+
+    def in_range(self, address: Address, protocol: Transport, port: int) -> Frontend | None:
+        """As if the port were declared. One that is, or a node's own address, comes before it."""
+        whole = self.at(address, protocol, 0)
+        if whole is None or not any(port in each for each in whole.offer.ranges):
+            return None
+        offer, declared = whole.offer, replace(whole.offer.port, port=port)
+        slices = self._slices[offer.service.key]
+        endpoints = endpoints_of(declared, offer.family, slices, offer.asks, is_in_range=True)
+        return replace(whole, offer=replace(offer, port=declared, endpoints=endpoints), port=port)
 
     def node_port(self, family: Family, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((family, protocol, port))
@@ -104,7 +129,8 @@ class Catalog:
         if address in self.sites.node_by_address and self.node_port(offer.family, *spot):
             return True
         is_reserved = is_loopback(address) or any(address in cidr for cidr in self.service_ranges)
-        return is_reserved or self.at(address, *spot) is not None
+        is_in_range = address not in self.sites.node_by_address and self.in_range(address, *spot)
+        return bool(is_reserved or is_in_range or self.at(address, *spot))
 
 
 def parse_service_address(text: str) -> Address:
@@ -125,7 +151,29 @@ def cluster_ips_of(service: Service) -> dict[Family, Address]:
     return {family_of(address): address for address in addresses}
 
 
-def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Frontend]:
+def _claims(service: Service, slices: Sequence[EndpointSlice], asks: Asks) -> list[Frontend]:
+    claims = list(_claims_with(service, slices, asks))
+    for family in Family if asks.balance else ():
+        own = [each for each in claims if each.offer.family is family]
+        if len(set(map(_spot, own))) > _MOST_HASHED_FRONTENDS or any(
+            len(each.offer.endpoints) > _MOST_HASHED_ENDPOINTS for each in own
+        ):
+            unhashed = _claims_with(service, slices, replace(asks, balance=False))
+            claims = [each for each in claims if each.offer.family is not family]
+            claims += [each for each in unhashed if each.offer.family is family]
+    return claims
+
+
+def _ports_of(service: Service, asks: Asks) -> Iterator[tuple[ServicePort, tuple[range, ...]]]:
+    yield from ((port, ()) for port in service.spec.ports)
+    for protocol in dict(asks.port_ranges):
+        ranges = tuple(ports for each, ports in asks.port_ranges if each is protocol)
+        yield ServicePort(f"{protocol.name}-ranges", protocol.name), ranges
+
+
+def _claims_with(
+    service: Service, slices: Sequence[EndpointSlice], asks: Asks
+) -> Iterator[Frontend]:
     spec = service.spec
     ingress = service.status.load_balancer.ingress
     balanced = parsed(
@@ -139,7 +187,7 @@ def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Front
             *((Kind.LOAD_BALANCER, ip) for ip in balanced if family_of(ip) is family),
             *((Kind.EXTERNAL_IP, ip) for ip in external if family_of(ip) is family),
         ]
-        for port in spec.ports:
+        for port, port_ranges in _ports_of(service, asks):
             if port.protocol not in Transport.__members__:
                 continue
             offer = ServedPort(
@@ -148,9 +196,11 @@ def _claims(service: Service, slices: Sequence[EndpointSlice]) -> Iterator[Front
                 name=f"{service.key}:{port.name or port.port}",
                 family=family,
                 protocol=Transport[port.protocol],
-                endpoints=endpoints_of(port, family, slices),
+                endpoints=endpoints_of(port, family, slices, asks, bool(port_ranges)),
                 source_ranges=tuple(cidr for cidr in ranges if cidr.family is family),
                 affinity_seconds=_affinity_seconds(service),
+                asks=asks,
+                ranges=port_ranges,
             )
             yield from (Frontend(offer, kind, ip, port.port) for kind, ip in addresses)
             if port.node_port:

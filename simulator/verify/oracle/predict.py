@@ -1,6 +1,7 @@
 """How a new connection must end."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
@@ -10,8 +11,15 @@ from proxy.settings import DetectLocal, Settings
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Probe, Verdict
 from simulator.model.systems import mode_on
+from simulator.verify.oracle.annotations import NOTHING, Asks
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
-from simulator.verify.oracle.endpoints import Endpoint, any_usable, cluster_pool, local_pool
+from simulator.verify.oracle.endpoints import (
+    Endpoint,
+    any_usable,
+    cluster_pool,
+    local_pool,
+    shares_in,
+)
 from simulator.verify.oracle.sites import NodeSite
 from simulator.verify.oracle.traits import TRAITS, Traits
 from simulator.verify.oracle.windows import masquerades_on_windows, pool_on_windows
@@ -27,6 +35,8 @@ class Ending(NamedTuple):
 
 
 Endings: TypeAlias = dict[Ending, float]
+# The endpoints among which a hash of the client's address picks, with their shares.
+Draw: TypeAlias = dict[str, float]
 # Other IPVS schedulers choose by a hash or by load, so any endpoint of the pool is right.
 _EVEN_SCHEDULERS = ("rr", "wrr")
 
@@ -41,14 +51,20 @@ class _Arrival(Struct, frozen=True, gc=False):
 
 
 class Oracle:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self.catalog = Catalog(cluster)
+    def __init__(
+        self, cluster: Cluster, settings: Settings, upstream: Collection[str] = ()
+    ) -> None:
+        """The nodes in `upstream` run kube-proxy itself, which ignores our annotations."""
+        self.catalog = Catalog(cluster, settings.mode)
+        self._upstream = upstream
         self._sites = self.catalog.sites
         self.traits = TRAITS[settings.mode]
         self.spreads_evenly = (
             not self.traits.has_scheduler or settings.ipvs.scheduler in _EVEN_SCHEDULERS
         )
         self._modes = {name: mode_on(cluster, settings, name) for name in cluster.nodes}
+        served = [*self.catalog.frontends, *self.catalog.ranged]
+        self._has_hashes = any(each.offer.asks.balance for each in served)
         self._pods = cluster.pods
         self._settings = settings
 
@@ -59,18 +75,33 @@ class Oracle:
         """Each ending with its probability. `pinned` is the endpoint that affinity remembers.
 
         The destination is a Service's address, a node's, or nobody's; and if it is a node's, no
-        program of that node listens on the port.
+        program of that node listens on the port. Under a hash, these are the shares of all clients.
         """
         return self._predict(probe, self._arrival(probe), pinned)
+
+    def draw(self, probe: Probe) -> Draw | None:
+        """None unless a hash, and not chance, decides among several endpoints."""
+        if not self._has_hashes:
+            return None
+        arrival = self._arrival(probe)
+        frontend = self._frontend(probe, arrival.node)
+        if frontend and not _is_barred(frontend, arrival):
+            pool, _ = self._route(frontend, arrival)
+        else:
+            frontend, pool = self._relayed_to(probe, arrival.node)
+        asks = self._asks(frontend, arrival.node) if frontend else NOTHING
+        shares = {each.text: share for each, share in shares_in(pool, asks).items()}
+        return shares if asks.balance and len(shares) > 1 else None
 
     def _predict(self, probe: Probe, arrival: _Arrival, pinned: str | None) -> Endings:
         if self.traits_on(arrival.node.name).is_windows:
             return self._on_windows(probe, arrival, pinned)
-        frontend = self.catalog.at(probe.address, probe.protocol, probe.port)
-        frontend = frontend or self._node_port(probe, arrival.node)
-        if frontend is None and (pool := self._relayed_to(probe, arrival.node)):
-            return self._relay_endings(pool, arrival)
+        frontend = self._frontend(probe, arrival.node)
         if frontend is None:
+            relayed, pool = self._relayed_to(probe, arrival.node)
+            if relayed and pool:
+                # Its socket takes the address that masquerading would.
+                return self._spread(pool, arrival, True, None, self._asks(relayed, arrival.node))
             return {Ending(self._unclaimed(probe.address)): 1.0}
         if _is_barred(frontend, arrival):
             return {Ending(Verdict.DROPPED): 1.0}
@@ -79,7 +110,22 @@ class Oracle:
         pool, masquerades = self._route(frontend, arrival)
         if not pool:
             return {Ending(Verdict.DROPPED): 1.0}
-        return self._spread(pool, arrival, masquerades, pinned)
+        return self._spread(pool, arrival, masquerades, pinned, self._asks(frontend, arrival.node))
+
+    def _frontend(self, probe: Probe, node: NodeSite) -> Frontend | None:
+        declared = self.catalog.at(probe.address, probe.protocol, probe.port)
+        return declared or self._node_port(probe, node) or self._in_range(probe, node.name)
+
+    def _in_range(self, probe: Probe, node: str) -> Frontend | None:
+        if self._sites.node_by_address.get(probe.address) == node or not self._heeds(node):
+            return None
+        return self.catalog.in_range(probe.address, probe.protocol, probe.port)
+
+    def _heeds(self, node: str) -> bool:
+        return node not in self._upstream and not self.traits_on(node).is_windows
+
+    def _asks(self, frontend: Frontend, node: NodeSite) -> Asks:
+        return frontend.offer.asks if self._heeds(node.name) else NOTHING
 
     def _on_windows(self, probe: Probe, arrival: _Arrival, pinned: str | None) -> Endings:
         node, spot = arrival.node, (probe.protocol, probe.port)
@@ -98,12 +144,18 @@ class Oracle:
         return {Ending(Verdict.REJECTED if is_refused else Verdict.UNREACHABLE): 1.0}
 
     def _spread(
-        self, pool: list[Endpoint], arrival: _Arrival, masquerades: bool, pinned: str | None
+        self,
+        pool: list[Endpoint],
+        arrival: _Arrival,
+        masquerades: bool,
+        pinned: str | None,
+        asks: Asks = NOTHING,
     ) -> Endings:
-        pool = [endpoint for endpoint in pool if endpoint.text == pinned] or pool
+        shares = shares_in(pool, asks)
+        shares = {endpoint: 1.0 for endpoint in shares if endpoint.text == pinned} or shares
         endings: Endings = defaultdict(float)
-        for endpoint in pool:
-            endings[self._delivery(endpoint, arrival, masquerades)] += 1 / len(pool)
+        for endpoint, share in shares.items():
+            endings[self._delivery(endpoint, arrival, masquerades)] += share
         return endings
 
     def _arrival(self, probe: Probe) -> _Arrival:
@@ -111,7 +163,8 @@ class Oracle:
         pod = self._pods[sender.pod] if sender.pod else None
         origin = pod.node if pod else sender.node
         owner = self._sites.node_by_address.get(probe.address)
-        is_caught_at_origin = origin and self.catalog.at(probe.address, probe.protocol, probe.port)
+        declared = self.catalog.at(probe.address, probe.protocol, probe.port)
+        is_caught_at_origin = origin and (declared or self._in_range(probe, origin))
         name = origin if is_caught_at_origin else owner or origin or sender.via
         node = self._sites.nodes[name or "", family]
         if pod and not pod.host_network:
@@ -153,23 +206,20 @@ class Oracle:
             ranges.append(Cidr.host(node.primary))
         return not ranges or any(address in cidr for cidr in ranges)
 
-    def _relayed_to(self, probe: Probe, node: NodeSite) -> list[Endpoint]:
+    def _relayed_to(self, probe: Probe, node: NodeSite) -> tuple[Frontend | None, list[Endpoint]]:
         """The proxy itself listens on localhost, for TCP, if a range names loopback outright."""
         settings, family = self._settings, family_of(probe.address)
         firsts = (cidr.first for cidr in settings.node_port_cidrs if cidr.family is family)
         if not settings.localhost_relay or not any(map(is_loopback, firsts)):
-            return []
+            return None, []
         frontend = self.catalog.node_port(family, probe.protocol, probe.port)
         is_localhost = format_address(probe.address) in ("127.0.0.1", "::1")
         if not frontend or not is_localhost or probe.protocol is not Transport.TCP:
-            return []
-        if frontend.is_local:
-            return local_pool(frontend.offer.endpoints, node.name)
-        return cluster_pool(frontend.offer.endpoints, node, settings.node_hints)
-
-    def _relay_endings(self, pool: list[Endpoint], arrival: _Arrival) -> Endings:
-        # Its socket takes the address that masquerading would.
-        return {self._delivery(each, arrival, masquerades=True): 1 / len(pool) for each in pool}
+            return None, []
+        here = local_pool(frontend.offer.endpoints, node.name)
+        if frontend.is_local and (here or not self._asks(frontend, node).local_fallback):
+            return frontend, here
+        return frontend, cluster_pool(frontend.offer.endpoints, node, settings.node_hints)
 
     def _unclaimed(self, address: Address) -> Verdict:
         if (
@@ -187,6 +237,14 @@ class Oracle:
 
     def _route(self, frontend: Frontend, arrival: _Arrival) -> tuple[list[Endpoint], bool]:
         """The pool, and whether to masquerade."""
+        pool, masquerades = self._route_under(frontend.is_local, frontend, arrival)
+        if not pool and self._asks(frontend, arrival.node).local_fallback:
+            return self._route_under(False, frontend, arrival)
+        return pool, masquerades
+
+    def _route_under(
+        self, is_local: bool, frontend: Frontend, arrival: _Arrival
+    ) -> tuple[list[Endpoint], bool]:
         endpoints = frontend.offer.endpoints
         everywhere = cluster_pool(endpoints, arrival.node, self._settings.node_hints)
         here = local_pool(endpoints, arrival.node.name)
@@ -195,8 +253,8 @@ class Oracle:
             # A source that every node has would never see the reply.
             is_shared = arrival.is_from_node and self._is_bound(arrival.source)
             masquerades = self._settings.masquerade_all or is_pod is False or is_shared
-            return here if frontend.is_local else everywhere, masquerades
-        if not frontend.is_local:
+            return here if is_local else everywhere, masquerades
+        if not is_local:
             return everywhere, True
         if not is_pod and not arrival.is_from_node:
             return here, False

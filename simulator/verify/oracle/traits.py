@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from simulator.verify.oracle.annotations import EVERY_ANNOTATION
+
 
 class Traits(Struct, frozen=True, kw_only=True):
     node_ports_default_to_primary: bool = False
@@ -20,10 +22,16 @@ class Traits(Struct, frozen=True, kw_only=True):
     affinity_slack_seconds: float = 1
     # Whether `windows.py` decides, and affinity never runs out.
     is_windows: bool = False
+    # The fields of `Asks` that it honours.
+    annotations: frozenset[str] = frozenset(["local_fallback"])
 
 
 TRAITS = {
-    "nftables": Traits(node_ports_default_to_primary=True, drops_unallocated_cluster_ips=True),
+    "nftables": Traits(
+        node_ports_default_to_primary=True,
+        drops_unallocated_cluster_ips=True,
+        annotations=EVERY_ANNOTATION,
+    ),
     "iptables": Traits(
         serves_loopback_node_ports=True,
         rejects_unused_cluster_ip_ports=False,
@@ -35,5 +43,7 @@ TRAITS = {
         has_scheduler=True,
         affinity_slack_seconds=3600,
     ),
-    "kernelspace": Traits(shares_affinity_between_frontends=False, is_windows=True),
+    "kernelspace": Traits(
+        shares_affinity_between_frontends=False, is_windows=True, annotations=frozenset()
+    ),
 }

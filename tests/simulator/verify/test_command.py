@@ -80,7 +80,7 @@ def test_warnings_fail_only_on_request(verify):
 
 
 def test_a_disagreement_with_the_oracle_gives_status_1(verify, monkeypatch):
-    monkeypatch.setattr(verifier, "Oracle", lambda cluster, _: Oracle(cluster, Settings()))
+    monkeypatch.setattr(verifier, "Oracle", lambda cluster, *_: Oracle(cluster, Settings()))
 
     status, out, _ = verify(*EXAMPLE, "--output", "json")
 

@@ -28,6 +28,22 @@ def test_the_rules_agree_with_the_oracle_on_random_clusters(mode, seed):
     assert disagreements(made.cluster, made.settings) == []
 
 
+@pytest.mark.parametrize(
+    ("mode", "seed"),
+    [
+        pytest.param(
+            mode, seed, marks=[pytest.mark.slow] * (seed >= (4 if mode == "nftables" else 1))
+        )
+        for mode in ALL_MODES
+        for seed in range(200)
+    ],
+)
+def test_they_agree_on_annotated_services(mode, seed):
+    made = RandomCluster(seed, mode, ("TCP", "UDP", "SCTP"), annotated=True)
+
+    assert disagreements(made.cluster, made.settings) == []
+
+
 @pytest.mark.parametrize("mode", ALL_MODES)
 def test_they_agree_on_hints_and_terminating_endpoints(mode):
     [path] = [path for path in builtin_scenarios() if path.stem == "endpoints"]
