@@ -48,7 +48,7 @@ jobs:
           sudo apt-get update
           sudo apt-get install -y conntrack debian-archive-keyring ipset iptables ipvsadm \
             mmdebstrap nftables "linux-modules-extra-$(uname -r)"
-          sudo modprobe --all dummy ip_vs sctp
+          sudo modprobe --all br_netfilter dummy ip_vs sctp
       # The runner's conda installs etcd and Kubernetes. Its kernel has IPVS, so no VM starts.
       - run: sudo env "PATH=$PATH:$CONDA/bin" CI=true nox -s e2e e2e_vm
 

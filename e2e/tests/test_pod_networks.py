@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -20,9 +21,10 @@ from simulator.views.explain import explain
 from tests.support.dumps import endings, fixture
 from tests.support.simulations import cluster_with
 
-pytestmark = pytest.mark.skipif(
-    not PLUGINS.exists(), reason="needs Debian's containernetworking-plugins"
-)
+pytestmark = [
+    pytest.mark.skipif(not PLUGINS.exists(), reason="needs Debian's containernetworking-plugins"),
+    pytest.mark.skipif(not Path("/proc/sys/net/bridge").exists(), reason="needs br_netfilter"),
+]
 
 NEAR, FAR = "10.244.1.12", "10.244.2.11"
 OBJECTS = [

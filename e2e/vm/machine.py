@@ -140,7 +140,7 @@ def _job_script(command: Sequence[str], image: Image, writable: dict[str, Path])
         [busybox, "mkdir", "-p", "/lib/modules"],
         [busybox, "mount", "--bind", str(image.modules), "/lib/modules"],
         # Upstream exits unless it finds this module's sysctls.
-        ["/sbin/modprobe", "nf_conntrack"],
+        ["/sbin/modprobe", "--all", "nf_conntrack", "br_netfilter"],
         [busybox, "ip", "link", "set", "lo", "up"],
         [busybox, "touch", FIRST_NAMESPACE],
         [busybox, "mount", "--bind", "/proc/1/ns/net", FIRST_NAMESPACE],
