@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
-from itertools import chain
+from itertools import chain, islice
 
 from proxy.cluster.node_facts import NodeFacts, listed_ips
 from proxy.cluster.objects import Key, Node
@@ -18,6 +18,7 @@ NODE = Client(Source.NODE, "the node")
 
 _STRANGERS = tuple(map(parse_address, ("203.0.113.170", "198.51.100.170", "2001:db8:ffff::aa")))
 _MOST_NODES_READ = 8
+_MOST_NODE_PORTS_TRIED = 20
 
 
 class Look:
@@ -116,25 +117,25 @@ class Look:
     def _steady_endpoints(self) -> Iterator[tuple[Endpoint, Want]]:
         for first, *later in self.wanted.versions.values():
             if first and not first.port.ranges:
-                pools = (w.port.cluster_pool + w.port.local_pool if w else () for w in later)
-                for endpoint in set(first.port.cluster_pool + first.port.local_pool).intersection(
-                    *pools
-                ):
+                for endpoint in set(_endpoints(first)).intersection(*map(_endpoints, later)):
                     yield endpoint, first
 
     def _pod(self, family: Family) -> Client | None:
-        """A made-up one where pods share a subnet, since no NetworkPolicy then applies to it."""
-        wiring = self.walker.wiring
-        known = [*self.own_pods, *map(_unlikely_address, NodeFacts.of(self.node).pod_cidrs)]
-        for address in known:
-            route = wiring.lookup(address)
-            if route and family_of(address) is family and wiring.pod_interface(address):
-                made_up = _unlikely_address(route.destination)
-                is_usable = self._is_free(made_up) and made_up not in self.own_pods
-                is_usable &= wiring.pod_interface(made_up) == route.interface
-                chosen = made_up if is_usable else address
-                self.walker.lodge(chosen, route.interface)
-                return self.client_at(chosen, "a pod", Source.POD)
+        """A real one if any is known, since some plugins open the firewall pod by pod."""
+        wiring, fabric = self.walker.wiring, self.dump.fabric
+        veths = {name for name, link in fabric.links.items() if link.kind == "veth"}
+        routed = (r.destination for r in wiring.routes.values() if r.interface in veths)
+        known = [*fabric.peers, *(each.first for each in routed if each.size == 1)]
+        # Other containers have such links too.
+        ranges = (*self.settings.cluster_cidrs, *NodeFacts.of(self.node).pod_cidrs)
+        real = [each for each in known if any(each in cidr for cidr in ranges)]
+        # One that is no endpoint never calls itself.
+        candidates = sorted([*real, *self.own_pods], key=self.own_pods.__contains__)
+        if not fabric.peers:
+            candidates += map(_unlikely_address, NodeFacts.of(self.node).pod_cidrs)
+        for address in candidates:
+            if family_of(address) is family and wiring.pod_interface(address):
+                return self.client_at(address, "a pod", Source.POD)
         return None
 
     def _outsider(self, family: Family) -> Client | None:
@@ -158,17 +159,17 @@ class Look:
 
     def _has_node_ports(self, address: Address) -> bool:
         spots = (s for s in self.held_spots if s.address is None and s.family is family_of(address))
-        for spot in sorted(spots, key=lambda each: each.port)[:20]:
-            site = next(self.walker.ways(NODE, spot.protocol, (address, spot.port))).rule_for(
-                Action.DNAT
-            )
-            if site and is_proxy_rule(site):
-                return True
-        return False
+        ways = (next(self.walker.ways(NODE, s.protocol, (address, s.port))) for s in spots)
+        sites = (way.rule_for(Action.DNAT) for way in islice(ways, _MOST_NODE_PORTS_TRIED))
+        return any(map(is_proxy_rule, filter(None, sites)))
 
     def _is_free(self, address: Address) -> bool:
         host = self.walker.host
         return bool(host.route(address)) and not (host.is_local(address) or is_loopback(address))
+
+
+def _endpoints(want: Want | None) -> tuple[Endpoint, ...]:
+    return want.port.cluster_pool + want.port.local_pool if want else ()
 
 
 def _unlikely_address(cidr: Cidr) -> Address:

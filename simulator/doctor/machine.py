@@ -44,7 +44,8 @@ class Reading(Struct):
             parts += _PARTS.values() if is_guessed else [_PARTS[mode]]
         for problem in self.problems:
             # A kernel that lacks a variant or a family has no rules of it.
-            if any(re.match(part, problem) for part in parts) and "-legacy-" not in problem:
+            is_needed = any(re.match(part, problem) for part in parts) and "-legacy-" not in problem
+            if is_needed or " took over " in problem:
                 raise InputError(f"the proxy's rules can't be read: {problem}")
 
     def guessed_flags(self) -> Mapping[str, Any]:

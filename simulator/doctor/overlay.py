@@ -21,12 +21,13 @@ def faults_of_overlay(look: Look) -> Iterator[Fault]:
     for family in look.families:
         yield from _lost_nodes(look, family)
     for link in look.dump.fabric.links.values():
-        routes = [
-            each for each in look.walker.wiring.routes.values() if each.interface == link.name
-        ]
-        if link.kind in (VXLAN, IPIP) and any(_leads_to_pods(look, each) for each in routes):
-            yield from _blocked_tunnel(look, link, routes)
+        if link.kind in (VXLAN, IPIP) and _carries_pods(look, link):
+            yield from _blocked_tunnel(look, link)
             yield from _unknown_next_hops(look, link)
+
+
+def _routes_by(look: Look, link: Link) -> list[Route]:
+    return [each for each in look.walker.wiring.routes.values() if each.interface == link.name]
 
 
 def _is_among_pods(look: Look, address: Address) -> bool:
@@ -34,12 +35,15 @@ def _is_among_pods(look: Look, address: Address) -> bool:
     return any(address in each for each in ranges)
 
 
-def _leads_to_pods(look: Look, route: Route) -> bool:
-    if not route.destination.length:
-        return False
-    if look.settings.cluster_cidrs:
-        return _is_among_pods(look, route.destination.first)
-    return any(address in route.destination for address in look.placed)
+def _carries_pods(look: Look, link: Link) -> bool:
+    is_routed = any(_is_among_pods(look, r.destination.first) for r in _routes_by(look, link))
+    return is_routed or link.name in map(look.walker.host.route, look.placed)
+
+
+def _leads_to_others_pods(look: Look, route: Route) -> bool:
+    first = route.destination.first
+    is_own = look.walker.wiring.pod_interface(first)
+    return route.has_gateway and _is_among_pods(look, first) and not is_own
 
 
 def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
@@ -56,7 +60,7 @@ def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
     if tunnel := next((link for link in links if link and link.kind in _OVERLAYS), None):
         severity, sign = Severity.ERROR, f"the tunnel {tunnel.name} is there for them"
         sign += "" if tunnel.is_up else ", and is down"
-    elif any(each.has_gateway and _is_among_pods(look, each.destination.first) for each in routes):
+    elif any(_leads_to_others_pods(look, each) for each in routes):
         severity, sign = Severity.WARNING, "other nodes' pods have routes of their own"
     else:
         return
@@ -70,28 +74,23 @@ def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
                 yield Fault(Cause("no-route", what, _RESTORE), severity, service, example=example)
 
 
-def _blocked_tunnel(look: Look, link: Link, routes: list[Route]) -> Iterator[Fault]:
+def _blocked_tunnel(look: Look, link: Link) -> Iterator[Fault]:
     """Its outer packets have no replies: each side sends from a port of its own."""
-    if link.port:
-        protocol, carrier = Transport.UDP, f"UDP port {link.port}"
-        peers = {
-            end for (name, _), end in look.dump.fabric.tunnel_ends.items() if name == link.name
-        }
+    if port := link.port or 0:
+        protocol, carrier = Transport.UDP, f"UDP port {port}"
+        ends = look.dump.fabric.tunnel_ends.items()
+        peers = {end for (name, _), end in ends if name == link.name}
     else:
         protocol, carrier = cast(Transport, Portless.IPENCAP), "IP protocol 4"
-        peers = {each.gateway for each in routes if each.gateway}
+        peers = {each.gateway for each in _routes_by(look, link) if each.gateway}
     for peer in sorted(peers or filter(None, [link.remote]))[:_MOST_PEERS]:
-        if own := link.local or look.walker.host.source_for(peer):
-            trips = (
-                ("to", NODE._replace(address=own), peer),
-                ("from", look.client_at(peer, ""), own),
-            )
-            for direction, client, address in trips:
-                example = f"{link.name}'s packets {direction} {format_address(peer)} ({carrier})"
-                found = blame.obstacles(
-                    look.walker, client, protocol, (address, link.port or 0), False
-                )
-                yield from (Fault(cause, severity, example=example) for cause, severity in found)
+        if not (own := link.local or look.walker.host.source_for(peer)):
+            continue
+        here, there = NODE._replace(address=own), look.client_at(peer, "another node")
+        for direction, client, to in (("to", here, peer), ("from", there, own)):
+            example = f"{link.name}'s packets {direction} {format_address(peer)} ({carrier})"
+            found = blame.obstacles(look.walker, client, protocol, (to, port), with_reply=False)
+            yield from (Fault(cause, severity, example=example) for cause, severity in found)
 
 
 def _unknown_next_hops(look: Look, link: Link) -> Iterator[Fault]:

@@ -114,13 +114,6 @@ class Walker:
         self.wiring = self.host.network.wiring[node.key]
         self.assumptions = cluster.assumptions
 
-    def lodge(self, pod: Address, bridge: str) -> None:
-        """Have a made-up pod share a real one's port, which rules may ask about."""
-        fabric = self.wiring.fabric
-        for peer in list(fabric.peers.values()):
-            if len(peer.address) == len(pod) and fabric.links[peer.interface].master == bridge:
-                fabric.peers.setdefault(pod, replace(peer, address=pod))
-
     def ways(
         self, client: Client, protocol: Transport, to: Socket, with_replies: bool = False
     ) -> Iterator[Way]:
@@ -173,7 +166,7 @@ def _with_good_settings(dump: Dump) -> Dump:
     names += [*FORWARDING.values(), *BRIDGE_NETFILTER.values()]
     links = {name: replace(link, has_hairpin=True) for name, link in dump.fabric.links.items()}
     sysctls = dump.sysctls | dict.fromkeys(names, 1)
-    fabric = replace(dump.fabric, links=links, peers=dict(dump.fabric.peers))
+    fabric = replace(dump.fabric, links=links)
     return replace(dump, sysctls=sysctls, fabric=fabric)
 
 

@@ -35,6 +35,12 @@ def test_a_firewall_that_keeps_only_outsiders_out_is_a_warning(node):
     assert "health check port 30099" in node.the_finding("warning firewall-drop")
 
 
+def test_a_firewall_that_a_plugin_opens_pod_by_pod_is_no_fault(node):
+    node.drop_forwarded()
+    node.add_rules("filter", *(f"-A FORWARD -{side} 10.244.1.12/32 -j ACCEPT" for side in "sd"))
+    assert node.findings() == {}
+
+
 def test_a_network_policy_is_no_fault(node):
     node.add_rules("filter", ":cali-tw-1 - [0:0]", "-A FORWARD -d 10.244.1.12/32 -j cali-tw-1")
     node.add_rules("filter", "-A cali-tw-1 -j DROP")

@@ -135,6 +135,13 @@ def test_rules_that_can_not_be_read_are_not_called_missing():
         node.examine()
 
 
+def test_a_listing_that_never_ended_is_not_made_up_for_by_the_other_familys():
+    node = Node("iptables")
+    node.problems = ["iptables-nft-save (iptables-nft-save took over 600 s)"]
+    with pytest.raises(InputError, match="took over 600 s"):
+        node.examine()
+
+
 def test_a_firewall_that_can_not_be_read_is_owned_up_to():
     node = Node("iptables")
     node.problems = ["nft list ruleset (nft is not installed)"]
