@@ -1,14 +1,19 @@
 """The lab as a test bed for scenario files."""
 
+import re
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from e2e import sandbox
 from e2e.lab.lab import Lab
 from e2e.lab.probing import Flow
 from e2e.lab.zones import TELL_ZONE, confirm_zones
+from proxy.net import Transport
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Probe
 from simulator.scenarios.script import ProxyOptions
@@ -17,6 +22,10 @@ from simulator.scenarios.script import ProxyOptions
 # and all the rounds together miss an expected one about once in e^30 times.
 _ROUND = 10
 _MOST_ROUNDS = 3
+# Connections that measure shares, each to within ten points.
+_SAMPLE = 900
+_METRICS_PORT = 10249
+_SERIES = re.compile(r"^kubeproxy_service_connections_total\{(.*)\} (\S+)$", re.MULTILINE)
 
 
 class LabBed:
@@ -52,7 +61,25 @@ class LabBed:
             return self.lab.send(probe)
         if probe not in self._flows:
             self._flows[probe] = self.lab.flow(probe)
-        return self._flows[probe].ask()
+        outcome = self._flows[probe].ask()
+        if probe.protocol is Transport.TCP and not outcome.destination:
+            self._flows.pop(probe).close()
+        return outcome
+
+    def weigh(self, probe: Probe) -> tuple[list[Outcome], int]:
+        seen = Counter(self.lab.send_all([probe] * _SAMPLE))
+        return [replace(each, probability=n / _SAMPLE) for each, n in seen.items()], _SAMPLE
+
+    def counts(self) -> Counter[tuple[str, ...]]:
+        counts: Counter[tuple[str, ...]] = Counter()
+        for node in self.lab.proxies:
+            for text, value in _SERIES.findall(
+                self.lab.http_get(node, _METRICS_PORT, "/metrics")[2]
+            ):
+                labels = dict(re.findall(r'(\w+)="(.*?)"', text))
+                names = "namespace", "service", "port", "outcome"
+                counts[tuple(labels[name] for name in names)] += int(float(value))
+        return counts
 
     def explore(self, probes: Sequence[tuple[Probe, int]]) -> list[list[Outcome]]:
         seen: list[set[Outcome]] = [set() for _ in probes]
@@ -86,4 +113,4 @@ class LabBed:
         connection = {"kubeconfig": str(self.lab.control_plane.kubeconfig)}
         own = {"clientConnection": connection, "conntrack": {"maxPerCore": 0}}
         options.write_config(self._mode, path, own)
-        return [f"--config={path}"]
+        return [f"--config={path}", *options.flags]

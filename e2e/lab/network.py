@@ -2,7 +2,7 @@
 
 import itertools
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -16,6 +16,8 @@ from e2e.lab.waiting import wait_until
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Family, Transport, family_of, format_address, parse_address
+from proxy.plan.annotations import NO_EXTRAS, read_extras
+from proxy.plan.model import Extra, PortRange
 from simulator.model.cluster import Cluster, Pod
 from simulator.model.outcome import Sender
 
@@ -40,6 +42,7 @@ class Network:
         for pod in cluster.pods.values():
             self.add_pod(pod)
         self.serve_slices(cluster.slices.values())
+        self._behind_ranges = list(_behind_ranges(cluster))
 
     def add_pod(self, pod: Pod) -> Namespace:
         host = self.nodes[pod.node] if pod.host_network else self._owners.get(pod.addresses[0])
@@ -100,6 +103,10 @@ class Network:
         """Pods and outside hosts answer on every port, by listening just before they are asked."""
         if self._owners.get(address) in self._leaves:
             self.serve(address, port, protocol)
+        # So do endpoints within their Service's port ranges.
+        for endpoint, its_protocol, (first, last) in self._behind_ranges:
+            if its_protocol is protocol and first <= port <= last:
+                self.serve(endpoint, port, protocol)
 
     def close(self) -> None:
         self.echo.close()
@@ -135,6 +142,14 @@ class Network:
         self._leaves.append(host)
         self._owners |= dict.fromkeys(addresses, host)
         wait_for_links(host, gateways)
+
+
+def _behind_ranges(cluster: Cluster) -> Iterator[tuple[Address, Transport, PortRange]]:
+    for each in cluster.slices.values():
+        service = cluster.services.get(each.service_key or "")
+        extras = read_extras(service, frozenset(Extra), []) if service else NO_EXTRAS
+        for endpoint, ranged in itertools.product(each.endpoints or (), extras.port_ranges):
+            yield parse_address(endpoint.addresses[0]), *ranged
 
 
 def _facts(node: Node) -> NodeFacts:

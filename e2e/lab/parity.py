@@ -113,7 +113,7 @@ def services_at(cluster: Cluster, probe: Probe) -> Iterator[Service]:
         ports = {port.node_port for port in spec.ports}
         if format_address(probe.address) in addresses:
             ports |= {port.port for port in spec.ports}
-        if probe.port in ports:
+        if probe.port in ports or service.metadata.annotations.port_ranges:
             yield service
 
 

@@ -256,6 +256,33 @@ def test_upstreams_rules_for_a_random_cluster_are_no_fault(make_lab, mode, seed)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("program", ["ours", "upstream"])
+def test_annotations_and_counters_are_no_fault_of_the_node(make_lab, program, seed):
+    world, is_ours = RandomCluster(seed, annotated=True), program == "ours"
+    flags = [each for each in world.flags if not each.startswith("--service-metrics")]
+    lab = make_lab(world.cluster)
+    lab.start_proxy(
+        NODE, program, "nftables", [*flags, "--service-metrics" if is_ours else TELL_ZONE]
+    )
+    lab.settle()
+    if not is_ours:
+        confirm_zones(lab)
+    # So that the counters have elements.
+    lab.send_all(world.probes(40))
+    codes = {kind.split()[-1] for kind in doctor(lab, "--settle=0")}
+    assert codes <= ({"annotation-ignored", "split-pattern"} if is_ours else set())
+
+
+def test_a_misspelt_annotation_is_found(lab):
+    web = service("typo", "10.96.0.40")
+    web["metadata"]["annotations"] = {"kube-proxy-py/spilt": "a=1"}
+    lab.apply(web)
+    start(lab, "ours", "nftables")
+    assert "kube-proxy-py/spilt" in the_finding(lab, "warning annotation-ignored")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", ["like-flannel.txt", "cni-plugins.txt"])
 @pytest.mark.parametrize("program", ["ours", "upstream"])
 def test_a_network_plugins_ordinary_rules_are_no_fault(lab, program, rules):

@@ -27,6 +27,7 @@ from simulator.scenarios.script import Check, RestartProxies, Update
 from tests.support import foreign_rules
 from tests.support.dumps import OBJECTS, endings, fixture, on_node_1
 from tests.support.simulations import cluster_with
+from tests.support.upstream_bed import BEYOND_UPSTREAM
 
 IN_CI = {"load-balancers-nftables", "load-balancers-iptables"}
 FLUSH = "flush set {family} {table} {name}\n"
@@ -62,7 +63,7 @@ def compare_with_dumps(network, cluster, probes, can_forget=False):
 
 
 def scenario_cases():
-    for path in builtin_scenarios():
+    for path in (each for each in builtin_scenarios() if each.stem not in BEYOND_UPSTREAM):
         scenario = load_scenario(path)
         uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
         for mode in filter(MODES.__contains__, scenario.modes):

@@ -109,7 +109,7 @@ def assert_agreement(world, comparisons):
 
 @pytest.mark.parametrize(("mode", "seed"), list(cases(200, nftables=8, iptables=6, ipvs=0)))
 def test_our_rules_do_as_predicted(mode, seed, record_property):
-    world = RandomCluster(seed, mode)
+    world = RandomCluster(seed, mode, annotated=seed % 2 == 1)
     with closing(RealNodes(world.cluster, world.settings)) as nodes:
         comparisons = nodes.compare_with(world)
         assert_agreement(world, comparisons)

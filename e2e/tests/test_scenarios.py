@@ -1,6 +1,9 @@
 """The simulator's scenario files, with the same expectations, on real sockets."""
 
+import json
+from collections import Counter
 from contextlib import closing
+from itertools import product
 
 import pytest
 from msgspec.structs import replace
@@ -11,7 +14,7 @@ from proxy.net import Transport
 from simulator.scenarios.format import MODES
 from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.scenarios.runner import run_scenario
-from tests.support.upstream_bed import UpstreamBed
+from tests.support.upstream_bed import BEYOND_UPSTREAM, UpstreamBed
 
 # What must hold of a check that upstream fails by chance, besides that it is delivered.
 LEFT_TO_CHANCE = {
@@ -34,7 +37,7 @@ def cases():
         uses_sctp = any(probe.protocol is Transport.SCTP for probe in scenario.probes())
         for mode in filter(MODES.__contains__, scenario.modes):
             needs_vm = mode == "ipvs" or uses_sctp
-            for program in PROGRAMS:
+            for program in ["ours"] if path.stem in BEYOND_UPSTREAM else PROGRAMS:
                 marks = [pytest.mark.full_kernel] if needs_vm else []
                 if not runs_in_ci(path.stem, program, needs_vm):
                     marks.append(pytest.mark.slow)
@@ -52,6 +55,8 @@ def test_scenario(make_lab, scenario, mode, program):
     )
     with closing(bed):
         results = run_scenario(scenario, mode, bed)
+        if scenario.name == "counters":
+            assert counts_on_debug_pages(lab) == bed.counts()
     assert results
     failures = [str(each) for each in results if each.faults and not is_excused(bed, each)]
     assert not failures, "\n".join(failures)
@@ -59,6 +64,15 @@ def test_scenario(make_lab, scenario, mode, program):
         marked = {(each.step, each.upstream_differs) for each in results if each.upstream_differs}
         differing = {(each.step, each.upstream_differs) for each in results if each.faults}
         assert [each for each in marked - differing if each[1] not in LEFT_TO_CHANCE] == []
+
+
+def counts_on_debug_pages(lab):
+    counts = Counter()
+    for node, key in product(lab.nodes, lab.cluster.services):
+        page = json.loads(lab.http_get(node, 10249, f"/debug/services/{key}")[2])
+        for each in page["connections"]:
+            counts[(*key.split("/"), each["port"], each["outcome"])] += each["count"]
+    return counts
 
 
 def is_excused(bed, result):

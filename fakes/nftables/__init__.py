@@ -33,6 +33,8 @@ class FakeNftables:
         # A commit replaces the Table that it changes, and leaves the old one as it was.
         self.tables: dict[TableId, Table] = {}
         self.dynamic: dict[tuple[TableId, str], DynamicElements] = {}
+        # For each key of a dynamic set, how many packets have put it there.
+        self.packets: dict[tuple[TableId, str], dict[bytes, int]] = {}
         self.quotes: Quotes = {}
         self.generation = 0
 
@@ -42,6 +44,7 @@ class FakeNftables:
         result = transaction.run(operations)
         for name in transaction.deleted_sets:
             self.dynamic.pop((table, name), None)
+            self.packets.pop((table, name), None)
         if result is None:
             self.tables.pop(table, None)
         else:
@@ -71,8 +74,9 @@ class FakeNftables:
         self._faults.check("nftables read")
         if (table, name) not in self.dynamic:
             raise refusal(errno.ENOENT, f"set {name}")
+        packets = self.packets.get((table, name), {})
         return {
-            key: Expiring(data, round((end - self._clock.now) * 1000))
+            key: Expiring(data, round((end - self._clock.now) * 1000), packets.get(key, 0))
             for key, (data, end) in self.dynamic[table, name].items()
             if self._clock.now < end < math.inf
         }

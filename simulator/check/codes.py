@@ -25,6 +25,8 @@ CODES = {
     "node-address-taken": "In IPVS mode, a Service has a node's address, and cuts that node off.",
     "windows-source-ranges": "Windows nodes don't enforce a load balancer's source ranges.",
     "windows-unsupported": "Windows nodes ignore an affinity timeout, or some endpoints.",
+    "annotation-ignored": "A `kube-proxy-py/` annotation is misspelt, malformed or not honoured.",
+    "split-pattern": "A pattern of a split gets no pod.",
     "policy-blocks-service": "NetworkPolicies cut a Service's port off from everyone.",
     "policy-blocks-outside": "NetworkPolicies cut a Service off from outside clients.",
     "policy-blocks-route": "NetworkPolicies cut a Service off from its Ingress or route.",

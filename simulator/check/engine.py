@@ -8,6 +8,7 @@ from simulator.check.backends import ROUTE_KINDS
 from simulator.check.families import (
     aliases,
     endpoints,
+    extras,
     frontends,
     outages,
     policies,
@@ -30,6 +31,7 @@ FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
     routes.findings,
     frontends.findings,
     windows.findings,
+    extras.findings,
     policies.findings,
     outages.findings,
 ]

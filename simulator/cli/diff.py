@@ -14,17 +14,23 @@ from simulator.cli.options import (
     note_windows,
     read_cluster,
     read_documents,
+    say,
     with_cluster_cidr,
 )
 from simulator.cli.progress import with_progress
 from simulator.cli.what_if import add_what_if_options, supposed
 from simulator.diff import output
 from simulator.diff.changes import difference
+from simulator.diff.extras import as_upstream
 from simulator.inputs import Sourced, read_file
 from simulator.model.cluster import InputError
 
 _FORMATS = {"text": output.as_text, "json": output.as_json, "markdown": output.as_markdown}
 _READING_OPTIONS = ("files", "namespace", "exclude", "no_render")
+_ABOUT_UPSTREAM = (
+    "kube-proxy differs only in lacking the annotations and counters. For the rest, run "
+    "`doctor --takeover` on a node where it runs."
+)
 _INPUT_OPTIONS = (*_READING_OPTIONS, "kubeconfig", "context", "nodes")
 
 
@@ -33,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "Examples: -f old/ --then -f new/; "
         "-f app/ --proxy-mode ipvs --then --proxy-mode nftables; "
         "-f app/ --without zone/zone-a; "
+        "-f app/ --then --upstream; "
         "-f app/ --config a.yaml --then --config b.yaml"
     )
     _add_options(parser)
@@ -47,6 +54,8 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.then and arguments.without:
         arguments.then = [f"--without={name}" for name in arguments.without]
         arguments.without = []
+    if not arguments.then and arguments.upstream:
+        arguments.then, arguments.upstream = ["--upstream"], False
     if not arguments.then:
         raise InputError("say what changes after --then, as in: diff -f old/ --then -f new/")
     later = _later(arguments)
@@ -62,8 +71,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("neither side holds a Service, so nothing can be compared")
     before, rest = (supposed(arguments, old_cluster), old_settings), supposed(later, cluster)
     note_windows(later, cluster, settings)
+    if later.upstream:
+        say(later, [_ABOUT_UPSTREAM])
     later.quiet = True
-    found = difference(before, (rest, with_cluster_cidr(later, settings, cluster)), with_progress)
+    after = rest, with_cluster_cidr(later, settings, cluster)
+    found = difference(
+        as_upstream(*before) if arguments.upstream else before,
+        as_upstream(*after) if later.upstream else after,
+        with_progress,
+    )
     print(_FORMATS[later.output](found))
     failing = {"change": found.changes or found.shifts, "regression": found.regressions}
     return int(bool(failing.get(later.fail_on)))
@@ -76,6 +92,11 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         choices=("change", "regression", "never"),
         default="change",
         help="what gives exit status 1; a regression is something that worked and stops working",
+    )
+    parser.add_argument(
+        "--upstream",
+        action="store_true",
+        help="do without the annotations and counters, which kube-proxy itself lacks",
     )
     add_what_if_options(parser)
     add_shared_options(parser)

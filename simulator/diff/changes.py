@@ -1,5 +1,6 @@
 """Try the same connections before and after, and keep those that a client could tell apart."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -16,8 +17,9 @@ from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Verdict
 from simulator.running.simulation import Simulation
 from simulator.verify.cases import Case, Cases, Source, with_clients
-from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
+from simulator.verify.oracle.catalog import Frontend, Kind
 from simulator.verify.oracle.endpoints import any_usable, local_pool
+from simulator.verify.oracle.predict import Oracle
 from simulator.verify.verifier import Progress, visits_with_affinity
 
 
@@ -50,7 +52,8 @@ class Difference(Struct, frozen=True):
 class _Side:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
         self.simulation = Simulation(cluster, settings)
-        self.catalog = Catalog(cluster)
+        self._oracle = Oracle(cluster, settings)
+        self.catalog = self._oracle.catalog
         self.sites = self.catalog.sites
         cases = Cases(cluster, self.catalog)
         self.cases = {case.probe: case for case in cases}
@@ -66,7 +69,25 @@ class _Side:
         probe = case.probe
         if case.target.startswith(Kind.NODE_PORT):
             return self.catalog.node_port(family_of(probe.address), probe.protocol, probe.port)
-        return self.catalog.at(probe.address, probe.protocol, probe.port)
+        spot = probe.address, probe.protocol, probe.port
+        return self.catalog.at(*spot) or self.catalog.in_range(*spot)
+
+    def shares(self, case: Case, outcomes: Sequence[Outcome]) -> dict[str, float]:
+        """By endpoint's name. Under a hash they are all clients', since a walk shows one."""
+        shares: dict[str, float] = defaultdict(float)
+        if self._oracle.draw(case.probe):
+            endings = self._oracle.predict(case.probe).items()
+            parts = [(ending.destination, share) for ending, share in endings]
+        else:
+            parts = [(each.destination, each.probability) for each in outcomes]
+        for destination, share in parts:
+            if destination:
+                shares[self._name(destination)] += share
+        return shares
+
+    def is_split(self, case: Case) -> bool:
+        frontend = self.frontend(case)
+        return bool(frontend and frontend.offer.asks.split)
 
     def endpoints(self, outcomes: Sequence[Outcome]) -> dict[str, str]:
         """Each endpoint by name, with whose address it sees."""
@@ -150,17 +171,27 @@ def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
         is_worse = _delivered(after) < _delivered(before) and _is_missed(case, old, new)
         yield Change(case, summary, _coming_or_going(case, old, new), before, after, is_worse)
         return
-    was, now = old.endpoints(before), new.endpoints(after)
-    gained, lost = sorted(now.keys() - was.keys()), sorted(was.keys() - now.keys())
+    had, has = old.shares(case, before), new.shares(case, after)
+    gained, lost = sorted(has.keys() - had.keys()), sorted(had.keys() - has.keys())
     if gained or lost:
         how = "other" if gained and lost else "more" if gained else "fewer"
         parts = [
             f"{word} {some_of(names)}" for word, names in (("+", gained), ("-", lost)) if names
         ]
         yield Change(case, f"reaches {how} endpoints", "; ".join(parts), before, after)
+    elif (old.is_split(case) or new.is_split(case)) and (moves := _moves(had, has)):
+        yield Change(case, "endpoints get other shares", some_of(moves), before, after)
+    was, now = old.endpoints(before), new.endpoints(after)
     seen = {(was[name], now[name]) for name in was.keys() & now.keys() if was[name] != now[name]}
     for first, second in sorted(seen):
         yield Change(case, f"endpoints see {first} -> {second}", "", before, after)
+
+
+def _moves(had: dict[str, float], has: dict[str, float]) -> list[str]:
+    """The largest first."""
+    steps = {name: round(abs(has[name] - had[name]), 6) for name in sorted(had)}
+    moved = sorted(filter(steps.__getitem__, steps), key=steps.__getitem__, reverse=True)
+    return [f"{name} {100 * had[name]:.3g}% -> {100 * has[name]:.3g}%" for name in moved]
 
 
 def _delivered(outcomes: Sequence[Outcome]) -> float:

@@ -10,6 +10,7 @@ from simulator.check.backends import backends
 from simulator.check.engine import NO_ENDPOINT_CAUSES, findings_in
 from simulator.check.finding import Finding, Severity
 from simulator.check.suppression import Annotations
+from simulator.diff.extras import changed_extras
 from simulator.diff.reach import ReachChange, reach_changes
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
@@ -49,6 +50,7 @@ def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) ->
         *_of_outage(before[0], after[0]),
         *_of_names(before[0], after[0]),
         *_of_findings(before, after),
+        *(Shift(*each, is_regression=False) for each in changed_extras(before, after)),
         *map(_of_reach, reach_changes(before, after)),
         *_of_other_policies(before[0], after[0]),
     ]

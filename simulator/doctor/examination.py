@@ -17,6 +17,7 @@ from simulator.check.finding import Severity
 from simulator.doctor import account, takeover
 from simulator.doctor.comparison import DIFFERENCES, faults_of, leftovers
 from simulator.doctor.diagnosis import Diagnosis
+from simulator.doctor.extras import faults_of_annotations
 from simulator.doctor.faults import Cause, Fault, lasting
 from simulator.doctor.look import Look
 from simulator.doctor.machine import Machine, Reading
@@ -108,6 +109,8 @@ class _Round:
             "Service": len(everything.services),
             "EndpointSlice": len(everything.slices),
         }
+        if is_ours is not False:
+            result.faults += faults_of_annotations(wanted, self._objects.annotation_names())
         faults = self._first_look(reading, wanted, flags)
         is_rough = reading.is_rough
         del reading

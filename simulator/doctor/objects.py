@@ -6,10 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from msgspec import convert, field
+from msgspec.structs import asdict, replace
+
 from proxy.cluster import resources
 from proxy.cluster.client import ApiClient
 from proxy.cluster.decoding import ReplyDecoder
-from proxy.cluster.objects import Changes, Key, Node
+from proxy.cluster.objects import Annotations, Changes, Key, Metadata, Node, Service
 from proxy.cluster.reflector import Reflector
 
 _KINDS = ("Service", "EndpointSlice", "Node")
@@ -22,11 +25,28 @@ class ApiUnreachableError(Exception):
     """What is known of the cluster may be behind what the proxy knows."""
 
 
+class _WholeMetadata(Metadata, frozen=True):
+    annotations: dict[str, str | None] = field(default_factory=dict)  # type: ignore[assignment]
+
+
+class _WholeService(Service, frozen=True):
+    """With every annotation, since a misspelt one is among those that a proxy skips."""
+
+    metadata: _WholeMetadata = field(default_factory=_WholeMetadata)
+
+    def slim(self) -> Service:
+        fields = asdict(self.metadata)
+        fields["annotations"] = convert(self.metadata.annotations, Annotations)
+        return Service(Metadata(**fields), self.spec, self.status)
+
+
 class Objects:
     """Nothing is requested until `start`."""
 
     def __init__(self, client: ApiClient, node_name: str) -> None:
         self.node_name = node_name
+        # Of each Service that has any.
+        self._annotation_names: dict[Key, list[str]] = {}
         self._client = client
         self._news = threading.Condition()
         self._current: dict[str, dict[Key, Any]] = {}
@@ -36,7 +56,7 @@ class Objects:
 
     def start(self) -> None:
         followed: list[resources.Resource[Any]] = [
-            resources.SERVICES,
+            replace(resources.SERVICES, type=_WholeService),
             resources.SLICES,
             resources.node_named(self.node_name),
         ]
@@ -47,6 +67,8 @@ class Objects:
 
     def deliver(self, kind: str, changed: dict[Key, Any]) -> None:
         with self._news:
+            if kind == "Service":
+                changed = {key: self._slim(key, each) for key, each in changed.items()}
             held = self._current.setdefault(kind, {})
             for key, value in changed.items():
                 if value is None:
@@ -56,6 +78,18 @@ class Objects:
             if self._journal is not None and kind != "Node":
                 is_service = kind == "Service"
                 self._journal.append(Changes(changed) if is_service else Changes(slices=changed))
+
+    def annotation_names(self) -> dict[Key, list[str]]:
+        with self._news:
+            return dict(self._annotation_names)
+
+    def _slim(self, key: Key, service: Service | None) -> Service | None:
+        self._annotation_names.pop(key, None)
+        if not isinstance(service, _WholeService):
+            return service
+        if names := list(service.metadata.annotations):
+            self._annotation_names[key] = names
+        return service.slim()
 
     def note_contact(self, kind: str, failure: str) -> None:
         with self._news:

@@ -15,7 +15,7 @@ from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, SliceEndpoint
 from proxy.net import Address, Family, Transport, family_of, format_address, format_host_port
-from proxy.plan.model import Extra, Frontend, PortPlan, ServicePlan
+from proxy.plan.model import Extra, Frontend, PortPlan, Problem, ServicePlan
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 from simulator.model.addresses import addresses_in
@@ -74,6 +74,9 @@ class Wanted:
             for endpoint in each.endpoints or ():
                 for address in addresses_in(endpoint.addresses[:1]):
                     yield address, endpoint
+
+    def problems(self, key: Key) -> list[Problem]:
+        return self._planner.problems(key)
 
     def extras_of(self, key: Key) -> list[Extra]:
         """Those of a Service's annotations that our proxy would honour in this mode."""

@@ -117,7 +117,8 @@ class Legs:
         return Leg(address, port, masquerade, stays)
 
     def _failure(self, probe: Probe, source: Address, ending: Ending, target: Target) -> str:
-        frontend = self.catalog.at(probe.address, probe.protocol, probe.port)
+        spot = probe.address, probe.protocol, probe.port
+        frontend = self.catalog.at(*spot) or self.catalog.in_range(*spot)
         if ending.is_reply_lost:
             return _REPLY_LOST
         if ending.verdict is not Verdict.DROPPED:

@@ -91,6 +91,8 @@ def consequences(cluster: Cluster) -> list[Consequence]:
         dict.fromkeys(
             Consequence(effect, target.key, target.port_label, message, lost)
             for target in service_targets(cluster, catalog)
+            # Whether ranges are served depends on the mode, and they fare as the declared ports do.
+            if not any(each.offer.ranges for each in target.frontends)
             for effect, message in _effects(before[str(target)], target, catalog)
         )
     )

@@ -61,7 +61,23 @@ def service_targets(cluster: Cluster, catalog: Catalog) -> list[Target]:
                         key=key, port=port.port, protocol=protocol, frontends=own, sockets=sockets
                     )
                 )
-    return targets
+    return sorted([*targets, *_range_targets(catalog)], key=lambda each: each.key)
+
+
+def _range_targets(catalog: Catalog) -> list[Target]:
+    """The edges of port ranges. No range is served at a node's own address."""
+    frontends: dict[tuple[Key, int, Transport], list[Frontend]] = defaultdict(list)
+    for whole in catalog.ranged:
+        if whole.address not in catalog.sites.node_by_address:
+            for each in catalog.range_edges(whole):
+                frontends[each.offer.service.key, each.port, each.offer.protocol].append(each)
+    return [
+        Target(
+            key=key, port=port, protocol=protocol, frontends=tuple(frontends[key, port, protocol])
+        )
+        for key, port, protocol in sorted(frontends)
+        if any(each.kind is Kind.CLUSTER_IP for each in frontends[key, port, protocol])
+    ]
 
 
 def bare_targets(cluster: Cluster, services: list[Target]) -> list[Target]:

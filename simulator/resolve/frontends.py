@@ -8,6 +8,7 @@ from simulator.inputs.wording import some_of
 from simulator.model.addresses import addresses_in
 from simulator.model.cluster import InputError
 from simulator.resolve.names import port_number
+from simulator.verify.oracle.annotations import asks_of
 
 FRONTEND_KINDS = ("svc", "service", "lb", "external", "nodeport")
 
@@ -31,7 +32,9 @@ def service_port(service: Service, text: str, protocol: Transport | None = None)
     if len({port.port for port in named}) == 1:
         return min(named, key=lambda port: Transport[port.protocol])
     if text.isdigit():
-        return ServicePort(port=port_number(text))
+        number, ranges = port_number(text), asks_of(service, ["port_ranges"]).port_ranges
+        protocols = (each for each, within in ranges if number in within)
+        return ServicePort(port=number, protocol=min(protocols, default=Transport.TCP).name)
     if not ports:
         raise InputError(f"Service {service.key} has no ports, so give a number")
     offered = some_of([f"{port.port}/{port.protocol} {port.name}".strip() for port in ports], 10)

@@ -1,6 +1,7 @@
 """The proxy on one simulated node: the daemon's own planner and backend, over a fake kernel."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import TypeVar
 
 from fakes.kernel import FakeKernel
@@ -14,6 +15,7 @@ from proxy.net import Family, family_of
 from proxy.plan.localhost import relay_address
 from proxy.plan.model import Plan
 from proxy.settings import WINDOWS_MODE, Settings
+from proxy.status.connections import Connections
 from simulator.model.cluster import Cluster
 from simulator.running.relay import Relay
 
@@ -51,6 +53,8 @@ class NodeProxy:
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
         tracked = families if mode.platform == "linux" else ()
         self._reconcilers = {family: FlowReconciler(kernel, family) for family in tracked}
+        counted = families if settings.service_metrics else ()
+        self._connections = Connections(partial(mode.read_counts, kernel), counted)
         self.relays = {family: Relay() for family in families if relay_address(family, settings)}
         for family, plan in self._planner.plans.items():
             self._backends[family].reconcile(plan)
@@ -65,6 +69,10 @@ class NodeProxy:
             self._follow_sync(plan, update.changed[family])
         if self._settings.mode == WINDOWS_MODE:
             self.tidy()  # A pod may have come or gone with no change to any Service.
+
+    def counts(self) -> dict[tuple[str, ...], int]:
+        plans = self._planner.plans.items()
+        return self._connections.series({family: plan.services.values() for family, plan in plans})
 
     def tidy(self) -> None:
         for backend in self._backends.values():

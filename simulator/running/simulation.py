@@ -1,5 +1,6 @@
 """A cluster whose nodes run the real planner and backend over fake kernels."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from random import Random
@@ -59,7 +60,7 @@ class Simulation:
 
     @cached_property
     def owners(self) -> Owners:
-        return Owners(self.cluster, self.network)
+        return Owners(self.cluster, self.network, self.settings)
 
     def trace(self, probe: Probe) -> list[Outcome]:
         """Every way in which a connection can end, the likeliest first. It changes nothing."""
@@ -81,6 +82,16 @@ class Simulation:
         branch.commit()
         self._sends += 1
         return _merged([outcome for _, outcome in branches])
+
+    def send_more(self, probe: Probe) -> Outcome:
+        """Send data on the TCP connection that `send` opened from this sender's port."""
+        branch, outcome = replace(self._journey(probe), is_established=True).branches()[0]
+        branch.commit()
+        return outcome
+
+    def connection_counts(self) -> Counter[tuple[str, ...]]:
+        """What `--service-metrics` shows, summed over the nodes."""
+        return sum((Counter(each.counts()) for each in self._proxies.values()), Counter())
 
     def update(self, cluster: Cluster) -> None:
         """Let every proxy see the difference from another Cluster object, and sync."""

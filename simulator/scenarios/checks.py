@@ -1,6 +1,6 @@
 """A `send` step as checks: one for each sender, destination and family."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from msgspec.structs import replace
@@ -49,6 +49,12 @@ class CheckMaker:
             raise InputError("send: `flow` and `remember` need one sender and one destination")
         if send.pause and (send.flow or send.remember):
             raise InputError("send: `pause` makes many connections, and `flow` or `remember` one")
+        is_one = send.flow or send.remember or step.counted is not None
+        if send.pause and is_one:
+            raise InputError("send: `pause` makes many connections, and `counted` one")
+        expects = (step.expect, *step.expect_in.values())
+        if (is_one or send.pause) and any(isinstance(e, Expect) and e.shares for e in expects):
+            raise InputError("shares: only a plain send finds them")
         differs = step.upstream_differs
         reasons = dict.fromkeys(ALL_MODES, differs) if isinstance(differs, str) else differs
         for label, probe in probes:
@@ -61,11 +67,12 @@ class CheckMaker:
                 is_flow=bool(send.flow),
                 remember=f"{send.remember}/{family}" if send.remember else None,
                 pause=send.pause,
+                counted=None if step.counted is None else _series(step.counted, resolver),
             )
 
     def _on_flow(self, probe: Probe, flow: str) -> Probe:
-        if probe.protocol is not Transport.UDP:
-            raise InputError(f"send.flow: a flow is UDP, and this is {probe.protocol.name}")
+        if probe.protocol is Transport.SCTP:
+            raise InputError("send.flow: a flow is UDP or TCP, and this is SCTP")
         port = self._flow_ports.setdefault(flow, _FIRST_FLOW_PORT + len(self._flow_ports))
         return replace(probe, sender=replace(probe.sender, port=port))
 
@@ -110,8 +117,23 @@ def expectation_of(
             else masqueraded
         ),
         source=format_address(source) if source else None,
+        shares={
+            _endpoints([name], family, resolver): percent / 100
+            for name, percent in expect.shares.items()
+        },
         names=resolver.hosts.names,
     )
+
+
+def _series(counted: Mapping[str, str], resolver: Resolver) -> frozenset[tuple[str, ...]]:
+    series = set()
+    for label, outcome in counted.items():
+        name, port = split_port(label)
+        with at("counted"):
+            if not port:
+                raise InputError(f"write {name}:PORT, with the port's name if it has one")
+            series.add((*resolver.service(name).key.split("/"), port, str(outcome)))
+    return frozenset(series)
 
 
 def _probes(send: Send, family: Family, resolver: Resolver) -> Iterator[tuple[str, Probe]]:

@@ -1,10 +1,15 @@
 """What a connection is expected to do, and whether it did."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from math import sqrt
 
 from msgspec import Struct
 
 from simulator.model.outcome import Outcome, Verdict
+
+# So that 33.3 may stand for a third.
+_ROUNDING = 0.0005
+_DEVIATIONS = 6
 
 
 class Expectation(Struct, frozen=True, kw_only=True):
@@ -17,6 +22,8 @@ class Expectation(Struct, frozen=True, kw_only=True):
     # For all endpoints, or the ones that see a masqueraded source.
     masqueraded: bool | frozenset[str] | None = None
     source: str | None = None
+    # Of all connections, for each of some groups of endpoints.
+    shares: Mapping[frozenset[str], float] = {}
     # The scenario's names for addresses, for messages.
     names: Mapping[str, str] = {}
 
@@ -29,6 +36,14 @@ class Expectation(Struct, frozen=True, kw_only=True):
         if complete and (missing := self.missing(outcomes)):
             faults.append(f"never reached {self._listed(missing)}")
         return sorted(set(faults))
+
+    def wrong_shares(self, outcomes: Sequence[Outcome], sample: int | None) -> Iterator[str]:
+        """The probabilities are exact, or else were measured on so many connections."""
+        for group, share in self.shares.items():
+            found = sum(each.probability for each in outcomes if group & _forms(each))
+            noise = _DEVIATIONS * sqrt(share * (1 - share) / sample) if sample else 0
+            if abs(found - share) > _ROUNDING + noise:
+                yield f"{self._listed(group)} got {found:.1%}, expected {share:.1%}"
 
     def missing(self, outcomes: Sequence[Outcome]) -> frozenset[str]:
         reached = {form for outcome in outcomes for form in _forms(outcome)}

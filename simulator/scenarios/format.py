@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from proxy.backends import mode_names
 from proxy.net import Family
+from proxy.plan.model import Outcome
 from proxy.settings import WINDOWS_MODE
 from simulator.inputs.decoding import in_plain_words
 from simulator.inputs.parsing import SCENARIO_KEY
@@ -67,6 +68,7 @@ class Expect(_Strict):
     same_as: str | None = None
     masqueraded: bool | list[str] | None = None
     source: str | None = None
+    shares: dict[str, Annotated[float, Meta(ge=0, le=100)]] = {}
 
 
 class Restart(_Strict):
@@ -86,6 +88,7 @@ class Step(_Strict):
     send: Send | None = None
     expect: Verdict | Expect | None = None
     expect_in: dict[ModeName, Verdict | Expect] = {}
+    counted: dict[str, Outcome] | None = None
     upstream_differs: str | dict[ModeName, str] = field(default_factory=dict)
 
 
@@ -115,7 +118,18 @@ _STRUCT_UNDER: dict[str, type[Struct]] = {
     "expectIn": Expect,
     "restart": Restart,
 }
-_WORDS = (*ALL_MODES, *Family, *Verdict, "TCP", "UDP", "SCTP", "ready", "unready", "terminating")
+_WORDS = (
+    *ALL_MODES,
+    *Family,
+    *Verdict,
+    *Outcome,
+    "TCP",
+    "UDP",
+    "SCTP",
+    "ready",
+    "unready",
+    "terminating",
+)
 
 
 def decode_file(document: object) -> File:
@@ -142,6 +156,8 @@ def decode_step(document: object) -> Step:
         raise InputError("expect: a send needs it")
     if not step.send and (step.expect or step.expect_in or step.upstream_differs or step.families):
         raise InputError("expect, expectIn, upstreamDiffers and families belong to a send")
+    if not step.send and step.counted is not None:
+        raise InputError("counted belongs to a send")
     if is_change and step.modes:
         raise InputError("modes: objects are the same in every mode")
     return step

@@ -105,7 +105,9 @@ class _Steps:
 
 
 def _options(given: File | Restart, cluster: Cluster) -> ProxyOptions:
-    if given.flags and given.config is not None:
+    # The one rule-shaping flag that no config file has a field for.
+    overridden = [each for each in given.flags or () if each != "--service-metrics"]
+    if overridden and given.config is not None:
         raise InputError("give `flags` or `config`, not both: a config file overrides flags")
     names = {flag.partition("=")[0].replace("_", "-") for flag in given.flags or ()}
     if "--proxy-mode" in names or "mode" in (given.config or {}):

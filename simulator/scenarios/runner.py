@@ -1,5 +1,6 @@
 """Run a scenario on any test bed, and judge what came of each connection."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Protocol
@@ -44,6 +45,12 @@ class Bed(Protocol):
         The number is how many endpoints are expected, for a bed that has to sample. The probes
         don't depend on each other, so they may run at once.
         """
+
+    def weigh(self, probe: Probe) -> tuple[Sequence[Outcome], int | None]:
+        """The endings with their probabilities, and the size of the sample if it took one."""
+
+    def counts(self) -> Counter[tuple[str, ...]]:
+        """The series of `--service-metrics`, summed over the nodes."""
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -102,11 +109,21 @@ class _Run:
     def _explore(self, checks: Sequence[Check]) -> Iterator[Result]:
         probes = [(check.probe, len(self._expected(check).endpoints or "1")) for check in checks]
         for check, outcomes in zip(checks, self._bed.explore(probes), strict=True):
-            yield self._judge(check, outcomes, complete=True)
+            expectation = self._expected(check)
+            more = (
+                expectation.wrong_shares(*self._bed.weigh(check.probe))
+                if expectation.shares
+                else ()
+            )
+            yield self._judge(check, outcomes, more, complete=True)
 
     def _send_once(self, check: Check) -> Result:
+        before = Counter() if check.counted is None else self._bed.counts()
         outcome = self._bed.send(check.probe)
-        result = self._judge(check, [outcome], complete=False)
+        more = (
+            [] if check.counted is None else _miscounts(check.counted, before, self._bed.counts())
+        )
+        result = self._judge(check, [outcome], more, complete=False)
         if check.remember:
             self._remembered[check.remember] = outcome.destination
         return result
@@ -127,16 +144,30 @@ class _Run:
         endpoint = self._remembered.get(expectation.same_as) or "an endpoint not reached before"
         return replace(expectation, endpoints=frozenset([endpoint]))
 
-    def _judge(self, check: Check, outcomes: Sequence[Outcome], *, complete: bool) -> Result:
+    def _judge(
+        self, check: Check, outcomes: Sequence[Outcome], more: Iterable[str] = (), *, complete: bool
+    ) -> Result:
         expectation = self._expected(check)
         return Result(
             step=check.step,
             connection=check.connection,
-            faults=tuple(expectation.faults(outcomes, complete=complete)),
+            faults=(*expectation.faults(outcomes, complete=complete), *more),
             upstream_differs=check.upstream_differs.get(self._mode),
             probe=check.probe,
             outcomes=tuple(outcomes),
         )
+
+
+def _miscounts(
+    rising: frozenset[tuple[str, ...]],
+    before: Counter[tuple[str, ...]],
+    after: Counter[tuple[str, ...]],
+) -> list[str]:
+    return [
+        "{}/{}:{} {}".format(*series) + f" rose by {rise}, expected {int(series in rising)}"
+        for series in sorted({*before, *after, *rising})
+        if (rise := after[series] - before[series]) != (series in rising)
+    ]
 
 
 def _is_stateless_check(action: Action) -> bool:

@@ -49,7 +49,7 @@ class ProxyOptions(Struct, frozen=True):
             with TemporaryDirectory() as folder:
                 path = Path(folder, "config")
                 self.write_config(mode, path)
-                return settings_from_flags([f"--config={path}"])
+                return settings_from_flags([f"--config={path}", *self.flags])
         except ConfigError as error:
             raise InputError(f"{'flags' if self.config is None else 'config'}: {error}") from None
 
@@ -70,14 +70,16 @@ class Check(Struct, frozen=True, kw_only=True):
     expectations: Mapping[str, Expectation]
     # By mode, why upstream's kube-proxy does something else.
     upstream_differs: Mapping[str, str] = {}
-    # With any of these three, connections are made one by one and leave their state behind.
+    # With any of these four, connections are made one by one and leave their state behind.
     is_flow: bool = False
     remember: str | None = None
     pause: float | None = None
+    # The series of `--service-metrics` that must each rise by one, while no other changes.
+    counted: frozenset[tuple[str, ...]] | None = None
 
     @property
     def is_stateful(self) -> bool:
-        return self.is_flow or self.remember is not None or self.pause is not None
+        return self.is_flow or (self.remember, self.pause, self.counted) != (None, None, None)
 
 
 class Update(Struct, frozen=True):

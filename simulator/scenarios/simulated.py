@@ -1,7 +1,9 @@
 """The simulator as a test bed."""
 
+from collections import Counter
 from collections.abc import Sequence
 
+from proxy.net import Transport
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome, Probe
 from simulator.running.simulation import Simulation
@@ -14,6 +16,7 @@ class SimulatedBed:
     def __init__(self, scenario: Scenario, mode: str, seed: int = 0) -> None:
         settings, is_enforced = scenario.options.settings(mode), scenario.network_policy
         self.simulation = Simulation(scenario.cluster, settings, seed, network_policy=is_enforced)
+        self._established: set[Probe] = set()
         # Start every proxy now, so that it meets later changes as changes.
         for node in scenario.cluster.nodes:
             self.simulation.kernel(node)
@@ -31,8 +34,21 @@ class SimulatedBed:
         self.simulation.wait(seconds)
 
     def send(self, probe: Probe) -> Outcome:
-        outcomes = self.simulation.send(probe)
-        return explained(self.simulation, probe, self.simulation.sent or outcomes[0])
+        if probe in self._established:
+            self._established.remove(probe)
+            outcome = self.simulation.send_more(probe)
+        else:
+            outcomes = self.simulation.send(probe)
+            outcome = self.simulation.sent or outcomes[0]
+        if probe.sender.port and probe.protocol is Transport.TCP and outcome.destination:
+            self._established.add(probe)
+        return explained(self.simulation, probe, outcome)
+
+    def weigh(self, probe: Probe) -> tuple[list[Outcome], None]:
+        return self.simulation.trace(probe), None
+
+    def counts(self) -> Counter[tuple[str, ...]]:
+        return self.simulation.connection_counts()
 
     def explore(self, probes: Sequence[tuple[Probe, int]]) -> list[list[Outcome]]:
         return [

@@ -136,19 +136,13 @@ class Cases:
                 yield from self._of_frontend(frontend, node)
 
     def _of_ranges(self, whole: Frontend) -> Iterator[Case]:
-        """Both edges of each. A declared port within one is tried as a frontend of its own."""
-        address, offer = whole.address or b"", whole.offer
-        edges = sorted({port for each in offer.ranges for port in (each[0], each[-1])})
-        free = (port for port in edges if not self._catalog.at(address, offer.protocol, port))
-        frontends = (self._catalog.in_range(address, offer.protocol, port) for port in free)
-        owner = self._sites.node_by_address.get(address)
-        for frontend in filter(None, frontends):
-            if owner and self._is_held_by_nodes(frontend.port):
+        first = min(each[0] for each in whole.offer.ranges)
+        for frontend in self._catalog.range_edges(whole):
+            if whole.address in self._hosts and self._is_held_by_nodes(frontend.port):
                 continue
             for case in self._on_every_node(frontend):
-                # One pin serves all the ports, so a second would meet the first one's.
-                is_first = frontend.port == edges[0]
-                yield case if is_first else replace(case, affinity_seconds=0)
+                # One pin serves all the ports, so a second port would meet the first one's.
+                yield case if frontend.port == first else replace(case, affinity_seconds=0)
 
     def _is_held_by_nodes(self, port: int) -> bool:
         """Whether a program on some node may listen on it."""

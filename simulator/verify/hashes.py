@@ -18,13 +18,16 @@ _MOST_CLIENTS = 200
 class Pick(NamedTuple):
     """The address that a node saw, and the endpoint that it chose for it."""
 
+    node: str
     client: Address
     endpoint: str
 
 
 def pick_in(outcome: Outcome) -> Pick | None:
-    headers = (hop.header for hop in outcome.hops if hop.action is Action.DNAT)
-    return next((Pick(each.source, format_host_port(*each[2:])) for each in headers), None)
+    for hop in outcome.hops:
+        if hop.action is Action.DNAT:
+            return Pick(hop.node, hop.header.source, format_host_port(*hop.header[2:]))
+    return None
 
 
 class Picks:
@@ -36,11 +39,11 @@ class Picks:
     def disagreement(self, case: Case, draw: Draw, pick: Pick) -> str:
         pool = frozenset(draw.items())
         first, earlier = self._firsts.setdefault((case.subject, pool, pick.client), (case, pick))
-        if earlier == pick:
+        if earlier.endpoint == pick.endpoint:
             return ""
         return (
             f"expected {format_address(pick.client)} to hash to {earlier.endpoint}, as it does at "
-            f"the {first.target} on {first.node}; got {pick.endpoint}"
+            f"the {first.target} on {earlier.node}; got {pick.endpoint}"
         )
 
 

@@ -14,6 +14,7 @@ from simulator.check.suppression import Annotations
 from simulator.dumps.clues import is_upstreams
 from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
+from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import ASSUMES, Outcome, Verdict
 from simulator.policy.reading import without_policies
@@ -21,6 +22,7 @@ from simulator.verify.blame import RealNodes, blame, refused_by_policy
 from simulator.verify.cases import Case, Cases, Source, with_clients
 from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.hashes import Pick, Picks, clients_that_must_part, pick_in
+from simulator.verify.oracle.annotations import NOTHING
 from simulator.verify.oracle.catalog import Kind
 from simulator.verify.oracle.predict import Draw, Ending, Endings, Oracle
 from simulator.verify.parallel import results_of
@@ -32,6 +34,8 @@ _Verdicts: TypeAlias = Iterator[tuple[Case, Failure | None]]
 
 # How many of a port's endpoints a client is pinned to in turn. Each costs a walk to all the others.
 _MOST_PINS = 3
+# Of those whose hashes are compared from node to node.
+_FEWEST_CLIENTS = 16
 # Below the ports that traces send from.
 _FIRST_PORT = 1024
 
@@ -52,6 +56,9 @@ class Verifier:
         self.simulation = simulate_dumps(cluster, settings, dumps, rules_only=True)
         upstream = [name for name, dump in dumps.items() if is_upstreams(dump)]
         self._oracle = Oracle(cluster, settings, upstream)
+        if upstream and any(each.offer.asks != NOTHING for each in self._oracle.catalog.frontends):
+            rules = "kube-proxy's own rules, which ignore the kube-proxy-py annotations"
+            cluster.assumptions.append(f"The dumps of {some_of(upstream)} have {rules}.")
         sites = self._oracle.catalog.sites
         self._real = RealNodes(dumps, self.simulation, sites) if dumps else None
         cases = Cases(cluster, self._oracle.catalog, nodes or list(dumps))
@@ -85,7 +92,7 @@ class Verifier:
                     hashed[case.subject, case.node, frozenset(draw)] = case, draw
             yield case, failure
         for case, draw in hashed.values():
-            yield from self._check_parting(case, draw)
+            yield from self._check_crowd(case, draw, picks)
         by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
         for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
             by_timeout[visits[0].affinity_seconds].append(visits)
@@ -101,20 +108,21 @@ class Verifier:
         guesses = sorted(c.removeprefix(ASSUMES) for c in caveats if c.startswith(ASSUMES))
         return failure, guesses, pick_in(outcomes[0])
 
-    def _check_parting(self, case: Case, draw: Draw) -> _Verdicts:
-        """Rules that gave every client one endpoint would pass all the other checks of a hash."""
-        count, probe = clients_that_must_part(draw.values()), case.probe
-        chosen = set()
-        for address in islice(self._outsiders(family_of(probe.address)), count):
+    def _check_crowd(self, case: Case, draw: Draw, picks: Picks) -> _Verdicts:
+        """One client may agree by luck, and would if the rules gave all of them one endpoint."""
+        enough, probe = clients_that_must_part(draw.values()), case.probe
+        clients = islice(self._outsiders(family_of(probe.address)), max(enough, _FEWEST_CLIENTS))
+        chosen, problem = set(), ""
+        for count, address in enumerate(clients, 1):
             other = replace(probe, sender=replace(probe.sender, address=address))
-            pick = pick_in(self.simulation.trace(other)[0])
-            chosen.add(pick and pick.endpoint)
-            if len(chosen) > 1:
-                yield case, None
-                return
-        if chosen:
-            problem = f"expected a hash to part {count} clients; got {chosen.pop()} for them all"
-            yield case, Failure(_connection(case), problem)
+            if pick := pick_in(self.simulation.trace(other)[0]):
+                chosen.add(pick.endpoint)
+                problem = problem or picks.disagreement(case, draw, pick)
+            if count >= _FEWEST_CLIENTS and len(chosen) > 1:
+                break
+        if enough and len(chosen) == 1:
+            problem = f"expected a hash to part {enough} clients; got {chosen.pop()} for them all"
+        yield case, Failure(_connection(case), problem) if problem else None
 
     def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
         if self._real:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from proxy.net import Address, Transport, family_of, format_address, format_host_port, is_loopback
 from proxy.plan.localhost import relay_address
 from proxy.settings import Settings
-from simulator.inputs.wording import some_of
+from simulator.inputs.wording import quoted, some_of
 from simulator.model.addresses import addresses_in, cidrs_in
 from simulator.model.outcome import Action, Cause, Outcome, Probe, Verdict
 from simulator.resolve.owners import Owner
@@ -129,6 +129,8 @@ def _at_frontend(
         return f"a label on Service {service.key} tells the proxy to leave it alone"
     if owner.port is None:
         ports = some_of([f"{port.port}/{port.protocol}" for port in service.spec.ports], 10)
+        if ranges := service.metadata.annotations.port_ranges:
+            ports += f" (its port-ranges, {quoted(ranges)}, don't apply to this connection)"
         return f"Service {service.key} has no port {probe.port}/{probe.protocol.name}, only {ports}"
     if owner.offer and (why := why_untranslated(simulation, probe, outcome, owner, owner.offer)):
         return why

@@ -14,6 +14,7 @@ from simulator.policy.lookup import QUERY
 from simulator.running.simulation import Simulation
 from simulator.views.caveats import receiver
 from simulator.views.explain import explain, explained
+from simulator.views.extras import annotation_notes
 from simulator.views.findings import findings_on_path
 from simulator.views.windows import windows_notes
 
@@ -115,7 +116,11 @@ def tell(simulation: Simulation, probe: Probe) -> Story:
         simulation.mode_on(next((hop.node for hop in outcomes[0].hops if hop.node), "")),
         [_ending(simulation, probe, outcome) for outcome in outcomes],
         findings_on_path(simulation, probe),
-        [*_dns_trouble(simulation, probe, outcomes[0]), *windows_notes(simulation, outcomes)],
+        [
+            *_dns_trouble(simulation, probe, outcomes[0]),
+            *windows_notes(simulation, outcomes),
+            *annotation_notes(simulation, probe, owner, outcomes),
+        ],
     )
 
 

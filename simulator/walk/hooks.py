@@ -55,7 +55,8 @@ def _track(packet: Packet) -> None:
     header = packet.header
     connection = packet.host.flows.find(packet.branch, packet.protocol, header)
     if connection is None:
-        if packet.is_opening:
+        # Linux takes up a connection that it doesn't know, by default.
+        if packet.is_opening or packet.is_midstream:
             packet.connection = Connection(packet.protocol, header, header.reversed())
             packet.ct_state = _NEW
         return

@@ -35,6 +35,8 @@ class Journey(Struct, frozen=True):
     relay: Callable[[Packet], Header | None] | None = None
     # The client's user and group, as far as they are known.
     owner: tuple[int | None, int | None] = (None, None)
+    # Whether it is more data on a TCP connection that is open.
+    is_established: bool = False
 
     def branches(self) -> list[Walked]:
         return explore(self._walk_in_doubt if self.network.has_real_nodes else self._walk)
@@ -54,8 +56,8 @@ class Journey(Struct, frozen=True):
         return replace(outcome, caveats=(*outcome.caveats, *caveats))
 
     def _walk(self, branch: Branch) -> Outcome:
-        packet = Packet(branch, self.protocol, self.header)
-        packet.owner = self.owner
+        packet = Packet(branch, self.protocol, self.header, is_opening=not self.is_established)
+        packet.owner, packet.is_midstream = self.owner, self.is_established
         try:
             server = self._carry(packet, self.client)
             seen = packet.header
@@ -214,7 +216,7 @@ def _failure(packet: Packet, verdict: Verdict, cause: Cause, reason: str) -> Out
     if packet.is_reply and verdict is not Verdict.UNKNOWN:
         # Whatever becomes of a reply, the client only waits in vain.
         verdict, reason = Verdict.DROPPED, f"the reply is lost: {reason}"
-    elif not packet.is_reply and not packet.is_opening:
+    elif not (packet.is_reply or packet.is_opening or packet.is_midstream):
         reason = f"the reply took another way back, so the next packet is invalid: {reason}"
     if verdict is Verdict.REJECTED and _is_from_a_namesake(packet):
         verdict, cause = Verdict.DROPPED, Cause.MARTIAN

@@ -40,6 +40,7 @@ class Packet:
         "is_balanced",
         "is_bridged",
         "is_entrance_guessed",
+        "is_midstream",
         "is_opening",
         "is_own",
         "is_reply",
@@ -102,6 +103,8 @@ class Packet:
         self.is_reply = is_reply
         # Whether it can start a flow: a SYN or INIT, or any UDP datagram.
         self.is_opening = is_opening
+        # A client's, on a TCP connection whose handshake is over.
+        self.is_midstream = False
         # The client's user and group, either of which may be unknown. None for others' packets.
         self.owner: tuple[int | None, int | None] | None = None
         # Whether the interface that it comes in by was chosen for leading back to its source.

@@ -51,7 +51,7 @@ def test_rules_alone_do_not_say_where_the_relay_leads():
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("mode", ["nftables", "iptables"])
 def test_the_oracle_agrees(mode, seed):
-    made = RandomCluster(seed, mode, ("TCP", "UDP"))
+    made = RandomCluster(seed, mode, ("TCP", "UDP"), annotated=seed % 2 == 1)
     chosen = settings_from_flags([*RELAYING, f"--proxy-mode={mode}"])
     names = ("node_port_cidrs", "node_ports_on_primary", "localhost_relay")
     settings = replace(made.settings, **{name: getattr(chosen, name) for name in names})

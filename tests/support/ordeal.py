@@ -47,7 +47,9 @@ class Ordeal:
         self._mode = mode
         self._seed = seed
         self._random = Random(seed)
-        self._source = RandomCluster(seed, mode, protocols=("TCP", "UDP", "SCTP"))
+        self._source = RandomCluster(
+            seed, mode, protocols=("TCP", "UDP", "SCTP"), annotated=seed % 2 == 1
+        )
         self._api = MemoryApi()
         self._kernel = FakeKernel()
         is_windows = mode == "kernelspace"

@@ -142,9 +142,9 @@ class RandomPolicies:
         return {"key": key, "operator": operator} | ({"values": values} if "In" in operator else {})
 
 
-def guarded_services(seed, mode="nftables"):
+def guarded_services(seed, mode="nftables", annotated=False):
     """A RandomCluster, which uses every Service feature, with labels and policies added."""
-    world = RandomCluster(seed, mode)
+    world = RandomCluster(seed, mode, annotated=annotated)
     maker = RandomPolicies(seed, ["default"], ("TCP", "UDP"))
     pods = {
         key: replace(

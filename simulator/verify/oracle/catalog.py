@@ -112,6 +112,13 @@ class Catalog:
         endpoints = endpoints_of(declared, offer.family, slices, offer.asks, is_in_range=True)
         return replace(whole, offer=replace(offer, port=declared, endpoints=endpoints), port=port)
 
+    def range_edges(self, whole: Frontend) -> list[Frontend]:
+        """The first and last port of each range, but for those that some Service declares."""
+        address, offer = whole.address or b"", whole.offer
+        edges = sorted({port for each in offer.ranges for port in (each[0], each[-1])})
+        free = (port for port in edges if not self.at(address, offer.protocol, port))
+        return list(filter(None, (self.in_range(address, offer.protocol, port) for port in free)))
+
     def node_port(self, family: Family, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((family, protocol, port))
 

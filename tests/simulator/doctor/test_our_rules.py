@@ -34,6 +34,15 @@ def test_a_random_cluster_has_no_fault(mode, seed):
     assert node.findings(tells_takeover=True) == {}
 
 
+@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
+def test_nor_has_one_with_annotations_and_counters(mode, seed):
+    world, node = RandomCluster(seed, mode, annotated=True), Node(mode)
+    node.run_ours(world.cluster, world.flags)
+    codes = {each.split()[1] for each in node.findings()}
+    assert codes <= {"annotation-ignored", "split-pattern"}, node.findings()
+
+
 def annotated(name, **spec):
     document = service("web", "10.96.0.20", node_port=30080, **spec)
     document["metadata"]["annotations"] = {f"kube-proxy-py/{name}": ANNOTATIONS[name]}
@@ -46,7 +55,26 @@ def test_what_an_annotation_asks_for_is_right_and_a_stale_endpoint_still_wrong(n
     node.run_ours(cluster_with(web, endpoint_slice("web", PODS)), FLAGS)
     assert node.findings() == {}
     node.api.apply(endpoint_slice("web", [endpoint("10.244.2.9", "node-2")]))
-    node.the_finding("error stale-rules")
+    assert node.findings().keys() - {"note split-pattern"} == {"error stale-rules"}
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "value", "kind", "words"),
+    [
+        ("nftables", "split", "p1=half", "warning annotation-ignored", "'p1=half' is not like"),
+        ("nftables", "split", "p" * 5000, "warning annotation-ignored", "over the limit"),
+        ("iptables", "split", "p*=1", "warning annotation-ignored", "iptables mode can't honour"),
+        ("nftables", "split", "p*=9,p1=1", "warning split-pattern", "'p*' takes p1"),
+        ("nftables", "split", "canary-*=1,p*=9", "note split-pattern", "matches no pod"),
+    ],
+)
+def test_an_annotation_that_has_no_effect_is_told(mode, name, value, kind, words):
+    node, web = Node(mode), annotated(name)
+    web["metadata"]["annotations"][f"kube-proxy-py/{name}"] = value
+    node.run_ours(cluster_with(web, endpoint_slice("web", PODS)), [*FLAGS, f"--proxy-mode={mode}"])
+    assert words in node.the_finding(kind)
+    node.proxy.implementation = "upstream"
+    assert kind not in node.findings()
 
 
 def test_upstream_ignores_annotations_and_a_takeover_would_heed_them():

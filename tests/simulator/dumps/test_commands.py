@@ -316,3 +316,12 @@ def test_verify_allows_for_a_network_plugins_ordinary_work(run, table, chain, ru
 def test_verify_says_what_its_passes_rest_on(run):
     shown = run("verify", "-q", dump=collected("iptables"), objects=OBJECTS).out
     assert "what passed assumes that the firewall and routes of node-2 let it through" in shown
+
+
+def test_verify_does_not_hold_upstreams_rules_to_annotations(run):
+    notes = {"kube-proxy-py/balance": "source-hash", "kube-proxy-py/port-ranges": "9000-9100"}
+    web = OBJECTS[0] | {"metadata": OBJECTS[0]["metadata"] | {"annotations": notes}}
+
+    shown = run("verify", dump=collected("nftables"), objects=[web, *OBJECTS[1:]])
+
+    assert "which ignore the kube-proxy-py annotations" in shown.err

@@ -43,3 +43,14 @@ def test_rules_load_back_to_the_same_state_and_outcomes(mode, seed):
         assert printed(loaded.kernel(node)) == printed(original.kernel(node))
     for probe in world.probes(25):
         assert endings(loaded.trace(probe)) == endings(original.trace(probe)), probe
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_annotated_rules_load_back_in_other_words_to_the_same_outcomes(seed):
+    world = RandomCluster(seed, annotated=True)
+    original = Simulation(world.cluster, world.settings)
+    dumps = {node: parse_dump(printed(original.kernel(node))) for node in world.cluster.nodes}
+    loaded = simulate_dumps(world.cluster, world.settings, dumps)
+    loaded.network.trusts_sockets = False
+    for probe in world.probes(50):
+        assert endings(loaded.trace(probe)) == endings(original.trace(probe)), probe

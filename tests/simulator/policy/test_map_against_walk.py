@@ -3,6 +3,7 @@
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
 from simulator.model.outcome import Probe, Sender, Verdict
 from simulator.policy.plugin import Plugin
@@ -67,6 +68,17 @@ def assert_agreement(cluster, settings):
 @pytest.mark.parametrize("seed", seeds(15, 300))
 def test_with_every_service_feature(seed):
     world = guarded_services(seed, MODES[seed % 3])
+    assert_agreement(world.cluster, world.settings)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 300))
+def test_with_annotations(seed):
+    world = guarded_services(seed, MODES[seed % 3] if seed % 2 else "nftables", annotated=True)
+    services = world.cluster.services
+    # Under a hash the map has the shares of all clients, and a walk has one client's endpoint.
+    for key, service in services.items():
+        notes = replace(service.metadata.annotations, balance=None)
+        services[key] = replace(service, metadata=replace(service.metadata, annotations=notes))
     assert_agreement(world.cluster, world.settings)
 
 

@@ -86,3 +86,27 @@ def test_a_plain_restart_keeps_the_latest_flags():
     steps = {"restart": {"flags": ["--masquerade-all"]}}, {"restart": True}
 
     assert faults(*steps, send({"masqueraded": True})) == []
+
+
+def test_shares_must_be_as_expected():
+    assert faults(send({"shares": {"web-1": 50, "web-*": 100}})) == []
+    assert faults(send({"shares": {"web-1": 49}}))[0].endswith("got 50.0%, expected 49.0%")
+
+
+def test_a_connection_must_raise_the_named_counter_alone():
+    def counted(series, flags=("--service-metrics",)):
+        return faults(send("delivered") | {"counted": series}, flags=list(flags))
+
+    assert counted({"web:http": "forwarded"}) == []
+    assert counted({}) == ["default/web:http forwarded rose by 1, expected 0"]
+    assert counted({"web:http": "forwarded"}, ()) == [
+        "default/web:http forwarded rose by 0, expected 1"
+    ]
+
+
+@pytest.mark.parametrize("mode", ["nftables", "iptables"])
+def test_a_tcp_flow_keeps_an_endpoint_that_new_connections_have_lost(mode):
+    first, later = (send({"endpoints": ["web-2"]}, flow="a") for _ in range(2))
+    story = scenario(first, {"endpoints": {"web": ["web-1"]}}, later, endpoints={"web": ["web-2"]})
+
+    assert [each.faults for each in simulate(story, mode)] == [(), ()]

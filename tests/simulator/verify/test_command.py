@@ -7,7 +7,7 @@ import yaml
 from proxy.settings import Settings
 from simulator.cli import main, progress
 from simulator.inputs import EXAMPLE_CLUSTER
-from simulator.scenarios.loader import builtin_scenarios
+from simulator.scenarios.loader import builtin_scenarios, load_scenario
 from simulator.verify import verifier
 from simulator.verify.oracle.predict import Oracle
 from tests.support.scenarios import scenario_text, send, web
@@ -38,7 +38,11 @@ def test_without_input_the_built_in_scenarios_run(verify):
     suites = [(suite["name"], suite["mode"]) for suite in json.loads(out)["suites"]]
     assert (status, suites) == (
         0,
-        [(path.stem, "ipvs") for path in builtin_scenarios() if path.stem != "windows"],
+        [
+            (path.stem, "ipvs")
+            for path in builtin_scenarios()
+            if "ipvs" in load_scenario(path).modes
+        ],
     )
 
 

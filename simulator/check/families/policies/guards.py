@@ -7,6 +7,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from proxy.net import Transport
+from proxy.plan.model import Extra
 from simulator.check.finding import Finding, Severity
 from simulator.check.scope import Scope
 from simulator.inputs.wording import some_of
@@ -112,7 +113,9 @@ class Guards:
         self, code: str, severity: Severity, target: Target, message: str, remedy: str
     ) -> Finding:
         ports = [(each.port, each.protocol) for each in self.scope.specs[target.key].ports]
-        at: FieldPath = "spec", "ports", ports.index((target.port, target.protocol.name))
+        at: FieldPath = "metadata", "annotations", str(Extra.PORT_RANGES)
+        if (port := (target.port, target.protocol.name)) in ports:
+            at = "spec", "ports", ports.index(port)
         about = "Service", target.key
         message = self.qualified(message, target)
         return self.scope.finding(

@@ -24,6 +24,11 @@ class Sets:
             for name, spec in table.sets.items()
             if spec.is_dynamic
         }
+        self._packets = {
+            name: kernel.nftables.packets.setdefault((table_id, name), {})
+            for name, spec in table.sets.items()
+            if spec.counts_packets
+        }
 
     def is_known(self, name: str) -> bool:
         return name in self._table.sets and self._table.sets[name].key is not None
@@ -51,6 +56,9 @@ class Sets:
         elif 0 < size <= len(elements) and size <= sum(end > now for _, end in elements.values()):
             return False
         packet.branch.write(elements, key, (data, now + ms / 1000 if ms else inf))
+        if (packets := self._packets.get(name)) is not None:
+            before = 0 if held is MISSING else packet.branch.read(packets, key) or 0
+            packet.branch.write(packets, key, before + 1)
         return True
 
     def delete(self, name: str, packet: Packet, key: bytes) -> None:
