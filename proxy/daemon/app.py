@@ -19,7 +19,7 @@ from proxy.config.options import Options
 from proxy.config.watch import config_file_changed
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon.audit import Reader
-from proxy.daemon.cleanup import Sweep, clean_up, succeed_others
+from proxy.daemon.cleanup import clean_up, start_sweep, succeed_others
 from proxy.daemon.families import check_families
 from proxy.daemon.host import Footing
 from proxy.daemon.loop import Periods, SyncLoop
@@ -195,11 +195,9 @@ class Daemon:
         log.info("The rules are in place")
         # Only now, so that no connection finds the node without rules.
         platform, settings = self._platform.name, self._options.settings
-        attempt = partial(
-            succeed_others, platform, self._kernel, self._families, settings, self._flows
-        )
-        sweep = Sweep(attempt, self._options.sync_period)
-        sweep.run_if_due()
+        kernel = self._platform.open_kernel(beside=self._kernel)
+        attempt = partial(succeed_others, platform, kernel, self._families, settings, self._flows)
+        start_sweep(attempt, self._options.sync_period)
         # What exists now mostly stays, and a collection that walked it would delay a sync.
         gc.freeze()
         while True:
@@ -208,7 +206,6 @@ class Daemon:
             loop.step()
             if not lock.keep(after_repair=loop.repairs > repairs):
                 raise FatalError("another instance has begun to write this node's rules")
-            sweep.run_if_due()
 
 
 def _watch_config(options: Options) -> NoReturn:

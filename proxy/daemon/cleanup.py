@@ -1,7 +1,7 @@
 """Removes what proxy modes, ours or upstream's, have left on the node."""
 
 import logging
-import math
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -16,23 +16,19 @@ from proxy.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Sweep:
-    """Repeats a clean-up until it succeeds. Rules that it misses would go on steering packets."""
+def start_sweep(attempt: Callable[[], bool], retry_seconds: float) -> threading.Thread:
+    """Repeats a clean-up until it succeeds. Rules that it misses would go on steering packets.
 
-    def __init__(
-        self,
-        attempt: Callable[[], bool],
-        retry_seconds: float,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._attempt = attempt
-        self._retry_seconds = retry_seconds
-        self._clock = clock
-        self._due_at = -math.inf
+    No sync waits for it: iptables-nft starts over whenever any program commits to any table.
+    """
 
-    def run_if_due(self) -> None:
-        if self._clock() >= self._due_at:
-            self._due_at = math.inf if self._attempt() else self._clock() + self._retry_seconds
+    def repeat() -> None:
+        while not attempt():
+            time.sleep(retry_seconds)
+
+    thread = threading.Thread(target=repeat, name="clean-up", daemon=True)
+    thread.start()
+    return thread
 
 
 def succeed_others(

@@ -1,4 +1,5 @@
 import errno
+import queue
 
 import pytest
 from msgspec.structs import replace
@@ -111,17 +112,14 @@ def test_clean_up_visits_every_mode_despite_failures(monkeypatch, caplog, heir):
     assert caplog.messages == ["Failed to clean up", "kept a chain"] * len(modes_of("linux"))
 
 
-def test_a_clean_up_that_fails_is_repeated_each_period_until_it_succeeds():
-    results, tried_at, now = iter([False, False, True]), [], 0
-
-    def attempt():
-        tried_at.append(now)
-        return next(results)
-
-    sweep = cleanup.Sweep(attempt, 30, lambda: now)
-    for now in range(0, 200, 10):  # noqa: B007
-        sweep.run_if_due()
-    assert tried_at == [0, 30, 60]
+def test_a_clean_up_holds_up_nothing_and_is_repeated_until_it_succeeds():
+    results = queue.SimpleQueue()
+    sweep = cleanup.start_sweep(lambda: results.get(timeout=60), retry_seconds=0)
+    assert sweep.is_alive()
+    for result in (False, False, True, "unused"):
+        results.put(result)
+    sweep.join(60)
+    assert (sweep.is_alive(), results.qsize()) == (False, 1)
 
 
 def test_clean_up_of_a_clean_host_is_quiet(caplog):
