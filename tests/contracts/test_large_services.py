@@ -1,11 +1,15 @@
 """One Service that is far larger than the rest, in every mode."""
 
+import socket
+
 import pytest
 
 from proxy.backends import load_mode
-from proxy.net import Family
+from proxy.kernel.linux import LinuxKernel
+from proxy.net import Family, Transport, parse_address
 from proxy.settings import Settings
 from tests.support.ipvs import with_loopback
+from tests.support.lone_node import LoneNode, client_address
 from tests.support.planning import changes, endpoints, planner, service
 
 SHAPES = {"5,000 endpoints": (1, 5000), "100 ports": (100, 5)}
@@ -51,3 +55,28 @@ class TestItIsProgrammedChangedAndRemoved:
     )
     def test_by_ipvs(self, full_kernel, shape, affinity):
         program(with_loopback(full_kernel), "ipvs", shape, affinity)
+
+
+@pytest.mark.root
+@pytest.mark.parametrize("mode", ["nftables", "iptables"])
+def test_many_source_ranges_let_in_only_their_clients(linux, mode):
+    node, allowed, stranger = LoneNode(mode), 0, 1
+    ranges = [f"{client_address(2 * n)}/32" for n in range(100)]
+    lb = service("lb", "10.96.9.9", ingress=["203.0.113.9"], loadBalancerSourceRanges=ranges)
+    node.rig.deliver(lb, endpoints("lb", "10.244.2.1"))
+    assert node.endpoints_met(allowed, "203.0.113.9", times=1) == {"10.244.2.1"}
+    assert is_dropped(stranger)
+    node.rig.deliver(endpoints("lb"))
+    node.rig.run_for(2)
+    with pytest.raises(ConnectionRefusedError):
+        node.endpoints_met(allowed, "203.0.113.9")
+    assert is_dropped(stranger)
+
+
+def is_dropped(client):
+    """Untranslated and not dropped, its SYN would leave by the default route, and be tracked."""
+    source = client_address(client)
+    with pytest.raises(TimeoutError):
+        socket.create_connection(("203.0.113.9", 80), 0.2, (source, 0))
+    flows = LinuxKernel().conntrack.flows(Family.IPV4, Transport.TCP, 80)
+    return all(flow.original.source != parse_address(source) for flow in flows)

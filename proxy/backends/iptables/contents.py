@@ -47,10 +47,11 @@ class Contents:
         # after it, and no packet slips out with neither.
         added = {lookup: _only(entries[lookup], deletions=False) for lookup in Lookup}
         removed = {lookup: _only(entries[lookup], deletions=True) for lookup in Lookup}
+        nat, guards = (_edits(old.chains[table], new.chains[table]) for table in (NAT, FILTER))
         return [
-            (FILTER, self._change_trees(FILTER, added)),
-            (NAT, _edits(old.chains, new.chains) | self._change_trees(NAT, entries)),
-            (FILTER, self._change_trees(FILTER, removed)),
+            (FILTER, _only(guards, deletions=False) | self._change_trees(FILTER, added)),
+            (NAT, nat | self._change_trees(NAT, entries)),
+            (FILTER, _only(guards, deletions=True) | self._change_trees(FILTER, removed)),
         ]
 
     def _change_trees(self, table: str, entries: Mapping[Lookup, Edits]) -> Edits:

@@ -9,7 +9,7 @@ from proxy.backends.iptables.keys import original_matches, port_key
 from proxy.backends.iptables.skeleton import LOCALHOST_COUNTER, LOOPBACK, Abilities, Lookup
 from proxy.backends.sources import Matches, coming_from, from_source, from_sources
 from proxy.kernel.iptables import rules as r
-from proxy.kernel.iptables.api import Rules
+from proxy.kernel.iptables.api import FILTER, NAT, Rules
 from proxy.kernel.iptables.rules import Jump, Match, Rule, Verdict
 from proxy.net import Address, Cidr, Transport, format_host_port
 from proxy.plan.model import (
@@ -26,6 +26,9 @@ MARK_FOR_MASQUERADE = Jump(MARK_MASQ)
 # It ends the nat table with the packet as it came, so that no NodePort takes it instead.
 _LEAVE_TO_FILTER = Verdict.ACCEPT
 _STARVED = "has no local endpoints"
+_NOT_ALLOWED = "has no loadBalancerSourceRanges entry for this source"
+# More than this go in a chain that the Service's ports share, and that no other packet meets.
+MOST_INLINE_RANGES = 8
 _POOL_PREFIXES = {Target.CLUSTER: names.CLUSTER_POOL, Target.LOCAL: names.LOCAL_POOL}
 _REFUSALS = {
     FrontendKind.CLUSTER_IP: Lookup.REFUSED_CLUSTER_IPS,
@@ -41,8 +44,7 @@ class Rendering:
     def __init__(self, node: NodePlan, abilities: Abilities) -> None:
         self.node = node
         self.abilities = abilities
-        # All in the nat table.
-        self.chains: dict[str, Rules] = {}
+        self.chains: dict[str, dict[str, Rules]] = {NAT: {}, FILTER: {}}
         self.entries: dict[Lookup, dict[str, Rules]] = {lookup: {} for lookup in Lookup}
         # Services may share these, so they are counted.
         self.endpoints: Counter[Address] = Counter()
@@ -58,6 +60,8 @@ class Rendering:
 class _PortRenderer:
     def __init__(self, rendering: Rendering, service: ServicePlan, port: PortPlan) -> None:
         self._out = rendering
+        self._chains = rendering.chains[NAT]
+        self._key = service.key
         self._port = port
         self._affinity_seconds = service.affinity_seconds
         self._label = service.label(port)
@@ -68,7 +72,7 @@ class _PortRenderer:
     def render(self) -> None:
         for target, prefix in _POOL_PREFIXES.items():
             if self._port.pool(target):
-                self._out.chains[prefix + self._digest] = self._pool_rules(target)
+                self._chains[prefix + self._digest] = self._pool_rules(target)
         self._out.endpoints.update(e.address for e in self._port.hairpins if not e.may_be_here)
         for frontend in self._port.frontends:
             self._add_frontend(frontend)
@@ -97,7 +101,7 @@ class _PortRenderer:
             return dnat
         chain = self._name_of(endpoint)
         hairpin = Rule((r.Source(Cidr.host(endpoint.address)),), MARK_FOR_MASQUERADE)
-        self._out.chains[chain] = (hairpin, Rule((self._protocol,), dnat))
+        self._chains[chain] = (hairpin, Rule((self._protocol,), dnat))
         return Jump(chain)
 
     def _name_of(self, endpoint: Endpoint) -> str:
@@ -133,8 +137,20 @@ class _PortRenderer:
         way = self._chain(names.EXTERNAL, self._localhost_count() + self._route_rules(frontend))
         if not frontend.allowed_sources:
             return way
+        if len(frontend.allowed_sources) > MOST_INLINE_RANGES:
+            guard = self._guard(NAT, frontend, _LEAVE_TO_FILTER)
+            return self._chain(names.FIREWALL, (Rule((), guard), Rule((), way)))
         allowed = [Rule(coming_from(cidr), way) for cidr in frontend.allowed_sources]
         return self._chain(names.FIREWALL, (*allowed, Rule((), _LEAVE_TO_FILTER)))
+
+    def _guard(self, table: str, frontend: Frontend, otherwise: Verdict) -> Jump:
+        """A chain from which only the Service's allowed sources return."""
+        name, chains = names.FIREWALL + names.digest(f"{self._key} ranges"), self._out.chains[table]
+        if name not in chains:
+            allowed = [Rule(coming_from(cidr), Verdict.RETURN) for cidr in frontend.allowed_sources]
+            why = names.comment(f"{self._key} {_NOT_ALLOWED}")
+            chains[name] = (*allowed, Rule((why,), otherwise))
+        return Jump(name)
 
     def _cluster_ip_way(self, frontend: Frontend, address: Address) -> r.Target:
         """All sources share a pool, so a rule at the head of its chain saves a chain."""
@@ -142,7 +158,7 @@ class _PortRenderer:
         sources = from_sources(frontend.routes.masqueraded(), self._out.node.pods)
         if sources is not None:
             matches = r.in_listed_order(r.Destination(Cidr.host(address)), *sources)
-            self._out.chains[chain] = (Rule(matches, MARK_FOR_MASQUERADE), *self._out.chains[chain])
+            self._chains[chain] = (Rule(matches, MARK_FOR_MASQUERADE), *self._chains[chain])
         return Jump(chain)
 
     def _route_rules(self, frontend: Frontend) -> Rules:
@@ -173,20 +189,23 @@ class _PortRenderer:
             comment = (names.comment(f"{self._label} {why}"),) if why else ()
             return Rule(r.in_listed_order(*sources, *place, *comment), target)
 
-        allowed = [coming_from(cidr) for cidr in frontend.allowed_sources]
+        rules, allowed = [], []
+        if len(frontend.allowed_sources) > MOST_INLINE_RANGES:
+            rules.append(rule((), self._guard(FILTER, frontend, Verdict.DROP), "source ranges"))
+        else:
+            allowed = [coming_from(cidr) for cidr in frontend.allowed_sources]
         if frontend.routes.is_refusal:
-            rules = [rule(each, r.Reject(), "has no endpoints") for each in allowed or [()]]
+            rules += [rule(each, r.Reject(), "has no endpoints") for each in allowed or [()]]
         else:
             starved = from_sources(frontend.routes.dropped(), self._out.node.pods)
-            rules = [] if starved is None else [rule(starved, Verdict.DROP, _STARVED)]
+            rules += [] if starved is None else [rule(starved, Verdict.DROP, _STARVED)]
             rules += [rule(each, Verdict.RETURN) for each in allowed]
         if allowed:
-            why = "has no loadBalancerSourceRanges entry for this source"
-            rules.append(rule((), Verdict.DROP, why))
+            rules.append(rule((), Verdict.DROP, _NOT_ALLOWED))
         return tuple(rules)
 
     def _chain(self, prefix: str, rules: Rules) -> Jump:
-        self._out.chains[prefix + self._digest] = rules
+        self._chains[prefix + self._digest] = rules
         return Jump(prefix + self._digest)
 
 

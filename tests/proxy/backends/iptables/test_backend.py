@@ -11,7 +11,14 @@ from proxy.net import Family, format_address, parse_address
 from proxy.settings import Settings
 from simulator.running.node_proxy import NodeProxy, changes_between
 from tests.support.iptables import contents, rule
-from tests.support.planning import changes, endpoints, every_feature, planner, service
+from tests.support.planning import (
+    changes,
+    endpoints,
+    every_feature,
+    guarded_balancer,
+    planner,
+    service,
+)
 from tests.support.random_cluster import RandomCluster
 
 V4 = Family.IPV4
@@ -205,3 +212,15 @@ def test_a_name_that_no_api_server_would_take_stays_a_comment():
     node = Node(service('a"\n-F\0' + "é" * 300, "10.96.0.1"))
     comment = node.iptables.read_chain(V4, NAT, "KUBE-SERVICES")[0].comment
     assert comment == 'ns/a"?-F?'.ljust(255, "?")
+
+
+def test_source_ranges_cost_the_same_whatever_the_ports_and_other_packets_meet_none():
+    node, empty = Node(guarded_balancer(ports=20, ranges=1000)), Node()
+    assert sum(map(len, contents(node.iptables).values())) < 2 * 1000 + 300
+    assert len(node.iptables.read_chain(V4, FILTER, "KUBE-PROXY-FIREWALL")) < 50
+    node.lines_for(guarded_balancer(ports=20, ranges=8))
+    assert contents(node.iptables) == contents(Node(guarded_balancer(ports=20, ranges=8)).iptables)
+    node.lines_for(guarded_balancer(ports=2, ranges=9))
+    gone = node.planner.update(changes(deleted=[guarded_balancer(1, 1)])).changed[V4]
+    node.backend.apply(node.plan, gone)
+    assert contents(node.iptables) == contents(empty.iptables)
