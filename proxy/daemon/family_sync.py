@@ -158,7 +158,7 @@ class FamilySync:
         try:
             return self._backend.reconcile(self._refusals.accepted())
         except OSError:
-            if not (refused := self._refusals.search()):
+            if not (refused := self._refusals.search(self._owed)):
                 raise
         self._owed |= refused
         return self._backend.reconcile(self._refusals.accepted())

@@ -14,7 +14,19 @@ from proxy.daemon.supervisor import FatalError
 from proxy.kernel.api import Kernel
 from proxy.kernel.hns.api import HnsError
 from proxy.kernel.links.api import IPVS_DEVICE
-from proxy.net import Family
+from proxy.net import Family, Transport
+from proxy.plan.model import (
+    Endpoint,
+    Frontend,
+    FrontendKind,
+    NodePlan,
+    Plan,
+    PortPlan,
+    Route,
+    Routes,
+    ServicePlan,
+    Target,
+)
 from proxy.plan.planner import Planner
 from proxy.platform.api import Host
 from proxy.settings import Settings
@@ -43,15 +55,24 @@ class Footing:
                 apply_sysctls(self.kernel.sysctls, wanted)
 
     def rehearse(self) -> bool:
-        """Whether the kernel would take the rules that stand before any Service's."""
+        """Whether the kernel would take the base rules, and those of a plain Service."""
         try:
             for plan in self.planner.plans.values():
                 if self.mode.rehearse:
-                    self.mode.rehearse(self.kernel, plan)
+                    self.mode.rehearse(self.kernel, _sample(plan.node))
         except OSError as error:
             log.error("The kernel would refuse this instance's rules", extra={"err": error})
             return False
         return True
+
+
+def _sample(node: NodePlan) -> Plan:
+    cluster_ip, *pods = (bytes([10 + n]) * node.family.address_size for n in range(3))
+    pool = tuple(Endpoint(address, 443, is_local=False) for address in pods)
+    route = Route(Target.CLUSTER, masquerade=True)
+    frontend = Frontend(FrontendKind.CLUSTER_IP, cluster_ip, 443, Routes(route, route, route))
+    port = PortPlan("", Transport.TCP, (frontend,), pool, hairpins=pool)
+    return Plan(node, {"trial/trial": ServicePlan("trial/trial", cluster_ip, (port,))})
 
 
 def with_host_addresses(node: NodeFacts, kernel: Kernel) -> NodeFacts:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from random import Random
 
 from proxy.cluster.objects import Key
-from proxy.plan.model import RULES_REFUSED, Plan, Problem, ServicePlan
+from proxy.plan.model import RULES_REFUSED, Plan, PortPlan, Problem, ServicePlan
 
 # If so many Services of one kind are each refused, the rest of that kind aren't tried. A kernel
 # that lacks a module refuses thousands, and the others would wait for every trial.
@@ -29,9 +29,14 @@ class Refusals:
             services.pop(key, None)
         return Plan(self._plan.node, services)
 
-    def search(self) -> set[Key]:
-        """After a failed sync. Returns the Services that are newly refused."""
-        found = dict(self._culprits(self.accepted().services))
+    def search(self, changed: Collection[Key] = ()) -> set[Key]:
+        """After a failed sync. Returns the Services that are newly refused.
+
+        Those that have `changed` are tried first, since the kernel has taken the others before.
+        """
+        keys = self.accepted().services
+        found = dict(self._culprits([key for key in keys if key in changed]))
+        found = found or dict(self._culprits([key for key in keys if key not in changed]))
         self.problems |= found
         return set(found)
 
@@ -48,8 +53,8 @@ class Refusals:
         self.problems |= self._culprits(sorted(retried & self._plan.services.keys()))
         return retried - self.problems.keys()
 
-    def _culprits(self, keys: Iterable[Key]) -> Iterator[tuple[Key, Problem]]:
-        if self._rehearse is None or self._error_of(()):
+    def _culprits(self, keys: list[Key]) -> Iterator[tuple[Key, Problem]]:
+        if not keys or self._rehearse is None or self._error_of(()):
             return
         kinds = defaultdict(list)
         for key in keys:
@@ -103,7 +108,13 @@ class Refusals:
 def _kind(service: ServicePlan) -> Hashable:
     """Services of one kind need the same things of the kernel."""
     return bool(service.affinity_seconds), frozenset(
-        (port.protocol, frontend.kind, frontend.routes, bool(frontend.allowed_sources))
+        (_needs(port), frontend.kind, frontend.routes, bool(frontend.allowed_sources))
         for port in service.ports
         for frontend in port.frontends
     )
+
+
+def _needs(port: PortPlan) -> Hashable:
+    draws = len(port.cluster_pool) > 1, len(port.local_pool) > 1
+    spreads = [each and bool(each.runs) for each in (port.cluster_spread, port.local_spread)]
+    return port.protocol, bool(port.ranges), port.closes_connections, *draws, *spreads

@@ -67,6 +67,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     hairpins_for_all: bool = True
     # Whether a frontend treats all sources alike, and lets a packet pass that it can't place.
     balances_only: bool = False
+    # Whether affinity takes rules for each endpoint, all of which any change writes again.
+    pins_by_rules: bool = False
     # A Service that asks for one of these is served without it, and reported.
     refuses: frozenset[Feature] = frozenset()
     # The annotations that it honours. Another counts as absent, and is reported.
@@ -321,6 +323,7 @@ class Plan(Struct):
 # The reasons of the Events that a Problem may call for.
 ADDRESS_CONFLICT = "AddressConflict"
 AFFINITY_FULL = "AffinityFull"
+ENDPOINT_REFUSED = "EndpointRefused"
 HNS_REFUSED = "HnsRefused"
 INVALID_ANNOTATION = "InvalidAnnotation"
 RULES_REFUSED = "RulesRefused"

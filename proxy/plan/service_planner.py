@@ -14,6 +14,7 @@ from proxy.plan.hashing import MAX_HASHED_ENDPOINTS, MAX_HASHED_FRONTENDS
 from proxy.plan.model import (
     ADDRESS_CONFLICT,
     INVALID_ANNOTATION,
+    UNSUPPORTED,
     Capabilities,
     Endpoint,
     Extra,
@@ -31,6 +32,9 @@ from proxy.plan.routes import Policy, decide
 from proxy.plan.services import Listener, PortRequest, Request, unsupported
 from proxy.plan.spread import spread
 from proxy.settings import Settings
+
+# Of one Service, summed over its ports. At this many, a change costs about two CPU seconds.
+MAX_PINNED_ENDPOINTS = 10_000
 
 _FIELDS = {
     FrontendKind.CLUSTER_IP: "spec.clusterIPs",
@@ -67,11 +71,12 @@ class ServicePlanner:
 
     def plan(self) -> ServicePlan:
         request = self._request
+        ports = tuple([self._plan_port(port) for port in request.ports])
         return ServicePlan(
             request.key,
             request.cluster_ip,
-            tuple([self._plan_port(port) for port in request.ports]),
-            request.affinity_seconds,
+            ports,
+            request.affinity_seconds if request.affinity_seconds and self._can_pin(ports) else 0,
             self._health_check() if request.health_check_node_port else None,
             request.internal_policy_local or request.external_policy_local,
             request.preserves_destination and self._context.capabilities.balances_only,
@@ -178,6 +183,18 @@ class ServicePlanner:
                 if kind is FrontendKind.LOAD_BALANCER and listener.address
             ]
         return outermost(ranges)
+
+    def _can_pin(self, ports: tuple[PortPlan, ...]) -> bool:
+        count = sum(max(len(port.cluster_pool), len(port.local_pool)) for port in ports)
+        if count <= MAX_PINNED_ENDPOINTS or not self._context.capabilities.pins_by_rules:
+            return True
+        key, field = self._request.key, "spec.sessionAffinity"
+        message = (
+            f"its ports have over {MAX_PINNED_ENDPOINTS:,} endpoints in all, which is the limit in"
+            " this proxy mode, so clients connect without affinity"
+        )
+        self._problems.append(Problem("Service", key, field, message, UNSUPPORTED))
+        return False
 
     def _can_hash(self) -> bool:
         ports = self._request.ports

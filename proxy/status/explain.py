@@ -5,6 +5,7 @@ from typing import Any
 from proxy.cluster.objects import Key
 from proxy.net import format_address, format_host_port
 from proxy.plan.model import (
+    ENDPOINT_REFUSED,
     HNS_REFUSED,
     Endpoint,
     Frontend,
@@ -14,6 +15,8 @@ from proxy.plan.model import (
 )
 from proxy.status.programmed import Programmed
 
+_PARTLY_REFUSED = (ENDPOINT_REFUSED, HNS_REFUSED)
+
 
 def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, Any] | None:
     """None if the family has no rules for the Service and wants none."""
@@ -22,7 +25,7 @@ def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, A
     service, wanted = programmed.services.get(key), programmed.wanted.get(key)
     if service is None and wanted is None:
         return None
-    is_whole = not any(e.key == key and e.event == HNS_REFUSED for e in programmed.problems)
+    is_whole = not any(e.key == key and e.event in _PARTLY_REFUSED for e in programmed.problems)
     facts: dict[str, Any] = {"upToDate": service == wanted and is_whole and not programmed.error}
     if programmed.error:
         facts["lastSyncError"] = programmed.error

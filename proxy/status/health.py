@@ -36,6 +36,8 @@ class Health:
         self._queued_since = math.inf
         self._owed_since = dict.fromkeys(sorted(families), math.inf)
         self._synced_at_ns: dict[Family, int] = {}
+        # Of each family's Services, how many the kernel refuses, and how many it serves.
+        self._counts = dict.fromkeys(self._owed_since, (0, 0))
 
     def begin(self) -> None:
         """The first sync is owed from now. What waited before was another instance's to sync."""
@@ -53,8 +55,9 @@ class Health:
                 self._owed_since[family] = min(since, self._queued_since)
             self._queued_since = math.inf
 
-    def sync_succeeded(self, family: Family) -> None:
+    def sync_succeeded(self, family: Family, refused: int = 0, served: int = 0) -> None:
         with self._lock:
+            self._counts[family] = refused, served
             self._owed_since[family] = math.inf
             self._synced_at_ns[family] = time.time_ns()
 
@@ -78,7 +81,16 @@ class Health:
             faults, success = self._doubts(), "standing by, and able to take over"
         else:
             faults, success = self._missing_rules(), "the rules are in place"
-        return Response(503 if faults else 200, ("\n".join(faults or [success]) + "\n").encode())
+        notes = []
+        for family, (refused, served) in self._counts.items():
+            note = f"the kernel refuses {refused} of {refused + served} {family} Services"
+            # One Service must not hold up a rollout, but a release that serves few must.
+            if refused > served:
+                faults.append(note)
+            elif refused:
+                notes.append(note)
+        lines = (faults or [success]) + notes
+        return Response(503 if faults else 200, ("\n".join(lines) + "\n").encode())
 
     def backlog_seconds(self, family: Family) -> float:
         """How long the family's oldest unapplied change has waited."""

@@ -11,7 +11,7 @@ from proxy.cluster.objects import Key
 from proxy.config.options import Options
 from proxy.logs import lost_log_lines
 from proxy.net import Address, Family
-from proxy.plan.model import NodePlan, Plan, Problem
+from proxy.plan.model import AFFINITY_FULL, NodePlan, Plan, Problem
 from proxy.status import catalog
 from proxy.status.connections import Connections
 from proxy.status.contact import Contact
@@ -133,8 +133,9 @@ class Status:
         programmed = self._programmed[family]
         programmed.sync_succeeded(plan, changed, problems)
         self._tally.set(catalog.REFUSED_SERVICES, len(programmed.refused), family)
-        self._tally.set(catalog.FULL_AFFINITY, len(problems) - len(programmed.refused), family)
-        self._health.sync_succeeded(family)
+        full = sum(each.event == AFFINITY_FULL for each in problems)
+        self._tally.set(catalog.FULL_AFFINITY, full, family)
+        self._health.sync_succeeded(family, len(programmed.refused), len(plan.services))
         self._ports[family].update(plan, changed, self._health_check_addresses(plan.node))
         self._time_sync(family, seconds, is_full)
         self._tally.set(catalog.LAST_SYNC, now, family)
@@ -219,7 +220,11 @@ class Status:
         return node.node_port_addresses
 
     def _list_services(self) -> dict[str, Any]:
-        held = [keys for each in self._programmed.values() for keys in (each.services, each.wanted)]
+        held = [
+            keys
+            for each in self._programmed.values()
+            for keys in (each.services, each.wanted, each.refused)
+        ]
         return {
             "mode": self._options.config.mode,
             "doubts": sorted({doubt for each in self._programmed for doubt in self._doubts(each)}),

@@ -14,6 +14,7 @@ from proxy.backends.nftables import affinity
 from proxy.kernel.linux import LinuxKernel
 from proxy.kernel.nftables.api import AddChain, AddTable, DeleteChain, TableId
 from proxy.net import Family
+from proxy.plan import service_planner
 from tests.support.kernel_state import kernel_state
 from tests.support.lone_node import LoneNode, client_address, sticky
 from tests.support.planning import endpoints, every_feature, planner, service
@@ -45,6 +46,7 @@ def test_affinity_works_in_a_user_namespace(mode):
 
 
 def leave_out_the_service_that_no_commit_can_hold(mode):
+    service_planner.MAX_PINNED_ENDPOINTS = 60_000
     ports = [{"name": f"p{n}", "port": 1000 + n} for n in range(60)]
     pods = [f"10.245.{n // 250}.{1 + n % 250}" for n in range(1000)]
     big = service("big", "10.96.1.2", ports=ports, sessionAffinity="ClientIP")

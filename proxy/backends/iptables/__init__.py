@@ -40,7 +40,9 @@ def _clean_up(kernel: Kernel, family: Family, settings: Settings, heir: str | No
 
 
 MODE = Mode(
-    capabilities=Capabilities(loopback_node_ports=True, extras=frozenset({Extra.LOCAL_FALLBACK})),
+    capabilities=Capabilities(
+        loopback_node_ports=True, pins_by_rules=True, extras=frozenset({Extra.LOCAL_FALLBACK})
+    ),
     check_support=_check_support,
     create=_create,
     sysctls=_sysctls,

@@ -19,8 +19,8 @@ from proxy.backends.ipvs.sets import recorded_frontends, upstream_set_names
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.ipvs.api import Listener, Timeouts
-from proxy.net import Address, Family
-from proxy.plan.model import NodePlan, Place, Plan, Problem
+from proxy.net import Address, Family, format_address
+from proxy.plan.model import ENDPOINT_REFUSED, NodePlan, Place, Plan, Problem
 from proxy.settings import IpvsSettings
 
 log = logging.getLogger(__name__)
@@ -99,7 +99,17 @@ class IpvsBackend:
         self._servers.end_drains()
         self._write({}, *self._device.follow_host())
         self._chains.look_again()
-        return []
+        return self.left_out()
+
+    def left_out(self) -> list[Problem]:
+        refused = {
+            (self._offers.current[each.listener].service, format_address(each.address))
+            for each in self._servers.unusable()
+        }
+        return [
+            Problem("Service", key, "endpoints", f"IPVS can't forward to {ip}", ENDPOINT_REFUSED)
+            for key, ip in sorted(refused)
+        ]
 
     def statistics(self) -> Mapping[tuple[str, ...], int]:
         return {}

@@ -12,6 +12,7 @@ from proxy.plan.model import Endpoint, Frontend, Plan, ServicePlan
 
 
 class Offer(Struct, frozen=True, gc=False):
+    service: Key
     frontend: Frontend
     protocol: Transport
     pool: tuple[Endpoint, ...]
@@ -94,6 +95,7 @@ def _offers_of(service: ServicePlan | None) -> Iterator[Offer]:
             # since a policy that drops the node drops everyone.
             pool = port.pool(frontend.routes.node.target)
             yield Offer(
+                service.key,
                 frontend,
                 port.protocol,
                 pool,

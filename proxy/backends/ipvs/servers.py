@@ -1,6 +1,5 @@
 """Keeps virtual and real servers equal to what is on offer, letting TCP connections drain."""
 
-import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -9,8 +8,6 @@ from proxy.backends.ipvs.offers import Moves, Offer
 from proxy.kernel.ipvs.api import Change, Flags, Ipvs, Listener, RealServer, Verb, VirtualServer
 from proxy.net import Family, Transport, family_of
 from proxy.settings import IpvsSettings
-
-log = logging.getLogger(__name__)
 
 # Without FALLBACK, these refuse every client whose hash leads to a draining server.
 _SCHEDULER_FLAGS = {"mh": Flags.FALLBACK | Flags.SOURCE_PORT, "sh": Flags.FALLBACK}
@@ -67,7 +64,10 @@ class Servers:
 
     def refused_changes(self) -> set[Change]:
         """Those of `differences` that the kernel is known not to take."""
-        return {Change(Verb.ADD, each) for known in self._unusable.values() for each in known}
+        return {Change(Verb.ADD, each) for each in self.unusable()}
+
+    def unusable(self) -> list[RealServer]:
+        return [each for known in self._unusable.values() for each in known]
 
     def update(self, moves: Moves) -> None:
         changes: list[Change] = []
@@ -110,11 +110,10 @@ class Servers:
     def _apply(self, changes: list[Change], listeners: Collection[Listener]) -> int:
         """Returns how many of the changes were made."""
         unusable = self._ipvs.apply(changes) if changes else []
-        known = {server for each in listeners for server in self._unusable.pop(each, ())}
+        for listener in listeners:
+            self._unusable.pop(listener, None)
         for server in unusable:
             self._unusable.setdefault(server.listener, set()).add(server)
-            if server not in known:
-                log.warning("IPVS can't forward to this address", extra={"server": str(server)})
         # Counting only now, at weight 0, leaves no moment in which a connection could slip in.
         self.end_drains(listeners)
         return len(changes) - len(unusable)

@@ -57,7 +57,9 @@ def _udp_frontends(kernel: Kernel, family: Family, heir: str | None) -> set[Plac
 
 
 MODE = Mode(
-    capabilities=Capabilities(node_ports_on_primary_by_default=True, extras=frozenset(Extra)),
+    capabilities=Capabilities(
+        node_ports_on_primary_by_default=True, pins_by_rules=True, extras=frozenset(Extra)
+    ),
     check_support=_check_support,
     create=_create,
     sysctls=_sysctls,

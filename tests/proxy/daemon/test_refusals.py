@@ -2,15 +2,17 @@
 
 import errno
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from fakes.faults import refusal
 from fakes.kernel import FakeKernel
+from proxy.daemon.host import Footing
 from proxy.net import Family
 from tests.support.kernel_state import kernel_state
 from tests.support.loop_rig import LoopRig
-from tests.support.planning import endpoints, service
+from tests.support.planning import HERE, endpoints, service
 
 pytestmark = pytest.mark.parametrize("mode", ["nftables", "iptables"])
 STICKY = {"sessionAffinity": "ClientIP"}
@@ -97,3 +99,39 @@ def test_no_service_is_blamed_when_the_kernel_refuses_everything(mode):
     node.rig.deliver(*services(range(5)))
     node.rig.run_for(20)
     assert (node.refused(), node.rig.loop.has_synced) == ([], False)
+
+
+@pytest.mark.parametrize(("plain", "code"), [(2, 200), (1, 503), (0, 503)])
+def test_a_node_that_leaves_out_most_services_is_not_ready(mode, plain, code):
+    node = Picky(mode, AFFINITY[mode])
+    node.rig.deliver(*services(range(plain)), *services([8, 9], **STICKY))
+    health = node.rig.status._health
+    assert (health.readyz().code, health.livez().code) == (code, 200)
+    assert f"the kernel refuses 2 of {2 + plain} IPv4 Services" in health.readyz().body.decode()
+    assert "ns/s9" in node.rig.status._list_services()["services"]
+
+
+def test_services_that_need_no_draw_are_not_taken_for_those_that_do(mode):
+    node = Picky(mode, {"nftables": "Random(modulus=2", "iptables": "Chance("}[mode])
+    pairs = [endpoints(f"s{n}", "10.244.9.1", "10.244.9.2") for n in range(1, 100)]
+    node.rig.deliver(*services(range(100)), *pairs)
+    assert len(node.refused()) == 99
+    assert kernel_state(node.rig.kernel, mode) == rules_for(mode, *services([0]))
+
+
+def test_a_new_service_that_is_refused_is_found_without_trying_the_others(mode):
+    node = Picky(mode, "ns/s99")
+    node.rig.deliver(*services(range(99)))
+    node.rig.run_for(10)
+    node.commits = 0
+    node.rig.deliver(*services([99]))
+    assert (node.refused(), node.commits < 25) == (["ns/s99"], True)
+
+
+def test_a_standby_is_not_ready_on_a_kernel_that_would_refuse_every_service(mode):
+    node = Picky(mode, "")
+    host = SimpleNamespace(open_kernel=lambda: node.rig.kernel, families=lambda: list(Family))
+    footing = Footing(host, node.rig.settings, HERE)
+    assert footing.rehearse()
+    node.dislike = "Dnat("
+    assert not footing.rehearse()

@@ -1,5 +1,8 @@
 """An object that fits in etcd can ask for billions of rules. It must not take the node down."""
 
+import pytest
+
+from proxy.backends import load_mode
 from proxy.net import Family
 from proxy.plan import endpoints as endpoints_module
 from proxy.plan import family
@@ -51,3 +54,16 @@ def test_a_slice_s_ports_that_the_service_lacks_cost_nothing(monkeypatch):
     web = service("web", "10.96.0.1", ports=PORTS[:1])
     planned(web, endpoints("web", *ADDRESSES[:5], ports=PORTS))
     assert len(made) == 5
+
+
+@pytest.mark.parametrize(
+    ("mode", "count", "keeps_it"),
+    [("nftables", 10, True), ("nftables", 11, False), ("iptables", 11, False), ("ipvs", 11, True)],
+)
+def test_affinity_has_a_limit_where_each_endpoint_takes_rules(mode, count, keeps_it):
+    web = service("web", "10.96.0.1", ports=PORTS, sessionAffinity="ClientIP")
+    plan = planner(capabilities=load_mode(mode).capabilities)
+    update = plan.update(changes(web, endpoints("web", *ADDRESSES[:count], ports=PORTS)))
+    served = plan.plans[Family.IPV4].services["ns/web"]
+    assert (bool(served.affinity_seconds), len(served.ports[0].cluster_pool)) == (keeps_it, count)
+    assert [each.field for each in update.new_problems] == ["spec.sessionAffinity"] * (not keeps_it)

@@ -6,10 +6,12 @@ from proxy.daemon.refusals import Refusals
 from proxy.kernel.iptables.api import DeleteChain
 from proxy.net import Family
 from tests.support.loop_rig import LoopRig
+from tests.support.planning import changes, service
 
 
 def test_a_trial_that_fails_midway_leaves_no_rules_for_long():
     rig = LoopRig("--proxy-mode=iptables")
+    rig.planner.update(changes(service("web", "10.96.0.1")))
     plan, iptables = rig.planner.plans[Family.IPV4], rig.kernel.iptables
     refusals = Refusals(plan, partial(load_mode("iptables").rehearse, rig.kernel))
     commit = iptables.commit

@@ -15,6 +15,7 @@ from proxy.plan.planner import Planner
 from simulator.model.cluster import Cluster
 from simulator.running.node_proxy import changes_between
 from tests.support.ipvs import Proxy, bound, state, weights
+from tests.support.loop_rig import LoopRig
 from tests.support.planning import HERE, endpoint, endpoints, service
 from tests.support.random_cluster import RandomCluster
 
@@ -134,21 +135,33 @@ def test_our_own_server_inside_the_excluded_ranges_goes_even_if_that_sync_fails(
     assert weights(kernel) == {}
 
 
-def test_an_endpoint_that_ipvs_refuses_costs_one_warning_and_harms_nothing(caplog):
+def test_an_endpoint_that_ipvs_refuses_is_reported_and_harms_nothing():
     kernel = FakeKernel()
     proxy = Proxy(kernel, service("web", "10.96.0.1"), endpoints("web", "239.0.0.1", "10.244.2.1"))
     assert not proxy.backend.has_drifted()
     assert not proxy.backend.survey(proxy.plan)(kernel)
     assert not proxy.backend.reconcile(proxy.plan)
     proxy.change(endpoints("web", "239.0.0.1", "10.244.2.2"))
+    assert list(map(str, proxy.backend.tidy())) == [
+        "Service ns/web: endpoints: IPVS can't forward to 239.0.0.1"
+    ]
     proxy.change(endpoints("web", "10.244.2.2"))
     assert (weights(kernel), bound(kernel)) == (
         {"10.96.0.1:80/TCP": {"10.244.2.2:8080": 1}},
         {"10.96.0.1"},
     )
-    assert [record.server for record in caplog.records] == [
-        "real server 239.0.0.1:8080 of 10.96.0.1:80/TCP"
-    ]
+    assert proxy.backend.tidy() == []
+
+
+def test_a_service_that_lacks_an_endpoint_is_not_up_to_date():
+    rig = LoopRig("--proxy-mode=ipvs")
+    rig.deliver(service("web", "10.96.0.1"), endpoints("web", "239.0.0.1", "10.244.2.1"))
+    rig.run_for(100)
+    assert [each.reason for each in rig.events] == ["EndpointRefused"]
+    for kind in ("Service", "EndpointSlice"):
+        rig.status.api_contact(kind, "")
+    described = rig.status._describe("ns/web")
+    assert (described["doubts"], described["families"]["IPv4"]["upToDate"]) == ([], False)
 
 
 def test_a_set_outgrows_the_kernels_default_limit():
