@@ -17,7 +17,8 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node
 from proxy.net import Address, Cidr, Family, Transport, family_of, format_address, parse_address
 from proxy.plan.annotations import NO_EXTRAS, read_extras
-from proxy.plan.model import Extra, PortRange
+from proxy.plan.capabilities import Extra
+from proxy.plan.model import PortRange
 from simulator.model.cluster import Cluster, Pod
 from simulator.model.outcome import Sender
 

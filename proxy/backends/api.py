@@ -8,7 +8,9 @@ from msgspec import Struct
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.net import Address, Family, Transport
-from proxy.plan.model import Capabilities, Outcome, Place, Plan, Problem
+from proxy.plan.capabilities import Capabilities
+from proxy.plan.model import Outcome, Place, Plan
+from proxy.plan.problems import Problem
 from proxy.settings import Settings
 
 # The same fault must give the same members each time, whatever else has changed meanwhile.

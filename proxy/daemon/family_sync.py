@@ -12,7 +12,8 @@ from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.daemon.audit import Audit, Finding, Reading
 from proxy.daemon.refusals import Refusals
-from proxy.plan.model import Place, Plan, Problem
+from proxy.plan.model import Place, Plan
+from proxy.plan.problems import Problem
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from proxy.daemon.pending import News, Pending
 from proxy.kernel.api import Kernel
 from proxy.net import Family
 from proxy.pace import Pace
-from proxy.plan.model import Problem
 from proxy.plan.planner import Planner
+from proxy.plan.problems import Problem
 from proxy.settings import Settings
 
 log = logging.getLogger(__name__)

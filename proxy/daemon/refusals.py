@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from random import Random
 
 from proxy.cluster.objects import Key
-from proxy.plan.model import RULES_REFUSED, Plan, PortPlan, Problem, ServicePlan
+from proxy.plan.model import Plan, PortPlan, ServicePlan
+from proxy.plan.problems import RULES_REFUSED, Problem
 
 # If so many Services of one kind are each refused, the rest of that kind aren't tried. A kernel
 # that lacks a module refuses thousands, and the others would wait for every trial.

@@ -9,7 +9,7 @@ from proxy.cluster.objects import Changes, Key
 from proxy.conntrack.reconciler import FlowReconciler
 from proxy.daemon.family_sync import SyncResult
 from proxy.net import Family
-from proxy.plan.model import Problem
+from proxy.plan.problems import Problem
 from proxy.status.status import Status
 
 if TYPE_CHECKING:

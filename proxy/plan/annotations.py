@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Service
 from proxy.net import Transport
-from proxy.plan.model import INVALID_ANNOTATION, UNSUPPORTED, Extra, PortRange, Problem
+from proxy.plan.capabilities import Extra
+from proxy.plan.model import PortRange
+from proxy.plan.problems import INVALID_ANNOTATION, UNSUPPORTED, Problem
 
 MAX_LENGTH = 4096
 MAX_ITEMS = 32

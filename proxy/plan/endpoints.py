@@ -8,7 +8,8 @@ from msgspec import Struct
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Hint, Hints, Reference, SliceEndpoint
 from proxy.net import Address, Family, Transport, parse_address
-from proxy.plan.model import Endpoint, Problem
+from proxy.plan.model import Endpoint
+from proxy.plan.problems import Problem
 
 PortId: TypeAlias = tuple[str, str]  # name and protocol
 

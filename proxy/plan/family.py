@@ -5,14 +5,12 @@ from collections.abc import Iterable
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Key
 from proxy.net import Cidr, Family
+from proxy.plan.capabilities import Capabilities
 from proxy.plan.claims import Claims
 from proxy.plan.endpoints import Candidates
-from proxy.plan.model import (
-    Capabilities,
-    Plan,
-    Problem,
-)
+from proxy.plan.model import Plan
 from proxy.plan.node import plan_node
+from proxy.plan.problems import Problem
 from proxy.plan.routes import Policy
 from proxy.plan.service_planner import Context, ServicePlanner
 from proxy.plan.services import Request

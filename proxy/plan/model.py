@@ -20,31 +20,6 @@ HASHES = 1 << 16
 HASH_BLOCKS = 512
 
 
-class Feature(StrEnum):
-    """What a Service may ask for, and a mode may be unable to give."""
-
-    AFFINITY = "session affinity"
-    SOURCE_RANGES = "loadBalancerSourceRanges"
-    SCTP = "SCTP"
-    AFFINITY_TIMEOUT = "timeout for session affinity"
-    MIXED_PORTS = "pools of endpoints with different ports"
-    DIRECT_RETURN = "direct server return"
-
-
-class Extra(StrEnum):
-    """What a Service may ask for by an annotation, and kube-proxy doesn't offer."""
-
-    SPLIT = "kube-proxy-py/split"
-    BALANCE = "kube-proxy-py/balance"
-    PORT_RANGES = "kube-proxy-py/port-ranges"
-    LOCAL_FALLBACK = "kube-proxy-py/local-fallback"
-    CLOSE_CONNECTIONS = "kube-proxy-py/close-connections"
-
-    @property
-    def field(self) -> str:
-        return f"metadata.annotations[{self}]"
-
-
 class Outcome(StrEnum):
     """What the rules did with a connection, as `--service-metrics` counts it."""
 
@@ -52,27 +27,6 @@ class Outcome(StrEnum):
     NO_ENDPOINTS = "no_endpoints"
     NO_LOCAL_ENDPOINT = "no_local_endpoint"
     SOURCE_NOT_ALLOWED = "source_not_allowed"
-
-
-class Capabilities(Struct, frozen=True, kw_only=True):
-    """Where a proxy mode can't do, or by tradition doesn't do, what the others do."""
-
-    # Whether one frontend can send different sources to different pools.
-    pools_by_source: bool = True
-    loopback_node_ports: bool = False
-    node_ports_on_primary_by_default: bool = False
-    # Whether a NodePort can match "any local address" without the addresses being listed.
-    wildcard_node_ports: bool = True
-    # If not, an endpoint on another node is a hairpin only where it has a reason to come here.
-    hairpins_for_all: bool = True
-    # Whether a frontend treats all sources alike, and lets a packet pass that it can't place.
-    balances_only: bool = False
-    # Whether affinity takes rules for each endpoint, all of which any change writes again.
-    pins_by_rules: bool = False
-    # A Service that asks for one of these is served without it, and reported.
-    refuses: frozenset[Feature] = frozenset()
-    # The annotations that it honours. Another counts as absent, and is reported.
-    extras: frozenset[Extra] = frozenset()
 
 
 class FrontendKind(StrEnum):
@@ -318,27 +272,3 @@ class Plan(Struct):
 
     node: NodePlan
     services: dict[Key, ServicePlan] = {}
-
-
-# The reasons of the Events that a Problem may call for.
-ADDRESS_CONFLICT = "AddressConflict"
-AFFINITY_FULL = "AffinityFull"
-ENDPOINT_REFUSED = "EndpointRefused"
-HNS_REFUSED = "HnsRefused"
-INVALID_ANNOTATION = "InvalidAnnotation"
-RULES_REFUSED = "RulesRefused"
-UNSUPPORTED = "UnsupportedFeature"
-
-
-class Problem(Struct, frozen=True, order=True):
-    """A part of an object that this node doesn't honour."""
-
-    kind: str
-    key: Key
-    field: str
-    message: str
-    # The reason of the Event that tells the object's owner, if one is posted.
-    event: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.key}: {self.field}: {self.message}"

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from proxy.cluster.node_facts import NodeFacts
 from proxy.net import Address, Cidr, Family, family_of, is_loopback, outermost
-from proxy.plan.model import Capabilities, NodePlan, PodInterface
+from proxy.plan.capabilities import Capabilities
+from proxy.plan.model import NodePlan, PodInterface
 from proxy.settings import DetectLocal, Settings
 
 _IPV6_LINK_LOCAL = Cidr.parse("fe80::/10")

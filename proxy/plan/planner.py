@@ -7,8 +7,10 @@ from msgspec import Struct
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, ServiceCidr
 from proxy.net import Cidr, Family
+from proxy.plan.capabilities import Capabilities
 from proxy.plan.family import FamilyPlanner
-from proxy.plan.model import Capabilities, Plan, Problem
+from proxy.plan.model import Plan
+from proxy.plan.problems import Problem
 from proxy.plan.services import read_service
 from proxy.settings import Settings
 

@@ -8,26 +8,21 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.net import Cidr, Family, Transport, format_address, format_host_port, outermost
 from proxy.plan.annotations import ignored
 from proxy.plan.balanced import decide_balanced, on_one_port
+from proxy.plan.capabilities import Capabilities, Extra, Feature
 from proxy.plan.claims import Claims
 from proxy.plan.endpoints import Candidate, Candidates, Pools, choose_pools
 from proxy.plan.hashing import MAX_HASHED_ENDPOINTS, MAX_HASHED_FRONTENDS
 from proxy.plan.model import (
-    ADDRESS_CONFLICT,
-    INVALID_ANNOTATION,
-    UNSUPPORTED,
-    Capabilities,
     Endpoint,
-    Extra,
-    Feature,
     Frontend,
     FrontendKind,
     HealthCheck,
     PortPlan,
-    Problem,
     Routes,
     ServicePlan,
     Target,
 )
+from proxy.plan.problems import ADDRESS_CONFLICT, INVALID_ANNOTATION, UNSUPPORTED, Problem
 from proxy.plan.routes import Policy, decide
 from proxy.plan.services import Listener, PortRequest, Request, unsupported
 from proxy.plan.spread import spread

@@ -17,7 +17,9 @@ from proxy.net import (
     parse_address,
 )
 from proxy.plan.annotations import Extras, read_extras
-from proxy.plan.model import UNSUPPORTED, Capabilities, Feature, FrontendKind, PortRange, Problem
+from proxy.plan.capabilities import Capabilities, Feature
+from proxy.plan.model import FrontendKind, PortRange
+from proxy.plan.problems import UNSUPPORTED, Problem
 
 # Of one Service: its ports, times its external addresses and their source ranges. An object that
 # fits in etcd can ask for a billion, which would exhaust every node's memory.

@@ -4,15 +4,8 @@ from typing import Any
 
 from proxy.cluster.objects import Key
 from proxy.net import format_address, format_host_port
-from proxy.plan.model import (
-    ENDPOINT_REFUSED,
-    HNS_REFUSED,
-    Endpoint,
-    Frontend,
-    NodePlan,
-    PodInterface,
-    PortPlan,
-)
+from proxy.plan.model import Endpoint, Frontend, NodePlan, PodInterface, PortPlan
+from proxy.plan.problems import ENDPOINT_REFUSED, HNS_REFUSED
 from proxy.status.programmed import Programmed
 
 _PARTLY_REFUSED = (ENDPOINT_REFUSED, HNS_REFUSED)

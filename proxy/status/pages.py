@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec import json
 
-from proxy.cluster.objects import Key
 from proxy.config.export import configz_layout
 from proxy.config.gates import is_enabled
 from proxy.config.options import Options
@@ -18,6 +17,7 @@ from proxy.logs import set_verbosity
 from proxy.status import catalog
 from proxy.status.health import Health
 from proxy.status.http import NOT_FOUND, Request, Response
+from proxy.status.service_pages import ServicePages
 from proxy.status.tally import Tally
 from proxy.status.zpages import flagz, statusz
 
@@ -48,14 +48,12 @@ class MetricsPages:
         options: Options,
         tally: Tally,
         before_scrape: Callable[[], None],
-        describe: Callable[[Key], dict[str, Any]],
-        list_services: Callable[[], dict[str, Any]],
+        services: ServicePages,
     ) -> None:
         self._config = config = options.config
         self._tally = tally
         self._before_scrape = before_scrape
-        self._describe = describe
-        self._list_services = list_services
+        self._services = services
         self._pings = 0
         self._pages: dict[str, Callable[[Request], Response]] = {
             "/metrics": self._metrics,
@@ -102,10 +100,10 @@ class MetricsPages:
             return Response(405, b"this page is read-only\n", headers={"Allow": "GET, HEAD"})
         key = request.path[len(_SERVICES) :].rstrip("/")
         if not key:
-            return _for_people(200, self._list_services())
+            return _for_people(200, self._services.index())
         if key.count("/") != 1 or not key.isprintable():
             return Response(400, f"ask for {_SERVICES}NAMESPACE/NAME\n".encode())
-        description = self._describe(key)
+        description = self._services.describe(key)
         return _for_people(200 if description["families"] else 404, description)
 
 

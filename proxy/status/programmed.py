@@ -4,15 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from proxy.cluster.objects import Key
-from proxy.plan.model import (
-    RULES_REFUSED,
-    FrontendKind,
-    NodePlan,
-    Plan,
-    Problem,
-    ServicePlan,
-    Target,
-)
+from proxy.plan.model import FrontendKind, NodePlan, Plan, ServicePlan, Target
+from proxy.plan.problems import RULES_REFUSED, Problem
 
 
 class Programmed:

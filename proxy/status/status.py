@@ -5,35 +5,29 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 from proxy.cluster.objects import Key
 from proxy.config.options import Options
 from proxy.logs import lost_log_lines
 from proxy.net import Address, Family
-from proxy.plan.model import AFFINITY_FULL, NodePlan, Plan, Problem
+from proxy.plan.model import NodePlan, Plan
+from proxy.plan.problems import AFFINITY_FULL, Problem
 from proxy.status import catalog
 from proxy.status.connections import Connections
 from proxy.status.contact import Contact
-from proxy.status.explain import explain
 from proxy.status.health import Health
 from proxy.status.health_ports import HealthPorts, PostEvent
 from proxy.status.pages import HealthPages, MetricsPages
 from proxy.status.probe import SOCKET_VARIABLE
 from proxy.status.programmed import Programmed
 from proxy.status.server import HttpServer
+from proxy.status.service_pages import ServicePages
 from proxy.status.serving import Serving, Site
 from proxy.status.tally import Tally
 
 # `Backend.statistics`. It is called at each scrape, since packet counters move between syncs.
 Statistics: TypeAlias = Callable[[], Mapping[tuple[str, ...], int]]
-
-# A change that has waited this much longer than minSyncPeriod is held up by something.
-_USUAL_SYNC_SECONDS = 2
-_NOTHING_PROGRAMMED = (
-    "the Service doesn't exist, is headless or ExternalName, is labelled for another proxy, has "
-    "no usable address in this node's IP families, or has not been synced yet"
-)
 
 
 class Status:
@@ -52,8 +46,6 @@ class Status:
         config = options.config
         self.families = families
         self._options = options
-        self._problems = problems
-        self._connections = connections
         self._started_at = time.time()
         self._tally = Tally(config.mode, families)
         self._contact = Contact(clock)
@@ -64,9 +56,17 @@ class Status:
         self._ports = {
             family: HealthPorts(self._server, self._health, post_event) for family in families
         }
-        metrics_pages = MetricsPages(
-            options, self._tally, self._read_statistics, self._describe, self._list_services
+        self.services = ServicePages(
+            options=options,
+            programmed=self._programmed,
+            ports=self._ports,
+            problems=problems,
+            health=self._health,
+            contact=self._contact,
+            connections=connections,
+            tally=self._tally,
         )
+        metrics_pages = MetricsPages(options, self._tally, self._read_statistics, self.services)
         health_pages = HealthPages(self._health, self._tally)
         sites = [
             Site("health", config.healthz_bind_address, health_pages),
@@ -135,7 +135,7 @@ class Status:
         self._tally.set(catalog.REFUSED_SERVICES, len(programmed.refused), family)
         full = sum(each.event == AFFINITY_FULL for each in problems)
         self._tally.set(catalog.FULL_AFFINITY, full, family)
-        self._health.sync_succeeded(family, len(programmed.refused), len(plan.services))
+        self._health.sync_succeeded(family, len(programmed.refused), len(programmed.services))
         self._ports[family].update(plan, changed, self._health_check_addresses(plan.node))
         self._time_sync(family, seconds, is_full)
         self._tally.set(catalog.LAST_SYNC, now, family)
@@ -189,19 +189,8 @@ class Status:
         for metric in (catalog.SYNC, catalog.FULL_SYNC if is_full else catalog.PARTIAL_SYNC):
             self._tally.observe(metric, seconds, family)
 
-    def _count_connections(self) -> Mapping[tuple[str, ...], int]:
-        if self._connections is None or not all(each.node for each in self._programmed.values()):
-            return {}
-        services = {
-            family: list(each.services.values()) for family, each in self._programmed.items()
-        }
-        series = self._connections.series(services)
-        self._tally.replace(catalog.CONNECTIONS, series)
-        self._tally.set(catalog.UNLISTED_CONNECTIONS, self._connections.unlisted)
-        return series
-
     def _read_statistics(self) -> None:
-        self._count_connections()
+        self.services.count_connections()
         self._tally.set(catalog.LOST_LOG_LINES, lost_log_lines())
         for kind, age in self._contact.ages().items():
             self._tally.set(catalog.API_CONTACT_AGE, age, kind)
@@ -218,51 +207,6 @@ class Status:
         if node.node_port_addresses is None or not is_narrowed:
             return (bytes(node.family.address_size),)
         return node.node_port_addresses
-
-    def _list_services(self) -> dict[str, Any]:
-        held = [
-            keys
-            for each in self._programmed.values()
-            for keys in (each.services, each.wanted, each.refused)
-        ]
-        return {
-            "mode": self._options.config.mode,
-            "doubts": sorted({doubt for each in self._programmed for doubt in self._doubts(each)}),
-            "services": sorted(set[Key]().union(*held)),
-        }
-
-    def _describe(self, key: Key) -> dict[str, Any]:
-        doubts = {family: self._doubts(family) for family in self._programmed}
-        families = {
-            family: facts | {"upToDate": facts["upToDate"] and not doubts[family]}
-            for family, programmed in self._programmed.items()
-            if (facts := explain(key, programmed, self._ports[family].is_listening(key)))
-        }
-        problems = self._problems(key) + [
-            each for held in self._programmed.values() for each in held.problems if each.key == key
-        ]
-        description = {
-            "service": key,
-            "mode": self._options.config.mode,
-            "secondsSinceApiContact": round(max(self._contact.ages().values()), 1),
-            "doubts": sorted(set().union(*doubts.values())),
-            "families": families,
-            "leftOut": list(map(str, problems)),
-        }
-        if self._connections:
-            description["connections"] = [
-                {"port": port, "outcome": outcome, "count": count}
-                for (namespace, name, port, outcome), count in self._count_connections().items()
-                if f"{namespace}/{name}" == key
-            ]
-        return description if families else description | {"why": _NOTHING_PROGRAMMED}
-
-    def _doubts(self, family: Family) -> list[str]:
-        """The reasons why any Service's plan may be behind the cluster."""
-        waited = self._health.backlog_seconds(family)
-        is_held_up = waited > self._options.min_sync_period + _USUAL_SYNC_SECONDS
-        backlog = [f"{family} changes have waited {waited:.0f} s"] if is_held_up else []
-        return self._contact.doubts() + backlog
 
 
 def _timestamp(text: str) -> float:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from proxy.cluster.objects import Service
 from proxy.plan.annotations import read_extras
-from proxy.plan.model import INVALID_ANNOTATION, UNSUPPORTED, Extra, Problem
+from proxy.plan.capabilities import Extra
+from proxy.plan.problems import INVALID_ANNOTATION, UNSUPPORTED, Problem
 from simulator.check.finding import Severity
 from simulator.check.likeness import is_slip
 from simulator.inputs.kinds import OWN_ANNOTATION_PREFIX

@@ -11,7 +11,7 @@ GATEWAY_GROUP = "gateway.networking.k8s.io"
 ROUTE_KINDS = ("HTTPRoute", "GRPCRoute", "TLSRoute", "TCPRoute", "UDPRoute")
 
 
-class Backend(NamedTuple):
+class BackendRef(NamedTuple):
     route: Identity
     service: Key
     # A number or a name, if the route gives one.
@@ -24,7 +24,7 @@ class Backend(NamedTuple):
     carries_traffic: bool = True
 
 
-def backends(cluster: Cluster) -> Iterator[Backend]:
+def backends(cluster: Cluster) -> Iterator[BackendRef]:
     for other in cluster.others:
         if other.kind == "Ingress" and other.group in ("networking.k8s.io", "extensions"):
             yield from _of_ingress(other)
@@ -32,7 +32,7 @@ def backends(cluster: Cluster) -> Iterator[Backend]:
             yield from _of_route(other)
 
 
-def _of_ingress(ingress: Other) -> Iterator[Backend]:
+def _of_ingress(ingress: Other) -> Iterator[BackendRef]:
     source = ingress.source
     places: list[FieldPath] = [("spec", "defaultBackend"), ("spec", "backend")]
     for rule in _items(source, "spec", "rules"):
@@ -47,10 +47,10 @@ def _of_ingress(ingress: Other) -> Iterator[Backend]:
         # AWS's controller takes such a backend from an annotation.
         if (name := source.get(*name_field)) and port != "use-annotation":
             service, route = f"{ingress.namespace}/{name}", (ingress.kind, ingress.key)
-            yield Backend(route, service, _port(port), "TCP", name_field, port_field)
+            yield BackendRef(route, service, _port(port), "TCP", name_field, port_field)
 
 
-def _of_route(route: Other) -> Iterator[Backend]:
+def _of_route(route: Other) -> Iterator[BackendRef]:
     source = route.source
     for rule in _items(source, "spec", "rules"):
         mirrors = [
@@ -62,7 +62,7 @@ def _of_route(route: Other) -> Iterator[Backend]:
                 for field in ("name", "namespace", "group", "kind", "port", "weight")
             )
             if name and group in (None, "", "core") and kind in (None, "Service"):
-                yield Backend(
+                yield BackendRef(
                     (route.kind, route.key),
                     f"{namespace or route.namespace}/{name}",
                     _port(port),

@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.cluster.objects import EndpointSlice, Key
 from proxy.settings import Settings
-from simulator.check.backends import Backend, backends
+from simulator.check.backends import BackendRef, backends
 from simulator.check.finding import Finding, Severity
 from simulator.check.listening import Listening
 from simulator.check.pod_sets import PodSet, PodSets
@@ -95,7 +95,7 @@ class Scope:
         }
 
     @cached_property
-    def backends(self) -> list[Backend]:
+    def backends(self) -> list[BackendRef]:
         return list(backends(self.cluster))
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key, Service
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from proxy.settings import Settings
 from simulator.model.cluster import Cluster
 from simulator.verify.oracle.annotations import Asks

@@ -15,8 +15,10 @@ from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, EndpointSlice, Key, Service, SliceEndpoint
 from proxy.net import Address, Family, Transport, family_of, format_address, format_host_port
-from proxy.plan.model import Extra, Frontend, PortPlan, Problem, ServicePlan
+from proxy.plan.capabilities import Extra
+from proxy.plan.model import Frontend, PortPlan, ServicePlan
 from proxy.plan.planner import Planner
+from proxy.plan.problems import Problem
 from proxy.settings import Settings
 from simulator.model.addresses import addresses_in
 

@@ -6,7 +6,7 @@ from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Node, Service
 from proxy.net import Address, Cidr, Transport
 from proxy.plan.annotations import NO_EXTRAS, read_extras
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from proxy.settings import DetectLocal, Settings
 from simulator.model.addresses import address_or_none, addresses_in
 from simulator.model.cluster import Cluster, Pod

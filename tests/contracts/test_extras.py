@@ -131,7 +131,7 @@ def test_a_connection_is_reset_once_its_endpoint_has_left(node, closes, way, suc
 
 
 def counts(node):
-    return {labels[1:]: n for labels, n in node.rig.status._count_connections().items()}
+    return {labels[1:]: n for labels, n in node.rig.status.services.count_connections().items()}
 
 
 def knock(address, times, port=80):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from proxy.cluster.objects import Annotations, Metadata, Service
 from proxy.plan.annotations import read_extras
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from proxy.settings import Settings
 from simulator.cli import main
 from simulator.inputs import build_cluster, parse

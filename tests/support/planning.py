@@ -5,7 +5,7 @@ import msgspec
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import SERVICE_NAME_LABEL, Changes, EndpointSlice, Service, ServiceCidr
 from proxy.net import Cidr, Family, parse_address
-from proxy.plan.model import Capabilities, Extra
+from proxy.plan.capabilities import Capabilities, Extra
 from proxy.plan.planner import Planner
 from proxy.settings import Settings
 

@@ -1,7 +1,7 @@
 """Runs a scenario on upstream's proxy, and notes where it differs just as it is known to."""
 
 from e2e.lab.bed import LabBed
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from tests.support.upstream_oracle import UpstreamDifferences
 
 # The built-in scenarios of what it doesn't offer.

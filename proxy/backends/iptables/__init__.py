@@ -10,7 +10,8 @@ from proxy.backends.iptables.backend import COUNTER_METRICS, IptablesBackend, re
 from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import NAT
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Extra, Plan
+from proxy.plan.capabilities import Capabilities, Extra
+from proxy.plan.model import Plan
 from proxy.settings import Settings
 
 

@@ -14,7 +14,8 @@ from proxy.kernel.api import Kernel
 from proxy.kernel.iptables.api import FILTER, NAT, DeleteChain, Rules, SetChain
 from proxy.kernel.iptables.rules import Rule
 from proxy.net import Family
-from proxy.plan.model import Place, Plan, Problem
+from proxy.plan.model import Place, Plan
+from proxy.plan.problems import Problem
 
 # Each counts both families' packets.
 COUNTER_METRICS = {

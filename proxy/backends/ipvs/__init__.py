@@ -8,7 +8,8 @@ from proxy.backends.ipvs.clean_up import clean_up
 from proxy.backends.ipvs.support import check_support
 from proxy.kernel.api import Kernel
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Extra, Plan
+from proxy.plan.capabilities import Capabilities, Extra
+from proxy.plan.model import Plan
 from proxy.settings import Settings
 
 

@@ -20,7 +20,8 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.ipvs.api import Listener, Timeouts
 from proxy.net import Address, Family, format_address
-from proxy.plan.model import ENDPOINT_REFUSED, NodePlan, Place, Plan, Problem
+from proxy.plan.model import NodePlan, Place, Plan
+from proxy.plan.problems import ENDPOINT_REFUSED, Problem
 from proxy.settings import IpvsSettings
 
 log = logging.getLogger(__name__)

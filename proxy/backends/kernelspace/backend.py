@@ -19,7 +19,8 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.hns.api import Hns, HnsError, Listener
 from proxy.net import Address, Family, format_address
-from proxy.plan.model import HNS_REFUSED, NodePlan, Plan, Problem
+from proxy.plan.model import NodePlan, Plan
+from proxy.plan.problems import HNS_REFUSED, Problem
 from proxy.settings import WinkernelSettings
 
 _SAMPLE_SIZE = 4

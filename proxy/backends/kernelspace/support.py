@@ -6,7 +6,7 @@ from proxy.backends.api import UnsupportedError
 from proxy.backends.kernelspace.site import PLUGIN_ENDPOINT
 from proxy.kernel.api import Kernel
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Feature
+from proxy.plan.capabilities import Capabilities, Feature
 from proxy.settings import Settings
 
 CAPABILITIES = Capabilities(

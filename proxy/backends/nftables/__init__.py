@@ -11,7 +11,8 @@ from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import DeleteTable, TableId
 from proxy.net import Family
-from proxy.plan.model import Capabilities, Extra, Place, Plan
+from proxy.plan.capabilities import Capabilities, Extra
+from proxy.plan.model import Place, Plan
 from proxy.settings import Settings
 
 _OLDEST_KERNEL = (5, 13)

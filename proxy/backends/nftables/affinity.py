@@ -42,18 +42,17 @@ from proxy.kernel.nftables.rules import (
 )
 from proxy.net import Address, Family, Transport
 from proxy.plan.model import (
-    AFFINITY_FULL,
     HASHES,
     Case,
     Endpoint,
     NodePlan,
     PortPlan,
-    Problem,
     Routes,
     ServicePlan,
     Spread,
     Target,
 )
+from proxy.plan.problems import AFFINITY_FULL, Problem
 
 # The kernel sizes a new hash table by the low 16 bits of this, so with none set it starts small.
 MAX_PINS = 1 << 20

@@ -19,7 +19,8 @@ from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import AddTable, Chain, DeleteTable, Nftables, Table, TableId
 from proxy.net import Family
-from proxy.plan.model import Place, Plan, Problem
+from proxy.plan.model import Place, Plan
+from proxy.plan.problems import Problem
 
 # How the kernel says that the table holds something that reading it didn't reveal.
 _MISREAD = (errno.EBUSY, errno.EEXIST, errno.EINVAL, errno.ENOENT, errno.EOPNOTSUPP)

@@ -6,7 +6,7 @@ from proxy.backends import load_mode
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import Changes, Key, Service
 from proxy.net import Family
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from proxy.plan.planner import Planner
 from simulator.check.annotations import IGNORED, Mistake, idle_patterns, misspelt, unhonoured
 from simulator.check.finding import Finding, Severity

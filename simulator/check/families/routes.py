@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from proxy.cluster.objects import Key
-from simulator.check.backends import GATEWAY_GROUP, Backend
+from simulator.check.backends import GATEWAY_GROUP, BackendRef
 from simulator.check.finding import Finding, Severity
 from simulator.check.likeness import is_slip
 from simulator.check.scope import Scope, port_text
@@ -36,7 +36,7 @@ def findings(scope: Scope) -> Iterator[Finding]:
                 yield _missing_service(scope, backend, found[backend.route])
 
 
-def _applied_apart(scope: Scope, backend: Backend, file: str) -> Iterator[Finding]:
+def _applied_apart(scope: Scope, backend: BackendRef, file: str) -> Iterator[Finding]:
     # Some of the loose files, judged alone, may well lean on the others.
     if scope.cluster.rendered_by or not scope.cluster.name:
         message = f"it sends to Service {backend.service} of {file}, which is not applied with it"
@@ -44,7 +44,7 @@ def _applied_apart(scope: Scope, backend: Backend, file: str) -> Iterator[Findin
         yield _finding(scope, backend, "route-service", Severity.WARNING, message, remedy)
 
 
-def _missing_service(scope: Scope, backend: Backend, fellows: list[Key]) -> Finding:
+def _missing_service(scope: Scope, backend: BackendRef, fellows: list[Key]) -> Finding:
     namespace, _, name = backend.service.partition("/")
     message = f"it sends to Service {backend.service}, which is not in the input"
     remedy = "Correct the name, or add the Service to the input."
@@ -75,7 +75,7 @@ def _missing_service(scope: Scope, backend: Backend, fellows: list[Key]) -> Find
     return _finding(scope, backend, "route-service", severity, message, remedy)
 
 
-def _missing_port(scope: Scope, backend: Backend) -> Iterator[Finding]:
+def _missing_port(scope: Scope, backend: BackendRef) -> Iterator[Finding]:
     spec, wanted = scope.specs[backend.service], backend.port
     usable = [each for each in spec.ports if each.protocol == backend.protocol]
     if spec.type == "ExternalName" or any(wanted in (each.port, each.name) for each in usable):
@@ -103,7 +103,7 @@ def _is_for_nginx(scope: Scope, route: Identity) -> bool:
     )
 
 
-def _missing_grant(scope: Scope, backend: Backend) -> Iterator[Finding]:
+def _missing_grant(scope: Scope, backend: BackendRef) -> Iterator[Finding]:
     (kind, key), (namespace, _, name) = backend.route, backend.service.partition("/")
     own = key.partition("/")[0]
     # A mesh's routes hang on a Service, and need no grant.
@@ -131,7 +131,7 @@ def _entries(value: object) -> list[dict[str, object]]:
 
 def _finding(
     scope: Scope,
-    backend: Backend,
+    backend: BackendRef,
     code: str,
     severity: Severity,
     message: str,

@@ -61,7 +61,7 @@ def test_one_service_is_left_out_and_reported_once(mode):
     assert node.refused() == ["ns/s17"]
     assert kernel_state(node.rig.kernel, mode) == rules_for(mode, *services({*range(40)} - {17}))
     assert not any(result.error or result.is_repair for _, result in node.rig.syncs)
-    described = json.loads(json.dumps(node.rig.status._describe("ns/s17")))
+    described = json.loads(json.dumps(node.rig.status.services.describe("ns/s17")))
     assert described["families"][Family.IPV4]["upToDate"] is False
     assert "Operation not supported" in described["leftOut"][0]
 
@@ -108,7 +108,7 @@ def test_a_node_that_leaves_out_most_services_is_not_ready(mode, plain, code):
     health = node.rig.status._health
     assert (health.readyz().code, health.livez().code) == (code, 200)
     assert f"the kernel refuses 2 of {2 + plain} IPv4 Services" in health.readyz().body.decode()
-    assert "ns/s9" in node.rig.status._list_services()["services"]
+    assert "ns/s9" in node.rig.status.services.index()["services"]
 
 
 def test_services_that_need_no_draw_are_not_taken_for_those_that_do(mode):

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from proxy.net import Cidr, Family, format_address, parse_address
-from proxy.plan.model import Capabilities
+from proxy.plan.capabilities import Capabilities
 from tests.support.planning import HERE, planner
 
 ON_HOST = ["10.0.0.5", "127.0.0.1", "192.0.2.1", "2001:db8::1", "fe80::1", "::1"]

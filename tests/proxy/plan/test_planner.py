@@ -4,7 +4,7 @@ import pytest
 
 from proxy.cluster.objects import HEADLESS_LABEL, PROXY_NAME_LABEL
 from proxy.net import Family, format_address
-from proxy.plan.model import Capabilities, Feature
+from proxy.plan.capabilities import Capabilities, Feature
 from tests.support.planning import (
     changes,
     endpoints,

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from proxy.net import Transport
-from proxy.plan.model import Extra
+from proxy.plan.capabilities import Extra
 from simulator.check.finding import Finding, Severity
 from simulator.check.scope import Scope
 from simulator.inputs.wording import some_of

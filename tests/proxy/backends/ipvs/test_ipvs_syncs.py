@@ -160,7 +160,7 @@ def test_a_service_that_lacks_an_endpoint_is_not_up_to_date():
     assert [each.reason for each in rig.events] == ["EndpointRefused"]
     for kind in ("Service", "EndpointSlice"):
         rig.status.api_contact(kind, "")
-    described = rig.status._describe("ns/web")
+    described = rig.status.services.describe("ns/web")
     assert (described["doubts"], described["families"]["IPv4"]["upToDate"]) == ([], False)
 
 

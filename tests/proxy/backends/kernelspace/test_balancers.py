@@ -146,7 +146,7 @@ def test_pods_that_come_and_go_cost_no_full_sync():
 
 def test_an_endpoint_that_hns_refuses_costs_only_itself():
     rig = WindowsRig(WEB, endpoints("web", "127.0.0.1", "10.244.2.1"))
-    described = rig.status._describe("ns/web")
+    described = rig.status.services.describe("ns/web")
     assert (described["families"]["IPv4"]["upToDate"], len(described["leftOut"])) == (False, 2)
     rig.run_for(100)
 
