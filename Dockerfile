@@ -20,23 +20,28 @@ print(*tomllib.load(sys.stdin.buffer)['project']['dependencies'], sep='\n')" \
     && python3 -m compileall -q -j0 --invalidation-mode=unchecked-hash .
 
 FROM ${BASE}
-# iptables holds both variants. nftables mode needs it only to clean up after another mode.
-RUN packages="ca-certificates iptables kmod python3"; dpkg --status $packages > /dev/null 2>&1 \
+# iptables holds both variants. Only `doctor` and `collect` run nft and ipset.
+RUN packages="ca-certificates ipset iptables kmod nftables python3"; \
+    dpkg --status $packages > /dev/null 2>&1 \
     || { apt-get update && apt-get install -y --no-install-recommends $packages \
         && rm -rf /var/lib/apt/lists/*; }
 COPY --from=build /usr/local/lib/kube-proxy-py /usr/local/lib/kube-proxy-py
 COPY proxy /usr/local/lib/kube-proxy-py/proxy
+COPY fakes /usr/local/lib/kube-proxy-py/fakes
+COPY simulator /usr/local/lib/kube-proxy-py/simulator
 # Python imports from the folder where a script really lies. kubeadm's DaemonSet runs kube-proxy,
 # and kops runs that through /go-runner.
 RUN cd /usr/local/lib/kube-proxy-py \
     && printf '#!/usr/bin/python3\nfrom proxy.main import main\n\nmain()\n' > kube-proxy-py \
     && sed s/proxy.main/proxy.go_runner/ kube-proxy-py > go-runner \
-    && chmod 755 kube-proxy-py go-runner \
+    && printf '#!/usr/bin/python3\nimport simulator.cli.__main__\n' > kube-proxy-sim \
+    && chmod 755 kube-proxy-py go-runner kube-proxy-sim \
     && ln -s usr/local/lib/kube-proxy-py/go-runner /go-runner \
     && ln -s ../lib/kube-proxy-py/kube-proxy-py /usr/local/bin/kube-proxy-py \
     && ln -s kube-proxy-py /usr/local/bin/kube-proxy \
+    && ln -s ../lib/kube-proxy-py/kube-proxy-sim /usr/local/bin/kube-proxy-sim \
     && chmod 755 proxy/status/probe.py \
     && ln -s ../lib/kube-proxy-py/proxy/status/probe.py /usr/local/bin/kube-proxy-probe \
-    && python3 -m compileall -q --invalidation-mode=unchecked-hash proxy \
-    && python3 -c "import proxy.cluster.plugins, proxy.daemon.app"
+    && python3 -m compileall -q --invalidation-mode=unchecked-hash proxy fakes simulator \
+    && python3 -c "import proxy.cluster.plugins, proxy.daemon.app, simulator.cli.doctor"
 ENTRYPOINT ["/usr/local/bin/kube-proxy"]

@@ -36,7 +36,7 @@ def main() -> int:
 
 
 def _settings(parts: Parts) -> dict[str, str]:
-    node, base, builder = import_images(parts)
+    node, base, builder, upstream = import_images(parts)
     (sandbox.SCRATCH / "kind").symlink_to(parts.kind)
     config = sandbox.SCRATCH / "cluster.yaml"
     config.write_text(_cluster_config(node))
@@ -44,6 +44,7 @@ def _settings(parts: Parts) -> dict[str, str]:
         "PATH": f"{sandbox.SCRATCH}{os.pathsep}{os.environ['PATH']}",
         "KIND_CONFIG": str(config),
         "KIND_BUILD_ARGS": f"BASE={base} BUILDER={builder}",
+        "KIND_UPSTREAM_IMAGE": upstream,
         "TESTCONTAINERS_RYUK_DISABLED": "true",
     }
 

@@ -24,7 +24,7 @@ PROGRAMS_FOLDER = "/srv/kubernetes"
 _CONSTRAINTS = Path(__file__).parents[3] / "constraints.txt"
 _NODE_FILES = Path(__file__).with_name("node")
 _PROGRAMS = "kubeadm kubectl kubelet kube-apiserver kube-controller-manager kube-scheduler"
-_BASE_PACKAGES = "ca-certificates,iptables,kmod,python3"
+_BASE_PACKAGES = "ca-certificates,ipset,iptables,kmod,nftables,python3"
 # One root serves as the Docker host and, less Docker, as the node image.
 _MACHINE_PACKAGES = (
     "busybox-static,containerd,containernetworking-plugins,dbus,docker.io,etcd-server,iproute2,"
@@ -53,6 +53,8 @@ class Parts(NamedTuple):
     node: Path
     # A build context that adds pip and the wheels to the base.
     builder: Path
+    # One that adds upstream's kube-proxy to it.
+    upstream: Path
 
 
 def prepare_parts() -> Parts:
@@ -67,6 +69,7 @@ def prepare_parts() -> Parts:
         base=_stage("base", [base.name], lambda target: _pack(base, target)),
         node=_stage("node", on_node, lambda target: _make_node(machine, target)),
         builder=_stage("builder", [_CONSTRAINTS.read_text()], _make_builder),
+        upstream=_stage("upstream", [binaries.KUBERNETES_VERSION], _make_upstream),
     )
 
 
@@ -127,6 +130,12 @@ def _make_builder(target: Path) -> None:
         "ARG BASE\nFROM $BASE\nCOPY . /offline\n"
         "ENV PYTHONPATH=/offline/pip PIP_NO_INDEX=1 PIP_FIND_LINKS=/offline/wheels\n"
     )
+
+
+def _make_upstream(target: Path) -> None:
+    target.mkdir()
+    run("cp", shutil.which("kube-proxy", path=binaries.search_path()) or "kube-proxy", target)
+    (target / "Dockerfile").write_text("ARG BASE\nFROM $BASE\nCOPY kube-proxy /usr/local/bin/\n")
 
 
 def _dependencies() -> list[str]:

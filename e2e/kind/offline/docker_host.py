@@ -45,12 +45,16 @@ def docker_host(disk: Path) -> Iterator[None]:
         machine.join(scaled(60))
 
 
-def import_images(parts: Parts) -> tuple[str, str, str]:
-    """The names of the node image, the base and the builder."""
+def import_images(parts: Parts) -> tuple[str, str, str, str]:
+    """The names of the node image, the base, the builder and upstream's kube-proxy."""
     node, base = _import(parts.node, *_NODE_SETTINGS), _import(parts.base)
-    builder = f"offline:{parts.builder.name}"
-    run("docker", "build", f"--tag={builder}", f"--build-arg=BASE={base}", parts.builder)
-    return node, base, builder
+    return node, base, _build(parts.builder, base), _build(parts.upstream, base)
+
+
+def _build(context: Path, base: str) -> str:
+    name = f"offline:{context.name}"
+    run("docker", "build", f"--tag={name}", f"--build-arg=BASE={base}", context)
+    return name
 
 
 def _import(root: Path, *settings: str) -> str:
