@@ -72,7 +72,7 @@ def e2e_windows(session: nox.Session) -> None:
 
 @nox.session
 def e2e_kind(session: nox.Session) -> None:
-    """The image and deploy/, in a kind cluster. Needs Docker, kind and kubectl."""
+    """The image and deploy/, in a kind cluster. Needs Docker, kind, kubectl and helm."""
     _install(session, "simulator", "test", "e2e")
     session.run("python", "-m", "e2e.kind", *session.posargs)
 

@@ -30,6 +30,9 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install -c constraints.txt nox
+      - if: matrix.session == 'tests'
+        name: Install promtool
+        run: sudo apt-get update && sudo apt-get install -y --no-install-recommends prometheus
       - run: nox -s ${{ matrix.session }}
 
   lab:
@@ -76,7 +79,7 @@ jobs:
         run: pytest -m hns tests/contracts/test_hns.py
 
   kind:
-    # The runner has Docker, kind and kubectl.
+    # The runner has Docker, kind, kubectl and helm.
     runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:

@@ -1,6 +1,7 @@
-"""`python -m e2e.kind [pytest arguments]`: needs Docker, kind and kubectl.
+"""`python -m e2e.kind [pytest arguments]`: needs Docker, kind, kubectl and helm.
 
 KIND_CONFIG replaces cluster.yaml, and KIND_BUILD_ARGS ("NAME=VALUE ...") goes to `docker build`.
+KIND_UPSTREAM_IMAGE names a local image of upstream's kube-proxy, for nodes that hold none.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""`deploy/`, completed for one cluster as a user would: by editing a copy of the example."""
+"""`deploy/`, completed for one cluster as a user would: by editing the example, or with Helm."""
 
 import shutil
 import tempfile
@@ -10,6 +10,7 @@ from e2e.kind.commands import run
 from simulator.model.cluster import Document
 
 ROOT = Path(__file__).parents[2]
+CHART = ROOT / "deploy/chart"
 FOLDERS = {"nftables": "base", "iptables": "iptables", "ipvs": "ipvs"}
 
 
@@ -29,6 +30,17 @@ def render(mode: str, image: str, host: str, port: int) -> list[Document]:
         config["conntrack"] = {"maxPerCore": 0}
         (ours / "config.conf").write_text(yaml.safe_dump(config))
         return list(yaml.safe_load_all(run("kubectl", "kustomize", ours)))
+
+
+def render_chart(*settings: str) -> list[Document]:
+    """Each setting is as for `helm --set`."""
+    options = [f"--set={each}" for each in ("image.repository=kube-proxy-py", *settings)]
+    text = run("helm", "template", "kube-proxy-py", CHART, "--namespace=kube-system", *options)
+    return [each for each in yaml.safe_load_all(text) if each]
+
+
+def named(kind: str, name: str, documents: list[Document]) -> Document:
+    return only(kind, [each for each in documents if each["metadata"]["name"] == name])
 
 
 def only(kind: str, documents: list[Document]) -> Document:

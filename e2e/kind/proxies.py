@@ -38,12 +38,17 @@ class Proxies(NamedTuple):
     def wait_until_serving(self) -> None:
         """Until every node has this mode's rules, and no other's that could answer for them."""
         self.api.wait_for_rollout(NAMESPACE, self.daemon_set)
-        pods, nodes = self.pods(), self.cluster.nodes()
+        pods = self.pods()
         wait_for(lambda: all("rules are in place" in self.api.log(x) for x in pods), "a first sync")
-        wait_for(
-            lambda: all(x.run("sh", "-c", _SIGNS_OF_MODES).split() == [self.mode] for x in nodes),
-            f"the nodes to hold only the rules of {self.mode} mode",
-        )
+        wait_for_mode(self.cluster, self.mode)
+
+
+def wait_for_mode(cluster: Cluster, mode: str) -> None:
+    nodes = cluster.nodes()
+    wait_for(
+        lambda: all(x.run("sh", "-c", _SIGNS_OF_MODES).split() == [mode] for x in nodes),
+        f"the nodes to hold only the rules of {mode} mode",
+    )
 
 
 def deploy(cluster: Cluster, api: Api, image: str, mode: str) -> Proxies:
@@ -55,6 +60,17 @@ def deploy(cluster: Cluster, api: Api, image: str, mode: str) -> Proxies:
 
 def deploy_in_kubeadms_daemon_set(cluster: Cluster, api: Api, image: str) -> Proxies:
     """What `kubectl set image` leaves, in a cluster that has kubeadm's defaults."""
+    return _install(cluster, api, _kubeadms_documents(cluster, image), "iptables")
+
+
+def deploy_upstream(cluster: Cluster, api: Api, image: str | None) -> None:
+    """By default in the image that kubeadm names, which kind's nodes hold."""
+    _apply(cluster, _kubeadms_documents(cluster, image))
+    api.wait_for_rollout(NAMESPACE, "kube-proxy")
+    wait_for_mode(cluster, "iptables")
+
+
+def _kubeadms_documents(cluster: Cluster, image: str | None) -> list[Document]:
     phase = ("init", "phase", "addon", "kube-proxy", "--print-manifest")
     first = cluster.nodes()[0]
     options = (f"--pod-network-cidr={POD_CIDR}", f"--apiserver-advertise-address={first.address}")
@@ -64,18 +80,25 @@ def deploy_in_kubeadms_daemon_set(cluster: Cluster, api: Api, image: str) -> Pro
     text = text.replace("maxPerCore: null", "maxPerCore: 0")
     documents = [each for each in yaml.safe_load_all(text) if each]
     [container] = manifests.only("DaemonSet", documents)["spec"]["template"]["spec"]["containers"]
-    container["image"] = image
-    return _install(cluster, api, documents, "iptables")
+    container["image"] = image or container["image"]
+    return documents
 
 
 def _install(cluster: Cluster, api: Api, documents: list[Document], mode: str) -> Proxies:
-    name = manifests.only("DaemonSet", documents)["metadata"]["name"]
+    proxies = Proxies(
+        cluster, api, _apply(cluster, documents), mode, manifests.config_of(documents)
+    )
+    proxies.wait_until_serving()
+    return proxies
+
+
+def _apply(cluster: Cluster, documents: list[Document]) -> str:
+    """Gives the name of their DaemonSet, which replaces any other."""
+    name: str = manifests.only("DaemonSet", documents)["metadata"]["name"]
     others = f"--field-selector=metadata.name!={name}"
     cluster.kubectl("delete", "daemonsets", f"-n={NAMESPACE}", others, "--cascade=foreground")
     listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": documents})
     # To validate, kubectl would fetch the schema, and give up before an emulated server made it.
     options = ("--server-side", "--force-conflicts", "--validate=false")
     cluster.kubectl("apply", *options, "--filename=-", given=listed)
-    proxies = Proxies(cluster, api, name, mode, manifests.config_of(documents))
-    proxies.wait_until_serving()
-    return proxies
+    return name

@@ -1,9 +1,6 @@
 """The daemon, started as the kubelet would start the pod that `deploy/` describes."""
 
 import re
-import shlex
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,98 +9,13 @@ import yaml
 from e2e.kind import manifests
 from e2e.kind.commands import run
 from e2e.lab.control_plane import API_ADDRESS, API_PORT
-from e2e.lab.lab import PROGRAMS
 from e2e.lab.waiting import wait_until
 from proxy.cluster import resources
-from proxy.status import probe
 from tests.support.daemon_lab import NODE, WEB, complaints, events, start, web
+from tests.support.pod import Pod
 
-SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 CAPABILITIES = {"NET_ADMIN": 1 << 12, "NET_RAW": 1 << 13}
 STANDING_BY = "standing by, and able to take over\n"
-IN_THE_IMAGE = {
-    "/usr/local/bin/kube-proxy": PROGRAMS["ours"],
-    "/usr/local/bin/kube-proxy-probe": (sys.executable, "-IS", probe.__file__),
-}
-
-
-class Pod:
-    """Its mounts, environment and privileges come from the manifests. Its files are this host's."""
-
-    def __init__(self, lab, documents, folder):
-        self.lab, self.folder = lab, folder
-        self.spec = manifests.only("DaemonSet", documents)["spec"]["template"]["spec"]
-        self.maps = {x["metadata"]["name"]: x["data"] for x in documents if "data" in x}
-        account = f"kube-system/serviceaccounts/{self.spec['serviceAccountName']}"
-        path = f"/api/v1/namespaces/{account}/token"
-        token = lab.api.request("POST", path, {"spec": {}})["status"]["token"]
-        authority = lab.control_plane.certificate.read_text()
-        self.credentials = self._write("credentials", {"token": token, "ca.crt": authority})
-
-    def start(self, container, command=None):
-        """Its own command, or else one that is run in it."""
-        env = {each["name"]: self._value(each) for each in container["env"]}
-        program, *arguments = (
-            re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], word)
-            for word in command or container["command"]
-        )
-        script = f'{" && ".join(map(shlex.join, self._mounts(container)))} && exec "$@"'
-        prefix = ["unshare", "--mount", "sh", "-c", script, "sh", *confinement(container)]
-        return self.lab.start(
-            NODE, [*prefix, *IN_THE_IMAGE[program], *arguments], container["name"], env
-        )
-
-    def readiness(self):
-        """Whether the readiness probe passes, and what it says."""
-        [container] = self.spec["containers"]
-        process = self.start(container, container["readinessProbe"]["exec"]["command"])
-        return process.wait() == 0, process.log
-
-    def _value(self, variable):
-        if not (source := variable.get("valueFrom")):
-            return variable["value"]
-        if reference := source.get("configMapKeyRef"):
-            return self.maps[reference["name"]][reference["key"]]
-        return {"spec.nodeName": NODE}[source["fieldRef"]["fieldPath"]]
-
-    def _mounts(self, container):
-        volumes = {volume["name"]: volume for volume in self.spec["volumes"]}
-        sources = {SERVICE_ACCOUNT: self.credentials}
-        for mount in container["volumeMounts"]:
-            sources[mount["mountPath"]] = self._volume(volumes[mount["name"]])
-        # Mount points are made in memory, over the host's folders.
-        for top in ("/run", "/var/lib"):
-            yield "mount", "-t", "tmpfs", "tmpfs", top
-        for target, source in sources.items():
-            yield ("mkdir", "-p", target) if source.is_dir() else ("touch", target)
-            yield "mount", "--bind", str(source), target
-        security = container["securityContext"]
-        if security["readOnlyRootFilesystem"]:
-            yield from (("mount", "-o", "remount,bind,ro", x) for x in ("/", "/run", "/var/lib"))
-        if not security.get("privileged"):
-            yield "mount", "--bind", "-o", "ro", "/proc/sys", "/proc/sys"
-
-    def _volume(self, volume):
-        if "configMap" in volume:
-            return self._write(volume["name"], self.maps[volume["configMap"]["name"]])
-        if "emptyDir" in volume:
-            return self._write(volume["name"], {})
-        return self._write(volume["name"], {"file": ""}) / "file"
-
-    def _write(self, name, files):
-        (self.folder / name).mkdir(parents=True, exist_ok=True)
-        for file, text in files.items():
-            (self.folder / name / file).write_text(text)
-        return self.folder / name
-
-
-def confinement(container):
-    security = container["securityContext"]
-    if security.get("privileged"):
-        return []
-    assert security["capabilities"]["drop"] == ["ALL"]
-    kept = "".join(f",+{name.lower()}" for name in security["capabilities"]["add"])
-    return ["setpriv", "--no-new-privs", f"--bounding-set=-all{kept}"]
 
 
 def render(mode):
@@ -169,15 +81,6 @@ def test_a_surge_rollout_goes_on_only_if_the_new_pod_can_work(lab, tmp_path, old
     assert lab.http_get(NODE, 10256, "/readyz")[0] == 200
     new.restart()  # The last run's socket is still there.
     new.wait_until(lambda: pod.readiness()[0], "readiness after a restart")
-
-
-def test_the_manuals_patch_for_one_node_builds(tmp_path):
-    manual = (manifests.ROOT / "docs/guides/run-in-a-cluster.md").read_text()
-    example = shutil.copytree(manifests.ROOT / "deploy", tmp_path / "deploy") / "example"
-    with (example / "kustomization.yaml").open("a") as file:
-        file.write(re.search(r"```yaml\n(patches:.*?)```", manual, re.DOTALL)[1])
-    daemons = manifests.only("DaemonSet", yaml.safe_load_all(run("kubectl", "kustomize", example)))
-    assert daemons["spec"]["template"]["spec"]["nodeSelector"]["kube-proxy-py"] == "yes"
 
 
 def test_the_role_grants_only_what_the_daemon_asks_for():

@@ -10,10 +10,13 @@ groups:
           description: If its pod is ready, check that metricsBindAddress is not the default, 127.0.0.1.
       - alert: KubeProxyPySyncsFailing
         # Under constant change something is always queued, but then the last sync is recent.
+        # A proxy that has never synced has no such time.
         expr: |
           kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds{job="kube-proxy-py"}
-            > kubeproxy_sync_proxy_rules_last_timestamp_seconds
-          and time() - kubeproxy_sync_proxy_rules_last_timestamp_seconds > 120
+          unless (
+            kubeproxy_sync_proxy_rules_last_timestamp_seconds >= kubeproxy_sync_proxy_rules_last_queued_timestamp_seconds
+            or time() - kubeproxy_sync_proxy_rules_last_timestamp_seconds < 120
+          )
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from e2e.kind import workloads
+from e2e.kind import manual, workloads
 from e2e.kind.api import Api
 from e2e.kind.clients import Client, outside_client
 from e2e.kind.cluster import Cluster
@@ -25,7 +25,7 @@ def announce(request, text):
 
 @pytest.fixture(scope="session")
 def image(request):
-    name = "kube-proxy-py:e2e"
+    name = manual.IMAGE
     arguments = [f"--build-arg={each}" for each in os.environ.get("KIND_BUILD_ARGS", "").split()]
     run("docker", "build", f"--tag={name}", *arguments, ROOT)
     size = int(run("docker", "image", "inspect", "--format={{.Size}}", name))
@@ -34,10 +34,17 @@ def image(request):
 
 
 @pytest.fixture(scope="session")
-def cluster(request, image, tmp_path_factory):
+def upstream_image():
+    return os.environ.get("KIND_UPSTREAM_IMAGE")
+
+
+@pytest.fixture(scope="session")
+def cluster(request, image, upstream_image, tmp_path_factory):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = tmp_path_factory.mktemp("kind")
-    run("docker", "save", f"--output={folder / 'image.tar'}", image)
+    run(
+        "docker", "save", f"--output={folder / 'image.tar'}", *filter(None, (image, upstream_image))
+    )
     cluster = Cluster(f"proxy-{secrets.token_hex(3)}", folder / "config")
     has_started = False
     try:

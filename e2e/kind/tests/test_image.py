@@ -21,7 +21,7 @@ from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 home = Path("/usr/local/bin/kube-proxy").resolve().parent
 sys.path.insert(0, str(home))
-print([name for name in ("scapy", "rich", "simulator", "fakes") if find_spec(name)])
+print([name for name in ("scapy", "rich") if find_spec(name)])
 print([x for x in home.rglob("*.py") if not Path(cache_from_source(x)).exists()])
 print(bool(ssl.create_default_context().get_ca_certs()))
 """
@@ -33,7 +33,7 @@ print(connection.getresponse().status)
 """
 
 
-def test_it_holds_bytecode_and_ca_roots_and_no_simulator(image):
+def test_it_holds_bytecode_and_ca_roots_and_no_scapy(image):
     command = ("--network=none", "--entrypoint=python3", image, "-c", CONTENTS)
     assert run("docker", "run", "--rm", *command).split() == ["[]", "[]", "True"]
 

@@ -1,7 +1,6 @@
 """Real pods behind real Services, in each mode, held to what the simulator says of the cluster."""
 
 import sys
-from contextlib import ExitStack, contextmanager
 
 import pytest
 import yaml
@@ -10,6 +9,7 @@ from e2e.kind import proxies as installer
 from e2e.kind import workloads
 from e2e.kind.commands import run
 from e2e.kind.manifests import FOLDERS
+from e2e.kind.traffic import load_balancer, lossless_traffic
 from simulator import SimulatedCluster, Verdict
 
 # With two endpoints, the odds of missing one are 2 in a million.
@@ -82,31 +82,6 @@ def test_a_local_policy_keeps_the_clients_address(proxies, api, services, outsid
     )
     assert local == {f"{solo.status.pod_ip}:8080 {client.name}"}
     assert balanced.pop().split()[1] != client.name
-
-
-def load_balancer(service):
-    return service.status.load_balancer.ingress[0].ip
-
-
-@contextmanager
-def lossless_traffic(services, insiders, outsiders):
-    """Gives the endpoints that answered, as a set that is filled on leaving."""
-    [solo] = (client for client in insiders if client.name.endswith("/solo"))
-    addresses = {
-        solo: services["cluster-ip"].spec.cluster_ip,
-        outsiders[0]: load_balancer(services["balanced"]),
-    }
-    reached = set()
-    with ExitStack() as stack:
-        streams = [
-            stack.enter_context(client.stream([(address, 80, "TCP", 1)]))
-            for client, address in addresses.items()
-        ]
-        yield reached
-    endings = [ending for stream in streams for ending in stream]
-    assert [ending for ending in endings if ":8080 " not in ending] == []
-    assert len(endings) > 20
-    reached.update(ending.partition(":")[0] for ending in endings)
 
 
 def test_a_rolling_update_of_the_backends_loses_nothing(
