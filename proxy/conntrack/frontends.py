@@ -67,7 +67,8 @@ class Frontends:
                     known[place] = self._kept(port)
                 if self._kind is Stray.CONNECTIONS:
                     return reached != sent_to and (reached[0], 0) not in known[place]
-                return (reached[0], 0 if port.ranges else reached[1]) not in known[place]
+                keeps_port = port.ranges and reached[1] == sent_to[1]
+                return (reached[0], 0 if keeps_port else reached[1]) not in known[place]
         # The frontend is gone, and flows that were never translated are none of our business.
         return self._kind is not Stray.CONNECTIONS and reached != sent_to
 

@@ -24,7 +24,7 @@ objects:
     spec: {externalIPs: *shared, ports: [{port: 5066}]}
   - <<: *service
     metadata: {name: local, annotations: *ranges}
-    spec: {type: LoadBalancer, externalTrafficPolicy: Local, ports: [{port: 80}]}
+    spec: {type: LoadBalancer, externalTrafficPolicy: Local, ports: &ports [{port: 80}]}
 
 endpoints:
   media: [media-1, media-2]
@@ -66,5 +66,14 @@ steps:
     send: {from: [client, outside], to: [external/media:5060, external/media:15000]}
     expect: rejected
 
-  - apply: [{<<: *service, metadata: {name: local}, spec: {type: LoadBalancer, ports: [{port: 80}]}}]
+  - apply:
+      - &local
+        <<: *service
+        metadata: {name: local, annotations: *ranges}
+        spec: {ports: [{port: 12345, targetPort: 7000, protocol: UDP}]}
+  - {name: or a port that is declared, send: *flow, expect: {endpoints: [media-1:7000]}}
+  - apply: [{<<: *local, spec: {ports: *ports}}]
+  - {name: and comes back to the range, send: *flow, expect: {endpoints: [media-1:12345]}}
+
+  - apply: [{<<: *service, metadata: {name: local}, spec: {ports: *ports}}]
   - {name: a flow ends with its range, send: *flow, expect: rejected}
