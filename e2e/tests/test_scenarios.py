@@ -68,7 +68,7 @@ def test_scenario(make_lab, scenario, mode, program):
 
 def counts_on_debug_pages(lab):
     counts = Counter()
-    for node, key in product(lab.nodes, lab.cluster.services):
+    for node, key in product(lab.nodes, [*lab.cluster.services, "lab/marker"]):
         page = json.loads(lab.http_get(node, 10249, f"/debug/services/{key}")[2])
         for each in page["connections"]:
             counts[(*key.split("/"), each["port"], each["outcome"])] += each["count"]

@@ -30,6 +30,7 @@ class Connections:
         self.unlisted = 0
         self._read = read
         self._seen = {family: read(family) for family in families}
+        self._latest = dict(self._seen)
         self._totals: Counter[tuple[_Port, str]] = Counter()
 
     def series(
@@ -40,28 +41,28 @@ class Connections:
         living = {port for each in owners.values() for port in each.values()}
         self._totals = Counter({each: n for each, n in self._totals.items() if each[0] in living})
         for family, seen in self._seen.items():
-            counts = self._read_quietly(family)
+            if (counts := self._read_quietly(family)) is None:
+                continue
             for counted, count in counts.items():
                 before = seen.get(counted, 0)
-                seen[counted] = count
                 if count != before and (owner := owners[family].get(counted[:-1])):
                     self._add((owner, counted[-1]), count - before if count > before else count)
-            # A reading may miss an element, which must not then be counted afresh.
-            self._seen[family] = {
-                each: n for each, n in seen.items() if each in counts or each[:-1] in owners[family]
-            }
+            # One reading may miss an element, which must not then be counted afresh. One that two
+            # have missed has expired, and its next count starts from zero.
+            self._seen[family] = {**self._latest[family], **counts}
+            self._latest[family] = counts
         return {
             (*key.split("/", 1), port, outcome): total
             for ((key, port), outcome), total in self._totals.items()
         }
 
-    def _read_quietly(self, family: Family) -> Counts:
+    def _read_quietly(self, family: Family) -> Counts | None:
         """What a failed reading misses, the next one finds."""
         try:
             return self._read(family)
         except OSError as error:
             log.error("Failed to read the counts of connections", extra={"err": error})
-            return {}
+            return None
 
     def _add(self, series: tuple[_Port, str], count: int) -> None:
         if series in self._totals or len(self._totals) < MAX_SERIES:
