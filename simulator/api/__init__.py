@@ -14,6 +14,7 @@ from proxy.settings import Settings
 from simulator.inputs import load_cluster
 from simulator.model.cluster import InputError
 from simulator.model.outcome import Outcome, Probe, Verdict
+from simulator.policy.reading import require_valid_policies
 from simulator.resolve.names import find
 from simulator.resolve.resolver import Resolver
 from simulator.resolve.zone import DEFAULT_DOMAIN
@@ -52,6 +53,8 @@ class SimulatedCluster:
         settings = _settings(flags)
         cluster = load_cluster(paths, nodes, None, settings.cluster_cidrs, namespace)
         settings = with_default_cidr(settings, cluster, parse_command_line(flags))
+        if network_policy:
+            require_valid_policies(cluster)
         self._simulation = Simulation(cluster, settings, network_policy=network_policy)
         self._resolver = Resolver(cluster, self._simulation.network, domain=cluster_domain)
 

@@ -39,6 +39,7 @@ CODES = {
     "outage-rebalanced": "With `--without`, a load balancer sends to other nodes.",
     "not-checked": "The API doesn't say where a port's connections go.",
     "invalid-object": "The API server would refuse an object.",
+    "duplicate-object": "One file defines an object in two ways.",
     "not-read": "A manifest could not be read, or an overlay or chart could not be rendered.",
     "unknown-code": "An annotation suppresses a code that doesn't exist.",
 }

@@ -7,6 +7,7 @@ from proxy.settings import Settings
 from simulator.check.backends import ROUTE_KINDS
 from simulator.check.families import (
     aliases,
+    duplicates,
     endpoints,
     extras,
     frontends,
@@ -24,6 +25,7 @@ from simulator.model.cluster import Cluster
 
 FAMILIES: list[Callable[[Scope], Iterable[Finding]]] = [
     refusals.findings,
+    duplicates.findings,
     selectors.findings,
     ports.findings,
     endpoints.findings,
@@ -52,7 +54,7 @@ NO_ENDPOINT_CAUSES = {
 
 def findings_in(cluster: Cluster, settings: Settings) -> list[Finding]:
     """The worst first. Nothing is suppressed yet."""
-    return _findings(Scope(cluster, settings))
+    return findings_of_scope(Scope(cluster, settings))
 
 
 def findings_about(
@@ -61,12 +63,12 @@ def findings_about(
     """Those that bear on one Service, or on one of its ports, such as "80/TCP"."""
     return [
         finding
-        for finding in _findings(Scope(cluster, settings, [service]))
+        for finding in findings_of_scope(Scope(cluster, settings, [service]))
         if finding.service == service and (not port or finding.port in ("", port))
     ]
 
 
-def _findings(scope: Scope) -> list[Finding]:
+def findings_of_scope(scope: Scope) -> list[Finding]:
     found = {finding for family in FAMILIES for finding in family(scope)}
     explained = {(each.service, each.port) for each in found if each.code in NO_ENDPOINT_CAUSES}
     telling = (

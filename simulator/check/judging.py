@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from proxy.settings import Settings
-from simulator.check.engine import JUDGED_KINDS, findings_in
+from simulator.check.engine import JUDGED_KINDS, findings_of_scope
+from simulator.check.families import ports
 from simulator.check.finding import Finding, Severity, worst_first
 from simulator.check.report import Report
+from simulator.check.scope import Scope
 from simulator.check.suppression import Annotations, Suppression
 from simulator.inputs.survey import Survey
+from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
 
 
@@ -21,9 +24,11 @@ def judge(survey: Survey, settings: Settings, suppression: Suppression) -> Repor
     )
     # Overlays share their base's mistakes, and each is to be told once.
     found: dict[tuple[Finding, bool], list[str]] = defaultdict(list)
+    unjudged: dict[str, None] = {}
     for cluster in survey.clusters:
-        annotations = Annotations(cluster)
-        for finding in (*findings_in(cluster, settings), *annotations.mistakes()):
+        scope, annotations = Scope(cluster, settings), Annotations(cluster)
+        unjudged |= dict.fromkeys(ports.unjudged(scope))
+        for finding in (*findings_of_scope(scope), *annotations.mistakes()):
             if cluster.is_partial:
                 finding = _unconfirmed(finding)
             if survey.clusters[1:] and cluster.rendered_by:
@@ -37,6 +42,9 @@ def judge(survey: Survey, settings: Settings, suppression: Suppression) -> Repor
         kept.append(replace(finding, clusters=tuple(clusters)))
     report.findings = _each_once(sorted(report.findings, key=worst_first))
     report.judged, report.kinds_passed_over = _count_kinds(survey.clusters)
+    if unjudged:
+        names = some_of(unjudged, 8)
+        report.remarks.append(f"Ports not judged, since their pods declare none: {names}.")
     return report
 
 

@@ -21,6 +21,11 @@ class Suppliers:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    @property
+    def installer(self) -> Other | None:
+        """One that may bring objects of any kind."""
+        return self.any_for("")
+
     def any_for(self, namespace: str) -> Other | None:
         return next(iter(self._in(namespace)), None)
 

@@ -44,6 +44,10 @@ class Suppression:
         # Its paths start there.
         self.folder = path.parent if path else Path()
 
+    @property
+    def exclude(self) -> list[str]:
+        return _as_list(self.config.exclude)
+
     def covers(self, finding: Finding) -> bool:
         paths = [self._from_folder(each) for each in (finding.file, *finding.clusters) if each]
         return any(
@@ -64,7 +68,7 @@ def find_config(sources: Sequence[str]) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def as_list(value: str | list[str]) -> list[str]:
+def _as_list(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
@@ -116,7 +120,7 @@ def _read_config(path: Path) -> Config:
     for index, rule in enumerate(config.ignore):
         if not (rule.code or rule.path or rule.object):
             raise source.error("give a code, a path or an object", "ignore", index)
-        for code in as_list(rule.code):
+        for code in _as_list(rule.code):
             if not any(fnmatchcase(known, code) for known in ALL_CODES):
                 raise source.error(_unknown(code), "ignore", index, "code")
     return config
@@ -134,12 +138,12 @@ def _refuse_unknown_keys(source: Sourced, field: FieldPath, known: Sequence[str]
 
 def _allows(globs: str | list[str], names: Iterable[str]) -> bool:
     """A condition that is left out allows anything."""
-    return not globs or any(fnmatchcase(name, glob) for name in names for glob in as_list(globs))
+    return not globs or any(fnmatchcase(name, glob) for name in names for glob in _as_list(globs))
 
 
 def _as_path_globs(paths: str | list[str]) -> list[str]:
     """A folder stands for all that is in it, and `**/` for any number of folders, even none."""
-    tidy = (path.replace("\\", "/").removeprefix("./").strip("/") for path in as_list(paths))
+    tidy = (path.replace("\\", "/").removeprefix("./").strip("/") for path in _as_list(paths))
     return [
         glob
         for path in tidy

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     arguments.files = [*arguments.files, *arguments.paths]
     suppression = Suppression(arguments.check_config or find_config(arguments.files))
+    arguments.exclude = [*arguments.exclude, *suppression.exclude]
     found = survey(arguments)
     found = found._replace(clusters=each_supposed(arguments, found.clusters))
     report = judge(found, settings_from_arguments(arguments), suppression)

@@ -47,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.dumps and not has_input(arguments):
         raise InputError("verify holds a dump against the Services, so give those with -f")
+    suppression = Suppression(find_config(arguments.files) if has_input(arguments) else None)
+    arguments.exclude = [*arguments.exclude, *suppression.exclude]
     documents = read_documents(
         arguments, arguments.files if has_input(arguments) else builtin_scenarios()
     )
@@ -55,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     has_cluster = bool(manifests or not scenarios or arguments.kubeconfig or arguments.context)
     suites = list(_scenario_suites(arguments, scenarios))
     if has_cluster or arguments.dumps:
-        suites.append(_cluster_suite(arguments, manifests))
+        suites.append(_cluster_suite(arguments, manifests, suppression))
     if not suites:
         raise InputError("no scenario runs in that proxy mode")
     if arguments.output == "junit":
@@ -66,7 +68,9 @@ def run(arguments: argparse.Namespace) -> int:
     return int(has_warned or any(suite.failures for suite in suites))
 
 
-def _cluster_suite(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Suite:
+def _cluster_suite(
+    arguments: argparse.Namespace, manifests: Sequence[Sourced], suppression: Suppression
+) -> Suite:
     verifier = _verifier(arguments, manifests)
     cluster = verifier.simulation.cluster
     if not cluster.services:
@@ -74,7 +78,6 @@ def _cluster_suite(arguments: argparse.Namespace, manifests: Sequence[Sourced]) 
     for name in arguments.only_nodes:
         find("node", name, cluster.nodes)
     say(arguments, cluster.assumptions)
-    suppression = Suppression(find_config(arguments.files))
     suite = verifier.suite("cluster", with_progress)
     suite.findings = [finding for finding in suite.findings if not suppression.covers(finding)]
     return suite

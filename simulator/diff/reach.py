@@ -85,12 +85,17 @@ def reach_changes(
         for each in clients
         if old.ground != new.ground or old.traits_of_client(each) != new.traits_of_client(each)
     ]
+    have_moved = old.ground != new.ground or any(
+        len(old.clients[each]) != len(new.clients[each]) for each in altered
+    )
     for name, target in new.targets.items():
         if earlier := old.targets.get(name):
             is_same = old.traits_of_target(earlier) == new.traits_of_target(target)
-            found += _grouped(name, _from_outside(old.surveyor, new.surveyor, earlier, target))
+            is_rescaled = have_moved or {*sockets_of(earlier)} != {*sockets_of(target)}
+            pairs = _from_outside(old.surveyor, new.surveyor, earlier, target)
+            found += _grouped(name, pairs, is_rescaled)
             pairs = _from_pods(old, new, earlier, target, altered if is_same else clients)
-            found += _grouped(name, pairs)
+            found += _grouped(name, pairs, is_rescaled)
     return found
 
 
@@ -109,15 +114,16 @@ def _from_outside(old: Surveyor, new: Surveyor, was: Target, now: Target) -> _Pa
             yield f"{OUTSIDE} ({format_address(client)})", before, after
 
 
-def _grouped(target: str, pairs: _Pairs) -> list[ReachChange]:
+def _grouped(target: str, pairs: _Pairs, is_rescaled: bool = False) -> list[ReachChange]:
     clients: dict[tuple[Access, Access], list[str]] = defaultdict(list)
     for client, was, now in pairs:
-        if was.share != now.share and _is_policys_doing(was, now):
+        if was.share != now.share and _is_policys_doing(was, now, is_rescaled):
             clients[was, now].append(client)
     return [ReachChange(target, names, was, now) for (was, now), names in clients.items()]
 
 
-def _is_policys_doing(was: Access, now: Access) -> bool:
+def _is_policys_doing(was: Access, now: Access, is_rescaled: bool) -> bool:
     """A share that only follows the number of replicas is none."""
-    worse = min(was, now, key=lambda each: each.share)
-    return worse.is_filtered and was.reach is not now.reach
+    worse, better = sorted((was, now), key=lambda each: each.share)
+    has_new_cause = was.reach is not now.reach or not {*worse.reasons} <= {*better.reasons}
+    return worse.is_filtered and (has_new_cause or not is_rescaled)

@@ -15,7 +15,7 @@ from simulator.diff.reach import ReachChange, reach_changes
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
 from simulator.policy.foreign import foreign_objects
-from simulator.policy.reading import without_policies
+from simulator.policy.reading import read_policies, without_policies
 from simulator.reach.outage import Effect, consequences
 from simulator.reach.surveyor import Reach
 
@@ -52,6 +52,7 @@ def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) ->
         *_of_findings(before, after),
         *(Shift(*each, is_regression=False) for each in changed_extras(before, after)),
         *map(_of_reach, reach_changes(before, after)),
+        *_of_invalid_policies(before[0], after[0]),
         *_of_other_policies(before[0], after[0]),
     ]
 
@@ -82,6 +83,15 @@ def _of_reach(change: ReachChange) -> Shift:
         summary = f"policy {how}cuts off {who}: {'; '.join(after.reasons)}"
     summary = "; but ".join([summary, *after.caveats])
     return Shift(change.target, summary, change.is_loss, change.clients)
+
+
+def _of_invalid_policies(old: Cluster, new: Cluster) -> Iterator[Shift]:
+    policies, refusals = read_policies(old)
+    valid = {each.key for each in policies}
+    for key, refusal in read_policies(new)[1].items():
+        if key not in refusals:
+            summary = f"the API server would refuse it, so it is left out: {refusal}"
+            yield Shift(refusal.source.subject, summary, is_regression=key in valid)
 
 
 def _of_other_policies(old: Cluster, new: Cluster) -> Iterator[Shift]:
@@ -139,23 +149,28 @@ def _of_findings(
     was, now = _findings(*before), _findings(*after)
     for finding in (each for gist, each in now.items() if gist not in was):
         if finding.code in _UNSEEN_BY_WALKS:
-            is_regression = _had_worked(finding, before[0], after[0], list(was.values()))
-            yield Shift(finding.object, finding.message, is_regression)
+            had_worked = _had_worked(finding, before[0], after[0], list(was.values()))
+            if finding.severity is not Severity.NOTE:
+                yield Shift(finding.object, finding.message, had_worked)
+            elif had_worked:
+                yield Shift(finding.object, finding.message, is_regression=False)
     # Another fault may only hide the old one.
-    faulty = {each.object for gist, each in now.items() if gist not in was}
+    new = (each for gist, each in now.items() if gist not in was)
+    faulty = {each.object for each in new if each.severity is not Severity.NOTE}
     for finding in (each for gist, each in was.items() if gist not in now):
         is_mended = _identity(finding) in after[0].sources and finding.object not in faulty
-        if finding.code in _UNSEEN_BY_WALKS and is_mended:
+        if finding.code in _UNSEEN_BY_WALKS and is_mended and finding.severity is not Severity.NOTE:
             yield Shift(finding.object, f"no longer so: {finding.message}", is_regression=False)
 
 
 def _findings(cluster: Cluster, settings: Settings) -> dict[object, Finding]:
-    """By what stays the same when a file is edited."""
+    """By what stays the same when a file is edited. Of the notes, only those on a port count."""
     annotations = Annotations(cluster)
     return {
-        (each.code, each.object, each.port or each.message): each
+        (each.code, each.object, each.port or each.message, each.severity is Severity.NOTE): each
         for each in findings_in(cluster, settings)
-        if each.severity is not Severity.NOTE and not annotations.cover(each)
+        if each.severity is not Severity.NOTE or each.code == "target-port"
+        if not annotations.cover(each)
     }
 
 

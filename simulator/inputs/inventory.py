@@ -131,7 +131,7 @@ class Inventory:
         if kind in KINDS and not new.was_applied and not source.is_sketch:
             check_as_kubectl(new, source)
             self._note_repeated_keys(source)
-        is_judged = kind in KINDS or kind == "Ingress" or kind.endswith("Route")
+        is_judged = kind in KINDS or kind in ("Ingress", "NetworkPolicy") or kind.endswith("Route")
         if is_judged and (earlier := self.written.get((kind, new.key))):
             self._note_replacement(new, earlier, source)
         self.written[kind, new.key] = source

@@ -78,12 +78,10 @@ class Judgement(Struct, frozen=True, gc=False):
 
 
 class Plugin:
-    def __init__(self, cluster: Cluster, keep_going: bool = False) -> None:
-        """A policy that the API server would refuse raises InputError, unless `keep_going`."""
-        self.policies, self.errors = read_policies(cluster)
-        if self.errors and not keep_going:
-            raise self.errors[0]
-        self.foreign = ForeignPolicies(cluster)
+    def __init__(self, cluster: Cluster) -> None:
+        """A policy that the API server would refuse is left out, and becomes a caveat."""
+        self.policies, self.refusals = read_policies(cluster)
+        self.foreign = ForeignPolicies(cluster, self.refusals)
         self.parties = Parties(cluster)
         self.rulebook = Rulebook(self.policies, self.parties)
         self._profiles: dict[tuple[Address, str], Profile] = {}

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
+from proxy.cluster.objects import Key
 from proxy.net import Transport
 from simulator.inputs import checks
 from simulator.inputs.checks import FieldError, require
@@ -13,7 +14,7 @@ from simulator.inputs.decoding import decode
 from simulator.inputs.spelling import refuse_unknown_fields
 from simulator.inputs.wording import nearest, quoted
 from simulator.model.cluster import Cluster, InputError, Other
-from simulator.model.sourced import Sourced
+from simulator.model.sourced import Refusal, Sourced
 from simulator.policy import schema
 from simulator.policy.model import (
     Block,
@@ -35,17 +36,23 @@ _LABEL_WORD = re.compile(r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
 _LABEL_RULE = "use at most 63 letters, digits, and inner hyphens, underscores and dots"
 
 
-def read_policies(cluster: Cluster) -> tuple[list[Policy], list[InputError]]:
+def read_policies(cluster: Cluster) -> tuple[list[Policy], dict[Key, Refusal]]:
     """The policies that the API server would take, and why it would refuse the others."""
-    policies, errors = [], []
+    policies, refusals = [], {}
     for other in sorted(policy_objects(cluster), key=lambda other: other.key):
         try:
             policies.append(_read(other))
         except FieldError as error:
-            errors.append(other.source.error(str(error), *error.field))
+            refusals[other.key] = Refusal(other.source, str(error), error.field)
         except InputError as error:
-            errors.append(error)
-    return policies, errors
+            refusals[other.key] = error.refusal or Refusal(other.source, str(error))
+    return policies, refusals
+
+
+def require_valid_policies(cluster: Cluster) -> None:
+    """For assertions, which have no place for a caveat."""
+    for refusal in read_policies(cluster)[1].values():
+        raise InputError(refusal)
 
 
 def policy_objects(cluster: Cluster) -> Iterator[Other]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simulator.inputs import Sourced, read_file, read_sources
 from simulator.model.cluster import Cluster, InputError
-from simulator.policy.reading import read_policies
+from simulator.policy.reading import require_valid_policies
 from simulator.scenarios.checks import CheckMaker
 from simulator.scenarios.format import (
     ALL_MODES,
@@ -99,8 +99,8 @@ class _Steps:
 
     def _settle(self) -> Cluster:
         cluster, self._resolver = self._world.settle()
-        if self._file.network_policy and (errors := read_policies(cluster)[1]):
-            raise errors[0]
+        if self._file.network_policy:
+            require_valid_policies(cluster)
         return cluster
 
 

@@ -30,6 +30,8 @@ def _fault(scope: Scope, key: Key, alias: str) -> tuple[Severity, str, str] | No
     if rest == ["svc", ""] or (len(rest) < 2 and target in known and target != key):
         remedy = f"Write the whole name, such as {name}.{target.split('/')[0]}.svc.cluster.local."
         return Severity.WARNING, "which doesn't resolve: no search path applies to an alias", remedy
+    if rest[:1] == ["svc"] and target == key:
+        return Severity.WARNING, "which is its own name", "Name the host that it stands for."
     if rest[:1] != ["svc"] or target in known:
         return None
     missing = f"but Service {target} is not in the input"

@@ -91,6 +91,8 @@ def _without_any(scope: Scope, key: Key, strays: dict[Identity, Key]) -> Iterato
             yield scope.finding("endpoints-ignored", severity, service, message, remedy)
             return
     message = "it has no selector, and the input holds no endpoints for it"
+    if namesakes := [stray for stray, meant in strays.items() if meant.endswith(f"/{name}")]:
+        message += f"; {' '.join(namesakes[0])} is in another namespace"
     remedy = "Add a selector or an EndpointSlice, unless a controller writes its endpoints."
     is_expected = spec.is_headless or scope.suppliers.named_in(namespace, [name])
     severity = Severity.NOTE if is_expected else Severity.WARNING

@@ -1,6 +1,6 @@
 """Each port of a Service, held against each workload that the Service selects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from proxy.cluster.objects import Key
 from simulator.check.finding import Finding, Severity
@@ -21,6 +21,14 @@ def findings(scope: Scope) -> Iterator[Finding]:
                 yield from _Port(scope, key, index).findings()
 
 
+def unjudged(scope: Scope) -> Iterator[str]:
+    """The ports of whose pods nothing tells where they listen."""
+    for key, selected in scope.selected.items():
+        if selected and not any(s.sample.ports or probed_ports(s.sample) for s in selected):
+            numbered = (e for e in scope.specs[key].ports if isinstance(e.target_port, int))
+            yield from (f"{key}:{each.port}" for each in numbered)
+
+
 class _Port:
     def __init__(self, scope: Scope, key: Key, index: int) -> None:
         self._scope = scope
@@ -36,6 +44,7 @@ class _Port:
         others = [each for each in self._selected if each not in servers]
         if servers:
             yield from self._remapped(servers[0])
+            yield from self._taken_on_trust(servers)
         # Where none serves the port, the pods that declare most are those that were meant.
         meant = servers or [max(others, key=lambda each: len(each.sample.ports))]
         for pods in others:
@@ -66,18 +75,9 @@ class _Port:
         probed = [ContainerPort(number) for number in sorted(probed_ports(pods.sample))]
         if not declared and not probed:
             return
-        spare = [each for each in declared or probed if not self._is_used(pods, each)]
-        meant = next((each for each in spare if self._is_akin(each)), None)
-        hits_nothing = not any(self._is_used(pods, each, only_here=True) for each in declared)
-        meant = meant or next(filter(self._may_mean, spare if hits_nothing else ()), None)
-        sent = f"sends to port {target}/{self._port.protocol}"
-        if not self._scope.written(self._service, *self._field, "targetPort"):
-            sent += ", since targetPort is left out"
-        verb = "declares" if declared else "is probed on"
-        offered = some_of(ports_text(declared or probed), 5)
-        message = f"port {self._port.port} {sent}, but {pods} {verb} only {offered}"
+        meant, message = self._meant(pods, declared or probed), self._miss(pods, declared or probed)
         remedy = f"If it does listen on {target}, declare it as a containerPort."
-        is_likely = hits_nothing or any(
+        is_likely = self._hits_nothing(pods) or any(
             self._is_akin(each) and not self._is_used(pods, each, only_here=True)
             for each in declared
         )
@@ -88,6 +88,35 @@ class _Port:
             message += f"; it may listen there all the same, since {doubt}" if doubt else ""
             severity = self._severity(pods, is_shown=bool(declared) and not doubt)
         yield self._finding("target-port", severity, message, remedy)
+
+    def _taken_on_trust(self, servers: list[PodSet]) -> Iterator[Finding]:
+        """A number among a pod's settings may be anything, such as a timeout or a peer's port."""
+        pods, target = servers[0], self._target
+        if not isinstance(target, int) or target in probed_ports(pods.sample):
+            return
+        is_declared = any(each.port_for(target, self._port.protocol) for each in servers)
+        if not is_declared and (meant := self._meant(pods, pods.sample.ports)):
+            sign = self._scope.listening.sign(pods.sample, target)
+            message = f"{self._miss(pods, pods.sample.ports)}; it may listen there, since {sign}"
+            remedy = f"Declare {target} as a containerPort, or set targetPort to {meant.number}."
+            yield self._finding("target-port", Severity.NOTE, message, remedy)
+
+    def _meant(self, pods: PodSet, offered: Sequence[ContainerPort]) -> ContainerPort | None:
+        """The port that the Service should probably send to."""
+        spare = [each for each in offered if not self._is_used(pods, each)]
+        likely = filter(self._may_mean, spare if self._hits_nothing(pods) else ())
+        return next(filter(self._is_akin, spare), None) or next(likely, None)
+
+    def _miss(self, pods: PodSet, offered: Sequence[ContainerPort]) -> str:
+        sent = f"sends to port {self._target}/{self._port.protocol}"
+        if not self._scope.written(self._service, *self._field, "targetPort"):
+            sent += ", since targetPort is left out"
+        verb = "declares" if pods.sample.ports else "is probed on"
+        listed = some_of(ports_text(offered), 5)
+        return f"port {self._port.port} {sent}, but {pods} {verb} only {listed}"
+
+    def _hits_nothing(self, pods: PodSet) -> bool:
+        return not any(self._is_used(pods, each, only_here=True) for each in pods.sample.ports)
 
     def _is_used(self, pods: PodSet, declared: ContainerPort, only_here: bool = False) -> bool:
         """Whether a Service sends to it."""
@@ -169,6 +198,8 @@ class _Port:
             return
         if not pods.is_batch and not server.sample.ports:
             return
+        if target in probed_ports(pods.sample):
+            return  # A Job's pods then listen there, or are never ready.
         hook = self._scope.written(pods.identity, "metadata", "annotations", _HELM_HOOK)
         if hook in ("pre-install", "post-delete"):
             return  # The Service doesn't exist while these run.

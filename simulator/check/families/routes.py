@@ -86,7 +86,9 @@ def _missing_port(scope: Scope, backend: BackendRef) -> Iterator[Finding]:
     message += f"only {some_of(offered, 5)}" if offered else "none"
     remedy = "Name one of the Service's own ports."
     severity = scope.certainty(backend.route, ("Service", backend.service))
-    if behind := next((each for each in usable if each.target_port == wanted), None):
+    if any(wanted == str(each.port) for each in usable):
+        remedy = f"Give {wanted} as a number, without quotes."
+    elif behind := next((each for each in usable if each.target_port == wanted), None):
         message += f"; {wanted!r} is the pods' port"
         remedy = f"Name the Service's port, {behind.port}."
         if _is_for_nginx(scope, backend.route):

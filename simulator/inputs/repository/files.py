@@ -18,6 +18,7 @@ _WANTED = re.compile(
 # Looking for these is far quicker than parsing.
 _SIGNS = ("apiVersion", "kind:", '"kind"', SCENARIO_KEY, "expect:")
 _TEMPLATE = re.compile(r"\{\{|\{%|<%|%\{|^\s*\$\{|^#@", re.M)
+_LINES_LATE = 3
 
 
 class NoManifestError(Exception):
@@ -58,17 +59,26 @@ class Files:
             found = [
                 each for each in parse(text, str(path), self._is_sketch) if _counts(each.value)
             ]
-        except InputError:
-            if _TEMPLATE.search(text):
-                raise NoManifestError("it is a template") from None
-            if _WANTED.search(text):
-                raise
-            raise NoManifestError("it is not valid YAML or JSON") from None
+        except InputError as error:
+            raise _verdict_on(text, error) from None
         if any("{{" in str(each.get("metadata", "name")) for each in found):
             raise NoManifestError("it is a template")
         if not found:
             raise NoManifestError("it holds no Kubernetes object")
         return found
+
+
+def _verdict_on(text: str, error: InputError) -> Exception:
+    """What it means that a file can't be parsed."""
+    if not _TEMPLATE.search(text):
+        return error if _WANTED.search(text) else NoManifestError("it is not valid YAML or JSON")
+    refusal = error.refusal
+    if refusal and (line := refusal.place.line) and _WANTED.search(text):
+        # Many a manifest quotes a template, such as an alert's. The parser may notice one late.
+        nearby = text.split("\n", line + 1)[max(line - _LINES_LATE - 1, 0) : line + 1]
+        if refusal.reason.startswith("not valid") and not _TEMPLATE.search("\n".join(nearby)):
+            return UnreadableError(f"line {line}: {refusal.reason}")
+    return NoManifestError("it is a template")
 
 
 def text_of(path: Path) -> str:

@@ -203,3 +203,35 @@ def test_the_actions_script_fails_and_leaves_its_reports(tmp_path):
     assert ran.returncode == 1
     assert "Deployment (2)" in Path("summary").read_text() == Path(outputs["markdown"]).read_text()
     assert len(json.loads(Path(outputs["sarif"]).read_text())["runs"][0]["results"]) == 1
+
+
+@pytest.mark.parametrize("command", [["check"], ["verify", "--fail-on-warnings"]])
+def test_the_config_file_excludes(command):
+    write("sound/api.yaml", workload("api"), service("api"))
+    assert main([*command, "-f", "."]) == 1
+
+    Path(".kube-proxy-sim.yaml").write_text("exclude: [apps]")
+    assert main([*command, "-f", "."]) == 0
+
+
+def test_it_names_the_ports_that_it_could_not_judge(check):
+    write("apps/web.yaml", workload(ports=[]), BROKEN, workload("api"), service("api"))
+
+    status, out = check(".")
+    assert status == 0
+    assert "Ports not judged, since their pods declare none: default/web:80.\n" in out
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("  annotations: {a: '{{ b }}'}\n" + "#\n" * 5 + "spec:\n  a: 1\n   b: 2", ["not-read"]),
+        ("  {{- include 'labels' . }}\nspec: {}", []),
+    ],
+)
+def test_braces_elsewhere_do_not_excuse_broken_yaml(check, text, codes):
+    write("apps/web.yaml", workload(), service())
+    Path("apps/x.yaml").write_text(f"apiVersion: v1\nkind: Service\nmetadata:\n  name: x\n{text}")
+
+    findings = json.loads(check(".", "-o", "json")[1])["findings"]
+    assert [each["code"] for each in findings] == codes

@@ -81,6 +81,7 @@ NOTHING = "selector-matches-nothing"
     "a longer name": (workload(), service("web-stats"), f"warning {NOTHING}: Deployment default/web"),
     "from an operator": (manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", {}), service("llm"), f"note {NOTHING}: LeaderWorkerSet"),
     "headless": (WEB, service(selector={"app": "wbe"}, clusterIP="None"), f"error {NOTHING}: resolve"),
+    "a copy": (WEB, service(target=81), service(), "warning duplicate-object: replaces the one at app.yaml:"),
     "scaled down": (workload(spec={"replicas": 0}), service(), "note scaled-to-zero: default/web"),
     "pending": (live_pod({"phase": "Pending"}), service(), "error pods-not-ready: 1 Pending"),
     "unready": (live_pod({"phase": "Running", "podIP": "10.1.0.5"}), service(), "error pods-not-ready: not ready"),
@@ -104,11 +105,12 @@ CONFIG = manifest("v1", "ConfigMap", "conf") | {"data": {"site.conf": "listen 81
     "none declared": (workload(ports=[]), service(target=81), None),
     "probed": (workload(readinessProbe={"tcpSocket": {"port": 81}}), service(target=81), None),
     "probed elsewhere": (workload(ports=[], readinessProbe={"tcpSocket": {"port": 82}}), service(), "warning target-port: 82"),
-    "an argument": (workload(args=["--listen=:81"]), service(target=81), None),
-    "a variable": (workload(env=[{"name": "PORT", "value": "81"}]), service(target=81), None),
+    "an argument": (workload(args=["--listen=:81"]), service(target=81), "note target-port: its settings mention it"),
+    "a variable": (workload(env=[{"name": "PORT", "value": "81"}]), service(target=81), "note target-port: set targetPort to 8080"),
+    "a second port's variable": (workload(env=[{"name": "PORT", "value": "81"}]), two_ports(81, 81), None),
     "another host's": (workload(args=["--db=db:81"]), service(target=81), "error target-port: "),
-    "a ConfigMap": (workload(envFrom=[{"configMapRef": {"name": "conf"}}]), CONFIG, service(target=81), None),
-    "the image's": (workload(image="nginx:1"), service(target=80), None),
+    "a ConfigMap": (workload(envFrom=[{"configMapRef": {"name": "conf"}}]), CONFIG, service(target=81), "note target-port: its ConfigMap conf"),
+    "the image's": (workload(image="nginx:1"), service(target=80), "note target-port: nginx usually does"),
     "a name": (workload(ports=[HTTP]), service(target="htp"), "error named-port: did you mean 'http'"),
     "no name": (WEB, service(target="http"), "error named-port: Name the container's port"),
     "a canary's name": (workload(ports=[HTTP]), workload("canary", APP), service(target="http"), "warning named-port: canary gets no"),
@@ -127,6 +129,7 @@ BROAD = "selector-too-broad"
 
 @rows({
     "a Job": (WEB, JOB, service(), f"error {BROAD}: Job default/migrate"),
+    "a Job that is never ready": (WEB, workload("migrate", APP, [], "Job", readinessProbe={"tcpSocket": {"port": 8080}}), service(), None),
     "an exporter": (workload(labels=APP | {"role": "main"}), workload("stats", APP, [9121]), service(), f"error {BROAD}: Add role=main"),
     "a Rollout": (WEB | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}, service(), None),
     "a canary": (WEB, workload("canary", APP), service(), None),
@@ -146,6 +149,7 @@ def test_pods_that_do_not_serve(row):
     "protocol": (db(protocol="UDP"), endpoints(), "error port-protocol: TCP, which is the default"),
     "misnamed": (db(), endpoints("db-endpoints"), "error endpoints-ignored: the name 'db'"),
     "overwritten": (WEB, service(), endpoints("web"), "warning endpoints-ignored: overwrites"),
+    "in another namespace": (db(), endpoints() | {"metadata": {"name": "db", "namespace": "a"}}, "warning no-endpoints: Endpoints a/db is in another"),
     "none": (db(), "warning no-endpoints: no selector"),
 })  # fmt: skip
 def test_hand_made_endpoints(row):
@@ -171,6 +175,7 @@ ELSEWHERE = (
     "the pods' port": (ingress(("web", 8080)), "error route-port: Name the Service's port, 80"),
     "for nginx": (ingress(("web", 8080), ingressClassName="nginx"), "warning route-port: accepts"),
     "a port's name": (ingress(("web", "http")), "error route-port: 'http'"),
+    "quoted": (ingress(("web", "80")), "error route-port: without quotes"),
     "a route's port": (route({"name": "web", "port": 81}), "error route-port: only 80/TCP"),
     "a protocol": (route({"name": "web", "port": 80}, kind="UDPRoute"), "error route-port: UDP"),
     "no weight": (route({"name": "web", "port": 81, "weight": 0}), "warning route-port: "),
@@ -198,6 +203,7 @@ def test_routes(row):
     "short": ("web.default", "warning external-name: no search path"),
     "nearly whole": ("api.shop.svc", "warning external-name: no search path"),
     "misspelt": ("web.defualt.svc.cluster.local", "warning external-name: did you mean default/web"),
+    "itself": ("alias.default.svc.cluster.local", "warning external-name: its own name"),
     "from elsewhere": ("api.shop.svc.cluster.local", "note external-name: shop/api is not in"),
 })  # fmt: skip
 def test_aliases(row):

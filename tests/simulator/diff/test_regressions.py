@@ -79,3 +79,13 @@ def test_a_made_up_service_range_is_no_change(diff):
     _, out = diff(LIVE, [*LIVE, workload("new"), service("new")], "--output=json")
 
     assert {change["subject"] for change in json.loads(out)["changes"]} == {"default/new:80"}
+
+
+def test_a_port_that_the_pods_stop_declaring_is_a_change(diff):
+    both = service(ports=[{"name": f"p{n}", "port": n} for n in (8080, 9090)])
+    before, after = [workload(ports=[8080, 9090]), both], [WEB, both]
+
+    status, out = diff(before, after)
+    assert status == 1
+    assert "sends to port 9090/TCP" in out
+    assert diff(before, after, "--fail-on=regression")[0] == 0

@@ -91,7 +91,7 @@ def test_a_change_to_another_kind_is_not_passed_over(changes):
 def cells(cluster, settings):
     chart = draw_chart(Surveyor(cluster, settings, Plugin(cluster)))
     return {
-        (str(row.client), f"Service {target}"): access.reach
+        (str(row.client), f"Service {target}"): access.share
         for row in chart.rows[1:]
         for target, access in zip(chart.targets, row.accesses, strict=True)
     }
@@ -110,3 +110,14 @@ def test_it_finds_every_cell_in_which_two_maps_differ(seed):
         }
         after = cells(rest, settings)
         assert found & before.keys() == {cell for cell in before if before[cell] != after[cell]}
+
+
+def test_cutting_off_still_more_endpoints_is_a_regression(changes):
+    def isolating(*tracks):
+        wanted = {"key": "track", "operator": "In", "values": list(tracks)}
+        return policy(podSelector={"matchExpressions": [wanted]})
+
+    tracks = [workload(each, labels={"app": "web", "track": each}) for each in "ab"]
+    found = changes([*APP, *tracks, isolating("a")], [*APP, *tracks, isolating("a", "b")])
+
+    assert any(is_worse and "Deployment default/client" in who for _, is_worse, who in found)

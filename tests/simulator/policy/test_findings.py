@@ -12,6 +12,7 @@ INGRESS = manifest(
     "Ingress", "site", apiVersion="networking.k8s.io/v1", spec={"defaultBackend": BACKEND}
 )
 CILIUM = manifest("CiliumNetworkPolicy", "l7", apiVersion="cilium.io/v2")
+B = {"matchLabels": {"v": "b"}}
 OFFICE = block("203.0.113.0/24")
 
 
@@ -51,6 +52,26 @@ MISTAKES = {
         [*web(), policy(), CILIUM],
         "warning policy-blocks-service",
         "but CiliumNetworkPolicy (cilium.io) is not evaluated",
+    ),
+    "closed, beside a chart": (
+        [*web(), policy(), manifest("HelmRelease", "x", apiVersion="helm.toolkit.fluxcd.io/v2")],
+        "warning policy-blocks-service",
+        "HelmRelease default/x may bring a policy",
+    ),
+    "closed in part": (
+        [*web(), workload("b", labels={"app": "web", "v": "b"}), policy(podSelector=B)],
+        "error policy-blocks-service",
+        "has endpoints that are cut off from everyone",
+    ),
+    "a misspelt podSelector": (
+        [*web(), policy(), policy("open", "wbe", ingress=[{}])],
+        "error policy-blocks-service",
+        "NetworkPolicy default/open would, but no pod has app=wbe",
+    ),
+    "the name of the Service's port": (
+        [*web(ports=[{"name": "www", "port": 80, "targetPort": 8080}]), lets_in(port="www")],
+        "error policy-service-port",
+        "allows www/TCP, the port of Service default/web",
     ),
     "a misspelt client": (
         [*web(), lets_in(app("clinet"))],

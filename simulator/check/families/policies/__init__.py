@@ -14,8 +14,8 @@ from simulator.policy.reading import policy_objects
 def findings(scope: Scope) -> Iterator[Finding]:
     if not any(policy_objects(scope.cluster)):
         return
-    plugin = Plugin(scope.cluster, keep_going=True)
-    yield from (about_refusal(scope, each.refusal) for each in plugin.errors if each.refusal)
+    plugin = Plugin(scope.cluster)
+    yield from (about_refusal(scope, each) for each in plugin.refusals.values())
     guards = Guards(scope, plugin)
     for target in guards.targets:
         if target.key in scope.services:

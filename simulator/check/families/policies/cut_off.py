@@ -7,7 +7,8 @@ from simulator.check.families.policies.guards import Guards, Server
 from simulator.check.finding import Finding, Severity
 from simulator.inputs.wording import some_of
 from simulator.model.pods import Pod
-from simulator.policy.model import NAME_LABEL, Block, Pods, Rule
+from simulator.policy.model import NAME_LABEL, Block, Direction, Pods, Policy, Rule
+from simulator.policy.reading import KIND
 from simulator.policy.reasons import Sent, why_dropped
 from simulator.reach.chart import workload_of
 from simulator.reach.outside import outside_clients
@@ -46,11 +47,15 @@ def _peers(rules: list[Rule]) -> str:
 
 def _closed(guards: Guards, target: Target, server: Server) -> Finding:
     routes = _routes_to(guards, target)
+    is_whole = all(s.profile.ingress.policies and not s.openings for s in guards.servers(target))
     message = (
-        f"port {target.port_label} is cut off from everyone"
+        f"port {target.port_label} {'is' if is_whole else 'has endpoints that are'} "
+        "cut off from everyone"
         f"{f', {some_of(routes)} included' if routes else ''}: "
         f"no ingress rule of {server.isolators} allows {_pods_port(target, server)}"
     )
+    if idle := _meant_to_open(guards, server):
+        message += f"; {KIND} {idle.key} would, but no pod has {idle.selector}"
     severity = guards.certainty(server.profile.ingress.policies, server.pod)
     ports = len(guards.scope.specs[target.key].ports)
     # Where other ports are open, this one may be closed on purpose, as one for metrics often is.
@@ -58,6 +63,18 @@ def _closed(guards: Guards, target: Target, server: Server) -> Finding:
         severity = Severity.WARNING
     remedy = f"Add an ingress rule that allows its clients on port {server.port}."
     return guards.about_service("policy-blocks-service", severity, target, message, remedy)
+
+
+def _meant_to_open(guards: Guards, server: Server) -> Policy | None:
+    """A policy with a rule for the port, whose podSelector selects nothing."""
+    namespace = server.pod.namespace
+    pod_sets = guards.scope.pod_sets.by_namespace.get(namespace, [])
+    for rule in guards.rules(server.on_port):
+        policy = guards.policies[rule.policy]
+        is_near = rule.direction is Direction.INGRESS and policy.namespace == namespace
+        if is_near and not any(policy.selector.matches(each.sample.labels) for each in pod_sets):
+            return policy
+    return None
 
 
 def _from_clients(guards: Guards, target: Target, server: Server) -> Iterator[Finding]:

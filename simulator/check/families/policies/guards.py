@@ -88,6 +88,12 @@ class Guards:
                 found.setdefault(key, Server(party.pod, port, key[0], on_port))
         return list(found.values())
 
+    def index_of(self, target: Target) -> int | None:
+        """Among its Service's ports. One of a port range has none."""
+        ports = [(each.port, each.protocol) for each in self.scope.specs[target.key].ports]
+        port = target.port, target.protocol.name
+        return ports.index(port) if port in ports else None
+
     def rules(self, bits: Bits) -> list[Rule]:
         return list(self.plugin.rulebook.rules(bits))
 
@@ -95,9 +101,7 @@ class Guards:
         """An error, unless something may allow what these drop, or they may not meet the pod."""
         involved = _involved(policies, pod)
         is_overridden = self.plugin.foreign.caveats(client, pod.namespace, is_allowed=False)
-        refused = [each.refusal.source.subject for each in self.plugin.errors if each.refusal]
-        is_incomplete = any(each.startswith(f"{KIND} {pod.namespace}/") for each in refused)
-        if is_overridden or is_incomplete or self._may_be_apart(involved):
+        if is_overridden or self._may_be_apart(involved):
             return Severity.WARNING
         return self.scope.certainty(*involved)
 
@@ -112,12 +116,15 @@ class Guards:
     def about_service(
         self, code: str, severity: Severity, target: Target, message: str, remedy: str
     ) -> Finding:
-        ports = [(each.port, each.protocol) for each in self.scope.specs[target.key].ports]
         at: FieldPath = "metadata", "annotations", str(Extra.PORT_RANGES)
-        if (port := (target.port, target.protocol.name)) in ports:
-            at = "spec", "ports", ports.index(port)
+        if (index := self.index_of(target)) is not None:
+            at = "spec", "ports", index
         about = "Service", target.key
         message = self.qualified(message, target)
+        # Policies only add up, so any that is installed beside these may open the port.
+        if severity is Severity.ERROR and (other := self.scope.suppliers.installer):
+            severity = Severity.WARNING
+            message += f"; but {other.kind} {other.key} may bring a policy that allows it"
         return self.scope.finding(
             code, severity, about, message, remedy, at=at, port=target.port_label
         )

@@ -7,22 +7,23 @@ from simulator.check.finding import Finding, Severity
 from simulator.model.pods import Pod
 from simulator.policy.model import Block, Direction, Pods, Ports, Rule, covers
 from simulator.policy.reading import KIND
-from simulator.policy.rulebook import Bits
 from simulator.reach.chart import workload_of
 from simulator.reach.targets import Target
 
 
 def service_port(guards: Guards, target: Target) -> Iterator[Finding]:
     rulebook = guards.plugin.rulebook
-    named = Ports(target.protocol, target.port, target.port)
-    on_service_port = rulebook.on_port(target.protocol, target.port, ())
+    index = guards.index_of(target)
+    name = "" if index is None else guards.scope.specs[target.key].ports[index].name
+    spellings = [Ports(target.protocol, target.port, target.port)]
+    spellings += [Ports(target.protocol, name=name)] if name else []
+    on_service_port = rulebook.on_port(target.protocol, target.port, (name,))
     for server in guards.servers(target):
         leading_here = server.profile.ingress.rules | server.profile.surely_taken_by
         for rule in guards.rules(on_service_port & leading_here & ~server.on_port):
-            if named in rule.ports and _is_for(guards, rule, server):
-                bit = rulebook.bit(rule)
-                if not _has_a_use(guards, rule, bit, target):
-                    yield from _judged(guards, rule, bit, target, server)
+            named = next((each for each in spellings if each in rule.ports), None)
+            if named and _is_for(guards, rule, server) and not _has_a_use(guards, rule, named):
+                yield from _judged(guards, rule, named, target, server)
 
 
 def _is_for(guards: Guards, rule: Rule, server: Server) -> bool:
@@ -37,10 +38,12 @@ def _is_for(guards: Guards, rule: Rule, server: Server) -> bool:
     )
 
 
-def _has_a_use(guards: Guards, rule: Rule, bit: Bits, target: Target) -> bool:
-    """Whether it leads to some pod that does serve that port number."""
+def _has_a_use(guards: Guards, rule: Rule, named: Ports) -> bool:
+    """Whether it leads to some pod that does serve a port of that number or name."""
+    bit = guards.plugin.rulebook.bit(rule)
     for pod in guards.samples:
-        if (workload_of(pod), target.protocol, target.port) in guards.served:
+        has_name = named.name and any(each.name == named.name for each in pod.ports)
+        if has_name or (workload_of(pod), named.protocol, named.first) in guards.served:
             profile = guards.profile(pod)
             is_ingress = rule.direction is Direction.INGRESS
             if bit & (profile.ingress.rules if is_ingress else profile.taken_by):
@@ -49,9 +52,10 @@ def _has_a_use(guards: Guards, rule: Rule, bit: Bits, target: Target) -> bool:
 
 
 def _judged(
-    guards: Guards, rule: Rule, bit: Bits, target: Target, server: Server
+    guards: Guards, rule: Rule, named: Ports, target: Target, server: Server
 ) -> Iterator[Finding]:
     """Nothing, if another rule makes up for it."""
+    bit = guards.plugin.rulebook.bit(rule)
     is_ingress = rule.direction is Direction.INGRESS
     clients = [
         pod
@@ -70,9 +74,8 @@ def _judged(
     severity = Severity.WARNING
     if is_aimed and (victims or not others):
         severity = guards.certainty([policy], server.pod, policy.namespace)
-    position = rule.ports.index(Ports(target.protocol, target.port, target.port))
     message = (
-        f"{rule.direction}[{rule.index}] allows {target.port_label}, the port of Service "
+        f"{rule.direction}[{rule.index}] allows {named}, the port of Service "
         f"{target.key}, but policy sees the pods' port, {server.port}"
     )
     yield guards.scope.finding(
@@ -81,7 +84,7 @@ def _judged(
         (KIND, rule.policy),
         guards.qualified(message, target, policy.namespace),
         f"Change the port to {server.port}.",
-        at=(*rule.field, "ports", position, "port"),
+        at=(*rule.field, "ports", rule.ports.index(named), "port"),
         service=target.key,
         port=target.port_label,
     )
