@@ -8,6 +8,7 @@ from simulator.check.suppression import ANNOTATION, Suppression, find_config
 from simulator.cli.options import add_shared_options, survey
 from simulator.cli.reporting import add_report_options, publish
 from simulator.cli.what_if import add_what_if_options, each_supposed
+from simulator.inputs.reader import collector_paused
 from simulator.model.cluster import InputError
 
 
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_options(parser)
 
 
+@collector_paused()
 def run(arguments: argparse.Namespace) -> int:
     arguments.files = [*arguments.files, *arguments.paths]
     suppression = Suppression(arguments.check_config or find_config(arguments.files))

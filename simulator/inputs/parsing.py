@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -17,13 +18,21 @@ _LIMITS = safe_yaml.Limits(MAX_DEPTH)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _SURROGATE_ESCAPE = re.compile(r"\\(?:u|U0000)[dD][89a-fA-F]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_DEFINITION = "CustomResourceDefinition"
-_BEFORE_SEPARATOR = re.compile(r"\n(?=---\s)")
-_UNINDENTED = re.compile(r"\n[a-z]")
+_DEFINITION = "kind: CustomResourceDefinition"
+_SEPARATOR = re.compile(r"\n---\s")
+_ANCHOR = re.compile(r"&(?<![\w>&]&)[\w-]")
+_CUSTOM = re.compile(r"^apiVersion: [\w-]+\.[\w.-]+(?<!k8s\.io)/", re.M)
+_UNINDENTED = re.compile(r"\n[a-z]\w*:")
 _SPACE = re.compile(r"\s*")
 
 
-def parse(data: bytes | str, origin: str, is_sketch: bool = False) -> list[Sourced]:
+# What each piece of text came to, as a sketch or not. A repository's bundles repeat one another.
+Memory: TypeAlias = dict[tuple[str, bool], list[safe_yaml.Document]]
+
+
+def parse(
+    data: bytes | str, origin: str, is_sketch: bool = False, memory: Memory | None = None
+) -> list[Sourced]:
     """The documents, without the empty ones. Those of a scenario are always sketches."""
     # Every field that matters is ASCII, so a comment in a legacy code page need stop nothing.
     text = data if isinstance(data, str) else safe_yaml.to_text(data, "replace")
@@ -31,33 +40,40 @@ def parse(data: bytes | str, origin: str, is_sketch: bool = False) -> list[Sourc
     text = text.lstrip("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a\0")
     is_sketch = is_sketch or text.startswith(SCENARIO_KEY) or f"\n{SCENARIO_KEY}" in text
     documents: list[Sourced] = []
-    for piece, lines_before in _pieces(text):
+    lines_before = 0
+    for piece in _pieces(text):
         whole = Sourced(None, origin, piece, lines_before, is_sketch=is_sketch)
-        documents += _documents(whole)
+        documents += _documents(whole, {} if memory is None else memory)
+        lines_before += piece.count("\n")
     return documents
 
 
-def _pieces(text: str) -> Iterator[tuple[str, int]]:
-    """Cuts out the schemas of custom resources, which are most of the YAML in many a repository."""
-    if _DEFINITION not in text or _JSON_START.match(text) or re.search("^%", text, re.M):
-        yield text, 0
-        return
-    lines = 0
-    for piece in _BEFORE_SEPARATOR.split(text):
-        is_definition = f"\nkind: {_DEFINITION}" in f"\n{piece}"
-        yield (_without_spec(piece) if is_definition else piece) + "\n", lines
-        lines += piece.count("\n") + 1
+def _pieces(text: str) -> list[str]:
+    """The documents, each of which can be parsed alone. Every line keeps its number."""
+    if _JSON_START.match(text) or text.startswith("%") or "\n%" in text:
+        return [text]
+    starts = [0, *(match.start() + 1 for match in _SEPARATOR.finditer(text)), len(text)]
+    pieces = [_abridged(text[start:end]) for start, end in pairwise(starts)]
+    # The limit on what aliases may add is the whole file's.
+    return ["".join(pieces)] if any(map(_ANCHOR.search, pieces)) else pieces
 
 
-def _without_spec(text: str) -> str:
-    head, _, rest = text.partition("\nspec:")
-    end = _UNINDENTED.search(rest)
-    return (
-        head + "\n" * (1 + rest.count("\n", 0, end.start())) + rest[end.start() :] if end else head
-    )
+def _abridged(text: str) -> str:
+    """Custom resources' schemas and statuses are most of many a repository, and are never read."""
+    if text.startswith(_DEFINITION) or f"\n{_DEFINITION}" in text:
+        return _without(text, "spec")
+    is_custom = "\nstatus:" in text and _CUSTOM.search(text) and not _ANCHOR.search(text)
+    return _without(text, "status") if is_custom else text
 
 
-def _documents(whole: Sourced) -> Iterator[Sourced]:
+def _without(text: str, key: str) -> str:
+    if (start := text.find(f"\n{key}:")) < 0:
+        return text
+    end = found.start() if (found := _UNINDENTED.search(text, start + 1)) else len(text)
+    return text[:start] + "\n" * text.count("\n", start, end) + text[end:]
+
+
+def _values(whole: Sourced) -> list[safe_yaml.Document]:
     reading = safe_yaml.cautiously if whole.is_sketch else safe_yaml.as_kubectl
     try:
         found = _load(whole.text, reading)
@@ -69,7 +85,13 @@ def _documents(whole: Sourced) -> Iterator[Sourced]:
         raise replace(whole, text="").error(
             "an escape from \\ud800 to \\udfff lacks its other half"
         )
-    for index, (value, repeated) in enumerate(found):
+    return found
+
+
+def _documents(whole: Sourced, memory: Memory) -> Iterator[Sourced]:
+    if (key := (whole.text, whole.is_sketch)) not in memory:
+        memory[key] = _values(whole)
+    for index, (value, repeated) in enumerate(memory[key]):
         if value is not None:
             is_sketch = whole.is_sketch or is_scenario(value)
             document = replace(

@@ -45,7 +45,7 @@ def read_text(source: str | Path) -> str:
 
 def _read_bytes(path: str | Path) -> bytes:
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path is slow to make
             _check_size(os.fstat(file.fileno()).st_size, str(path))
             return _read_bounded(file, str(path))
     except FileNotFoundError:

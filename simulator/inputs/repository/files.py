@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simulator.inputs.kinds import KINDS
-from simulator.inputs.parsing import SCENARIO_KEY, is_scenario, parse
+from simulator.inputs.parsing import SCENARIO_KEY, Memory, is_scenario, parse
 from simulator.inputs.reader import read_text
 from simulator.model.sourced import InputError, Sourced
 
@@ -35,11 +35,12 @@ class Files:
     def __init__(self, is_sketch: bool) -> None:
         self._is_sketch = is_sketch
         self._documents: dict[Path, list[Sourced]] = {}
+        self._memory: Memory = {}
 
     def documents(self, path: Path) -> list[Sourced]:
         """All that it holds, or InputError."""
         if path not in self._documents:
-            self._documents[path] = parse(text_of(path), str(path), self._is_sketch)
+            self._documents[path] = self._parse(text_of(path), path)
         return self._documents[path]
 
     def may_be_scenario(self, path: Path) -> bool:
@@ -56,9 +57,7 @@ class Files:
         if not any(word in text for word in _SIGNS):
             raise NoManifestError("it holds no Kubernetes object")
         try:
-            found = [
-                each for each in parse(text, str(path), self._is_sketch) if _counts(each.value)
-            ]
+            found = [each for each in self._parse(text, path) if _counts(each.value)]
         except InputError as error:
             raise _verdict_on(text, error) from None
         if any("{{" in str(each.get("metadata", "name")) for each in found):
@@ -66,6 +65,9 @@ class Files:
         if not found:
             raise NoManifestError("it holds no Kubernetes object")
         return found
+
+    def _parse(self, text: str, path: Path) -> list[Sourced]:
+        return parse(text, str(path), self._is_sketch, self._memory)
 
 
 def _verdict_on(text: str, error: InputError) -> Exception:

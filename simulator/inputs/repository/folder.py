@@ -69,8 +69,9 @@ class Folder:
         """Whether it is a chart's folder."""
         if self._reading.is_sketch:
             return False
-        names = [name for name in files if not self._reading.excludes(folder / name, self._root)]
-        if set(names) & set(kustomize.KUSTOMIZATION_FILES) and self._kustomizations.at(folder):
+        recipes = {*kustomize.KUSTOMIZATION_FILES, helm.CHART_FILE}.intersection(files)
+        names = {name for name in recipes if not self._excludes(folder, name)}
+        if names - {helm.CHART_FILE} and self._kustomizations.at(folder):
             self._kustomized.add(folder)
         if helm.CHART_FILE in names and (chart := helm.chart_at(folder, self._reading.namespace)):
             self._charts.append(chart)
@@ -81,11 +82,14 @@ class Folder:
         for name in sorted(names):
             if name.startswith(".") or (is_chart and helm.is_part_of_chart(name)):
                 continue
-            if self._reading.excludes(folder / name, self._root):
+            if self._excludes(folder, name):
                 self._contents.pass_over(folder / name, "it is excluded")
             else:
                 kept.append(name)
         return kept
+
+    def _excludes(self, folder: Path, name: str) -> bool:
+        return bool(self._reading.exclude) and self._reading.excludes(folder / name, self._root)
 
     def _read_loose(self, path: Path) -> None:
         if self._kustomized and self._kustomizations.uses(path):
@@ -108,7 +112,7 @@ class Folder:
         """A patch that has been taken out of its kustomization looks like any object."""
         if path.parent in self._kustomized:
             return "its folder's kustomization doesn't list it"
-        if self._kustomized and _PATCH.search(path.relative_to(self._root).as_posix()):
+        if self._kustomized and _PATCH.search("/".join(path.parts[len(self._root.parts) :])):
             return "it is named as a patch, and no kustomization uses it"
         return ""
 

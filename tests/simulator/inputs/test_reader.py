@@ -172,3 +172,27 @@ def test_nothing_to_read_is_an_error(tmp_path, monkeypatch):
         read_sources([tmp_path / "shop.yaml"])
     with pytest.raises(InputError, match=r"no such file.*did you mean '.*shop\.yaml'"):
         read_sources([tmp_path / "shop.yml"])
+
+
+def test_what_is_cut_out_moves_no_line_and_spares_the_rest():
+    text = (
+        "apiVersion: example.com/v1\nstatus:\n  a: 'b\nc d'\nkind: Thing\n---\n"
+        "kind: CustomResourceDefinition\nspec:\n  a: b\n---\n"
+        "apiVersion: example.com/v1\nstatus: &a {b: c}\nspec: *a\n---\n"
+        "apiVersion: networking.k8s.io/v1\nstatus: {a: b}\n"
+    )
+    thing, definition, aliased, built_in = parse(text, "a.yaml")
+
+    assert (thing.get("status"), thing.line("kind"), definition.get("spec")) == (None, 5, None)
+    assert aliased.get("spec") == {"b": "c"}
+    assert (built_in.get("status"), built_in.line("status")) == ({"a": "b"}, 16)
+
+
+def test_a_repeated_document_is_parsed_once_and_keeps_its_own_place():
+    memory, shared = {}, "---\nkind: Thing\n"
+    [first], [_, second] = (
+        parse(text, "a", memory=memory) for text in (f"#\n{shared}", f"a: 1\nb: 2\n{shared}")
+    )
+
+    assert first.value is second.value
+    assert (first.line("kind"), second.line("kind")) == (3, 4)
