@@ -128,7 +128,8 @@ class Scope:
 
     def is_live(self, identity: Identity) -> bool:
         """Whether it came out of an API server."""
-        return any(self.written(identity, "metadata", name) for name in ("uid", "resourceVersion"))
+        source = self.cluster.sources.get(identity)
+        return source is not None and source.was_applied
 
     def certainty(self, *involved: Identity) -> Severity:
         """For a fault between objects: an error, unless they may never be applied together.
@@ -150,7 +151,7 @@ class Scope:
         return {
             (earlier.origin, later.origin)
             for earlier, later in self.cluster.replaced
-            if earlier.origin != later.origin and not earlier.get("metadata", "uid")
+            if earlier.origin != later.origin and not earlier.was_applied
         }
 
     def finding(

@@ -13,7 +13,7 @@ from simulator.cli.options import (
     load,
     note_windows,
     read_cluster,
-    read_documents,
+    read_files,
     say,
     with_cluster_cidr,
 )
@@ -22,7 +22,8 @@ from simulator.cli.what_if import add_what_if_options, supposed
 from simulator.diff import output
 from simulator.diff.changes import difference
 from simulator.diff.extras import as_upstream
-from simulator.inputs import Sourced, read_file
+from simulator.inputs import read_file
+from simulator.inputs.repository import Contents
 from simulator.model.cluster import InputError
 
 _FORMATS = {"text": output.as_text, "json": output.as_json, "markdown": output.as_markdown}
@@ -59,14 +60,14 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.then:
         raise InputError("say what changes after --then, as in: diff -f old/ --then -f new/")
     later = _later(arguments)
-    documents = read_documents(arguments, arguments.files)
-    old_cluster, old_settings = load(arguments, documents)
+    old_files = new_files = read_files(arguments, arguments.files)
+    old_cluster, old_settings = load(arguments, old_files.documents)
     with _mode_written_into_config(later) as rewritten:
         settings = settings_from_arguments(rewritten)
     cluster = old_cluster
     if any(vars(later).get(name) != vars(arguments).get(name) for name in _INPUT_OPTIONS):
-        new_documents = _documents(later, arguments, documents)
-        cluster = read_cluster(later, settings, old_cluster, new_documents)
+        new_files = _files(later, arguments, old_files)
+        cluster = read_cluster(later, settings, old_cluster, new_files.documents)
     if not old_cluster.services and not cluster.services:
         raise InputError("neither side holds a Service, so nothing can be compared")
     before, rest = (supposed(arguments, old_cluster), old_settings), supposed(later, cluster)
@@ -79,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
         as_upstream(*before) if arguments.upstream else before,
         as_upstream(*after) if later.upstream else after,
         with_progress,
-    )
+    ).lacking(old_files.failures, new_files.failures)
     print(_FORMATS[later.output](found))
     failing = {"change": found.changes or found.shifts, "regression": found.regressions}
     return int(bool(failing.get(later.fail_on)))
@@ -118,16 +119,16 @@ def _later(arguments: argparse.Namespace) -> argparse.Namespace:
     return later
 
 
-def _documents(
-    later: argparse.Namespace, earlier: argparse.Namespace, already_read: list[Sourced]
-) -> list[Sourced]:
+def _files(
+    later: argparse.Namespace, earlier: argparse.Namespace, already_read: Contents
+) -> Contents:
     if later.files == earlier.files and "-" in later.files:
         return already_read
     if all(vars(later)[name] == vars(earlier)[name] for name in _READING_OPTIONS):
         return already_read
     if "-" in later.files and "-" in earlier.files:
         raise InputError("standard input can be read for only one side")
-    return read_documents(later, later.files)
+    return read_files(later, later.files)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.net import Address, parse_address
 from proxy.settings import UNTRIED_ON_WINDOWS, Settings
 from simulator.inputs import Sourced, build_cluster
-from simulator.inputs.repository import Reading, read_contents
+from simulator.inputs.repository import Contents, Reading, read_contents
 from simulator.inputs.survey import Survey, survey_of
 from simulator.inputs.wording import printable, some_of
 from simulator.model.cluster import Cluster, InputError
@@ -145,12 +145,16 @@ def survey(arguments: argparse.Namespace) -> Survey:
 
 
 def read_documents(arguments: argparse.Namespace, files: Sequence[str | Path]) -> list[Sourced]:
+    return read_files(arguments, files).documents
+
+
+def read_files(arguments: argparse.Namespace, files: Sequence[str | Path]) -> Contents:
     """All that `files` hold, as one cluster. What could not be read is said on standard error."""
     contents = read_contents(files, _reading(arguments))
     for failure in contents.failures:
         print(f"warning: {printable(failure)}", file=sys.stderr)
     say(arguments, contents.assumptions)
-    return contents.documents
+    return contents
 
 
 def _reading(arguments: argparse.Namespace, keep_going: bool = False) -> Reading:

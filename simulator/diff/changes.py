@@ -42,6 +42,15 @@ class Difference(Struct, frozen=True):
     shifts: Sequence[Shift] = ()
     # Where there is a regression: why each Service that ends up without endpoints has none.
     causes: dict[Key, str] = {}
+    # The files, overlays and charts that could not be read, each with the reason.
+    unread: Sequence[str] = ()
+
+    def lacking(self, before: Sequence[str], after: Sequence[str]) -> "Difference":
+        """With what each side could not read. Their paths differ, so only the numbers compare."""
+        summary = "it has more that can't be read or rendered than the first"
+        worse = [Shift("The second side", summary, True)] if len(after) > len(before) else []
+        unread = list(dict.fromkeys((*before, *after)))
+        return replace(self, shifts=[*worse, *self.shifts], unread=unread)
 
     @property
     def regressions(self) -> int:

@@ -43,6 +43,7 @@ def as_json(difference: Difference) -> str:
     document = {
         "connections": len(difference.cases),
         "nodesNotCompared": difference.nodes_on_one_side,
+        "notRead": difference.unread,
         "changes": [_entry(change) for change in difference.changes],
         "otherChanges": [
             {"subject": each.subject, "change": each.summary, "regression": each.is_regression}
@@ -88,7 +89,8 @@ def _first(rows: Sequence[str]) -> list[str]:
 
 def _left_out(difference: Difference) -> list[str]:
     nodes = difference.nodes_on_one_side
-    return [f"Not compared, being on one side: {some_of(nodes)}"] if nodes else []
+    lines = [f"Not compared, being on one side: {some_of(nodes)}"] if nodes else []
+    return lines + _first([f"Not fully compared: {each}" for each in difference.unread])
 
 
 def _totals(difference: Difference) -> str:

@@ -121,7 +121,7 @@ class Inventory:
 
     def _read(self, kind: str, source: Sourced) -> None:
         source = replace(source, subject=_subject(kind, source.value, self.namespace), within=())
-        if kind in KINDS and not _was_applied(source.value):
+        if kind in KINDS and not source.was_applied:
             check_spelling(source, KINDS[kind].shape, self.assumptions)
         new = read_object(kind, source, self.namespace)
         if not new.metadata.name:
@@ -211,10 +211,6 @@ def is_from_selector(endpoint_slice: schema.EndpointSlice) -> bool:
 def _metadata(value: dict[str, Any]) -> dict[str, Any]:
     metadata = value.get("metadata")
     return metadata if isinstance(metadata, dict) else {}
-
-
-def _was_applied(value: dict[str, Any]) -> bool:
-    return bool(_metadata(value).get("uid") or _metadata(value).get("resourceVersion"))
 
 
 def _subject(kind: str, value: dict[str, Any], namespace: str) -> str:

@@ -71,11 +71,7 @@ def _documents(parts: Sequence[Part]) -> list[Sourced]:
 
 def _is_export(part: Part) -> bool:
     first = part.documents[0] if part.documents else Sourced(None, "")
-    return any(
-        first.get(*way, "metadata", name)
-        for way in ((), ("items", 0), (0,))
-        for name in ("uid", "resourceVersion")
-    )
+    return any(first.child(*way).was_applied for way in ((), ("items", 0), (0,)))
 
 
 def _overwritten_folders(whole: Cluster, parts: list[Part], build: _Build) -> Iterator[Cluster]:
@@ -84,7 +80,7 @@ def _overwritten_folders(whole: Cluster, parts: list[Part], build: _Build) -> It
     folders = {
         _branch(earlier.origin, later.origin)
         for earlier, later in whole.replaced
-        if {earlier.origin, later.origin} <= found and not earlier.get("metadata", "uid")
+        if {earlier.origin, later.origin} <= found and not earlier.was_applied
     }
     for folder in sorted(filter(None, folders)):
         inside = [each for each in parts if each.name.startswith(f"{folder}{os.sep}")]
@@ -103,7 +99,7 @@ def _still_overwritten(clusters: list[Cluster], parts: list[Part]) -> list[Part]
         for earlier, later in clusters[0].replaced
         if later.origin in found
         and (earlier.origin, earlier.subject) not in judged
-        and not earlier.get("metadata", "uid")
+        and not earlier.was_applied
     }
     files &= found
     return [each for each in parts if each.name in files and _leads_to_pods(each)]

@@ -59,6 +59,11 @@ class Sourced(Struct, frozen=True):
             return None
         return value
 
+    @property
+    def was_applied(self) -> bool:
+        """Whether it came out of an API server."""
+        return any(self.get("metadata", name) for name in ("uid", "resourceVersion"))
+
     def child(self, *path: str | int) -> "Sourced":
         within = self.within + path if self.subject else ()
         return replace(self, value=self.get(*path), path=self.path + path, within=within)

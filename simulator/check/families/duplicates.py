@@ -9,7 +9,7 @@ from simulator.check.scope import Scope
 def findings(scope: Scope) -> Iterator[Finding]:
     for earlier, later in scope.cluster.replaced:
         # Other files are alternatives, and a change may follow an export.
-        if earlier.origin != later.origin or earlier.get("metadata", "uid"):
+        if earlier.origin != later.origin or earlier.was_applied:
             continue
         kind, _, key = later.subject.partition(" ")
         place = later.locate("metadata", "name")

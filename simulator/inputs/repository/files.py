@@ -43,6 +43,15 @@ class Files:
             self._documents[path] = self._parse(text_of(path), path)
         return self._documents[path]
 
+    def fault_in(self, path: Path) -> InputError | None:
+        """Only that of a manifest that matters and is broken."""
+        try:
+            self.documents(path)
+        except InputError as error:
+            if error.refusal and _verdict_on(text_of(path), error) is error:
+                return error
+        return None
+
     def may_be_scenario(self, path: Path) -> bool:
         with suppress(InputError):
             return SCENARIO_KEY in text_of(path)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from simulator.inputs.limits import MAX_FILES, MAX_RENDERS_AT_ONCE
 from simulator.inputs.parsing import is_scenario
 from simulator.inputs.repository import helm, kustomize
@@ -106,7 +104,14 @@ class Folder:
         except InputError as error:
             if not self._reading.keep_going or not error.refusal:
                 raise
-            self._contents.refused.append(replace(error.refusal, code="unreadable"))
+            self._contents.refuse(error.refusal)
+
+    def _refuse_broken(self, paths: list[Path]) -> None:
+        """Broken YAML is as much a fault in an overlay as in a loose file."""
+        for path in paths if self._reading.keep_going else ():
+            error = self._files.fault_in(path)
+            if error and error.refusal and not self._reading.excludes(path, self._root):
+                self._contents.refuse(error.refusal)
 
     def _why_not_whole(self, path: Path) -> str:
         """A patch that has been taken out of its kustomization looks like any object."""
@@ -140,6 +145,8 @@ class Folder:
         except (RenderError, InputError) as error:
             self._contents.pass_over(recipe.file, f"it was not rendered: {error}", is_failure=True)
             part.documents, part.is_partial = recipe.as_written(), True
+        if part.is_partial and isinstance(recipe, kustomize.Overlay):
+            self._refuse_broken(recipe.manifests)
         if part.documents:
             self._contents.parts.append(part)
         elif not part.is_partial:

@@ -146,6 +146,12 @@ class Overlay:
         """The files that its transformers name."""
         return [path for each in self._plugins for path in each.paths()]
 
+    @property
+    def manifests(self) -> list[Path]:
+        """The files of its resources and patches."""
+        paths = (path for each in self.layers for path in each.paths(*_RESOURCES, *_PATCHES))
+        return list(filter(os.path.isfile, paths))
+
     def render(self) -> str:
         if self._obstacle:
             raise RenderError(self._obstacle)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from simulator.inputs.wording import some_of
 from simulator.model.sourced import Refusal, Sourced
@@ -82,6 +83,11 @@ class Contents(Struct):
             for statement, parts in statements.items()
             if parts
         ]
+
+    def refuse(self, refusal: Refusal) -> None:
+        """A file that can't be parsed, once, however many overlays use it."""
+        if not any(each.source.origin == refusal.source.origin for each in self.refused):
+            self.refused.append(replace(refusal, code="unreadable"))
 
     def pass_over(self, path: str | Path, reason: str, is_failure: bool = False) -> None:
         self.passed_over.append(PassedOver(str(path), reason, is_failure))

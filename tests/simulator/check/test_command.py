@@ -235,3 +235,29 @@ def test_braces_elsewhere_do_not_excuse_broken_yaml(check, text, codes):
 
     findings = json.loads(check(".", "-o", "json")[1])["findings"]
     assert [each["code"] for each in findings] == codes
+
+
+def overlay(name, *resources):
+    write(f"{name}/kustomization.yaml", {"resources": list(resources)})
+
+
+@pytest.mark.parametrize("options", [[], ["--no-render"]])
+def test_broken_yaml_in_a_base_is_one_error(check, options):
+    write("apps/web.yaml", workload(), service())
+    overlay("base", "a.yaml")
+    Path("base/a.yaml").write_text("kind: Service\nmetadata: {name: web\nspec: {}")
+    for name in ("dev", "prod"):
+        overlay(name, "../base")
+
+    status, out = check(".", *options)
+    assert (status, out.count("base/a.yaml:3: error")) == (1, 1)
+
+
+def test_diff_says_in_its_answer_what_it_could_not_render(capsys):
+    overlay("apps", "web.yaml")
+    overlay("new", "../apps", "missing.yaml")
+
+    for first, status in (("apps", 1), ("new", 0)):
+        words = f"diff --fail-on=regression -o markdown -f {first} --then -f ./new".split()
+        assert main(words) == status
+        assert "Not fully compared: new/kustomization.yaml" in capsys.readouterr().out
