@@ -71,8 +71,9 @@ def _of_outage(old: Cluster, new: Cluster) -> Iterator[Shift]:
     known = {(each.effect, each.service, each.port) for each in consequences(old)}
     for each in consequences(new):
         if (each.effect, each.service, each.port) not in known:
-            summary = f"without {each.lost}, port {each.port} {each.message}"
-            yield Shift(f"Service {each.service}", summary, each.effect is not Effect.REBALANCED)
+            yield Shift(
+                f"Service {each.service}", each.summary, each.effect is not Effect.REBALANCED
+            )
 
 
 def _of_reach(change: ReachChange) -> Shift:

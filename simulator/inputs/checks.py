@@ -10,6 +10,8 @@ _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_LABEL)
 _DNS_NAME = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
 _PORT_NAME = re.compile(r"(?=.*[a-z])[a-z0-9]+(?:-[a-z0-9]+)*")
+_LABEL_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_WORD_RULE = "at most 63 letters, digits, and inner hyphens, underscores and dots"
 _LINK_LOCAL = [
     Cidr.parse(text) for text in ("169.254.0.0/16", "224.0.0.0/24", "fe80::/10", "ff02::/16")
 ]
@@ -46,6 +48,19 @@ def dns_name(name: str, *field: str | int) -> None:
     if len(name) > 253 or not _DNS_NAME.fullmatch(name):
         rule = "at most 253 lower-case letters, digits, and inner hyphens and dots"
         raise FieldError(f"{quoted(name)} is not a valid name: use {rule}", *field)
+
+
+def label_key(key: str, *field: str | int) -> None:
+    prefix, slash, name = key.rpartition("/")
+    if slash:
+        dns_name(prefix, *field)
+    if not _LABEL_WORD.fullmatch(name):
+        raise FieldError(f"{quoted(name)} is not a valid key: use {_WORD_RULE}", *field)
+
+
+def label_value(value: str, *field: str | int) -> None:
+    if value and not _LABEL_WORD.fullmatch(value):
+        raise FieldError(f"{quoted(value)} is not a label's value: use {_WORD_RULE}", *field)
 
 
 def port_number(number: int, *field: str | int) -> None:

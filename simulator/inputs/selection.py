@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from msgspec import Struct
-
 from simulator.inputs.schema import Labels
 
 T = TypeVar("T")
@@ -12,35 +10,6 @@ T = TypeVar("T")
 
 def matches(selector: Labels, labels: Labels) -> bool:
     return selector.items() <= labels.items()
-
-
-class Requirement(Struct, frozen=True):
-    key: str = ""
-    operator: str = ""
-    values: tuple[str, ...] = ()
-
-    def is_met_by(self, labels: Labels) -> bool:
-        if self.operator in ("In", "NotIn"):
-            return (labels.get(self.key) in self.values) == (self.operator == "In")
-        return self.operator == ("Exists" if self.key in labels else "DoesNotExist")
-
-
-class Selector(Struct, frozen=True, rename="camel"):
-    """A workload's, which unlike a Service's may hold expressions."""
-
-    match_labels: Labels = {}
-    match_expressions: tuple[Requirement, ...] = ()
-
-    def unmet_by(self, labels: Labels) -> str:
-        """What it asks for in vain, in words."""
-        pairs = self.match_labels.items()
-        unmet = [f"{key}={value}" for key, value in pairs if labels.get(key) != value]
-        unmet += [
-            " ".join((each.key, each.operator, *each.values))
-            for each in self.match_expressions
-            if not each.is_met_by(labels)
-        ]
-        return ", ".join(unmet)
 
 
 class LabelIndex(Generic[T]):

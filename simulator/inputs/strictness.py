@@ -4,7 +4,6 @@ It judges a manifest as it was written. A live cluster may hold objects from bef
 and a scenario's objects are only sketches, so neither is held to them.
 """
 
-import re
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -14,13 +13,11 @@ from simulator.inputs import checks, schema, templates
 from simulator.inputs.checks import FieldError, require
 from simulator.inputs.decoding import decode
 from simulator.inputs.kinds import KINDS, TOPOLOGY_ANNOTATIONS
-from simulator.inputs.selection import Selector
+from simulator.inputs.label_selectors import LabelSelector, read_selector
 from simulator.inputs.wording import quoted
 from simulator.model.addresses import address_or_none
 from simulator.model.sourced import FieldPath, Sourced
 
-_LABEL_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_WORD_RULE = "at most 63 letters, digits, and inner hyphens, underscores and dots"
 _DNS_POLICIES = ("ClusterFirst", "ClusterFirstWithHostNet", "Default", "None")
 # Served beside v1 by releases that are still in use.
 _STILL_SERVED = {("ServiceCIDR", "networking.k8s.io/v1beta1")}
@@ -75,25 +72,15 @@ def _check_metadata(source: Sourced, *field: str | int) -> None:
     _check_labels(source.get(*field, "labels") or {}, *field, "labels")
     for name, value in (source.get(*field, "annotations") or {}).items():
         place = *field, "annotations", name
-        _check_key(name.lower(), *place)
+        checks.label_key(name.lower(), *place)
         reason = f"must be text, not {quoted(value)}; put it in quotes"
         require(isinstance(value, str | None), reason, *place)
 
 
 def _check_labels(labels: schema.Labels, *field: str | int) -> None:
     for name, value in labels.items():
-        _check_key(name, *field, name)
-        if value and not _LABEL_WORD.fullmatch(value):
-            reason = f"{quoted(value)} is not a label's value: use {_WORD_RULE}"
-            raise FieldError(reason, *field, name)
-
-
-def _check_key(key: str, *field: str | int) -> None:
-    prefix, slash, name = key.rpartition("/")
-    if slash:
-        checks.dns_name(prefix, *field)
-    if not _LABEL_WORD.fullmatch(name):
-        raise FieldError(f"{quoted(name)} is not a valid key: use {_WORD_RULE}", *field)
+        checks.label_key(name, *field, name)
+        checks.label_value(value, *field, name)
 
 
 def _expand(source: Sourced, pattern: FieldPath) -> Iterator[FieldPath]:
@@ -142,12 +129,12 @@ def _check_selector(kind: str, source: Sourced, labels: schema.Labels, template:
     if source.get(*field) is None or kind in ("Job", "CronJob"):
         return
     if kind == "ReplicationController":
-        selector = Selector(decode(source.child(*field), schema.Labels))
+        written = LabelSelector(match_labels={**decode(source.child(*field), schema.Labels)})
     else:
-        selector = decode(source.child(*field), Selector)
+        written = decode(source.child(*field), LabelSelector)
         reason = "needs matchLabels or matchExpressions"
-        require(selector.match_labels or selector.match_expressions, reason, *field)
-    if unmet := selector.unmet_by(labels):
+        require(written.match_labels or written.match_expressions, reason, *field)
+    if unmet := ", ".join(map(str, read_selector(written, *field).unmet(labels))):
         reason = f"don't meet the workload's own selector, which asks for {unmet}"
         raise FieldError(reason, *template, "metadata", "labels")
 

@@ -1,12 +1,12 @@
 """A NetworkPolicy once it has been read: defaults filled in, and every field checked."""
 
-from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
 
 from proxy.cluster.objects import Key
 from proxy.net import Address, Cidr, Transport
+from simulator.inputs.label_selectors import Selector
 from simulator.model.sourced import Sourced
 
 # The API server gives every Namespace this label, with its name as the value.
@@ -21,41 +21,6 @@ class Direction(StrEnum):
     def preposition(self) -> str:
         """It is also the name of the field that lists a rule's peers."""
         return "from" if self is Direction.INGRESS else "to"
-
-
-class Requirement(Struct, frozen=True):
-    """`Exists` and `DoesNotExist` have no values. `NotIn` and `DoesNotExist` are negated."""
-
-    key: str
-    values: tuple[str, ...] = ()
-    is_negated: bool = False
-
-    def holds(self, labels: Mapping[str, str]) -> bool:
-        value = labels.get(self.key)
-        return (value in self.values if self.values else value is not None) != self.is_negated
-
-    def __str__(self) -> str:
-        """As `kubectl --selector` spells it."""
-        if not self.values:
-            return f"{'!' * self.is_negated}{self.key}"
-        if len(self.values) == 1:
-            return f"{self.key}{'!' * self.is_negated}={self.values[0]}"
-        return f"{self.key} {'notin' if self.is_negated else 'in'} ({','.join(self.values)})"
-
-
-class Selector(Struct, frozen=True):
-    """An empty one matches everything."""
-
-    requirements: tuple[Requirement, ...] = ()
-
-    def unmet(self, labels: Mapping[str, str]) -> list[Requirement]:
-        return [each for each in self.requirements if not each.holds(labels)]
-
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(each.holds(labels) for each in self.requirements)
-
-    def __str__(self) -> str:
-        return ",".join(map(str, self.requirements))
 
 
 class Pods(Struct, frozen=True):

@@ -1,6 +1,5 @@
 """Defaults and validates NetworkPolicies as the API server does."""
 
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -11,6 +10,7 @@ from proxy.net import Transport
 from simulator.inputs import checks
 from simulator.inputs.checks import FieldError, require
 from simulator.inputs.decoding import decode
+from simulator.inputs.label_selectors import read_selector
 from simulator.inputs.spelling import refuse_unknown_fields
 from simulator.inputs.wording import nearest, quoted
 from simulator.model.cluster import Cluster, InputError, Other
@@ -22,18 +22,13 @@ from simulator.policy.model import (
     Pods,
     Policy,
     Ports,
-    Requirement,
     Rule,
-    Selector,
     covers,
 )
 
 KIND = "NetworkPolicy"
 _GROUP = "networking.k8s.io"
 API_VERSION = f"{_GROUP}/v1"
-_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
-_LABEL_WORD = re.compile(r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
-_LABEL_RULE = "use at most 63 letters, digits, and inner hyphens, underscores and dots"
 
 
 def read_policies(cluster: Cluster) -> tuple[list[Policy], dict[Key, Refusal]]:
@@ -93,7 +88,7 @@ def _read(other: Other) -> Policy:
 
 
 def _policy(key: str, spec: schema.Spec, source: Sourced) -> Policy:
-    selector = _selector(spec.pod_selector, "spec", "podSelector")
+    selector = read_selector(spec.pod_selector, "spec", "podSelector")
     # The rules of a direction that policyTypes leaves out are checked, and then have no effect.
     rules = {
         direction: tuple(
@@ -139,10 +134,10 @@ def _peer(peer: schema.Peer, namespace: str, *field: str | int) -> Pods | Block:
         return _block(peer.ip_block, *field, "ipBlock")
     reason = "needs a podSelector, a namespaceSelector or an ipBlock; an empty selector is {}"
     require(has_selector, reason, *field)
-    pods = _selector(peer.pod_selector, *field, "podSelector")
+    pods = read_selector(peer.pod_selector, *field, "podSelector")
     if peer.namespace_selector is None:
         return Pods(namespace, pods)
-    return Pods(_selector(peer.namespace_selector, *field, "namespaceSelector"), pods)
+    return Pods(read_selector(peer.namespace_selector, *field, "namespaceSelector"), pods)
 
 
 def _block(block: schema.IpBlock, *field: str | int) -> Block:
@@ -171,41 +166,3 @@ def _ports(entry: schema.Port, *field: str | int) -> Ports:
     checks.port_number(last, *field, "endPort")
     require(last >= port, f"can't be less than the port, {port}", *field, "endPort")
     return Ports(protocol, port, last)
-
-
-def _selector(written: schema.LabelSelector | None, *field: str | int) -> Selector:
-    written = written or schema.LabelSelector()
-    requirements = [
-        _requirement(key, [value], False, *field, "matchLabels", key)
-        for key, value in (written.match_labels or {}).items()
-    ]
-    for index, expression in enumerate(written.match_expressions or ()):
-        place = *field, "matchExpressions", index
-        requirements.append(_expression(expression or schema.Expression(), *place))
-    return Selector(tuple(requirements))
-
-
-def _expression(expression: schema.Expression, *field: str | int) -> Requirement:
-    operator, values = expression.operator, expression.values or []
-    require(operator, "is required", *field, "operator")
-    checks.one_of(operator, _OPERATORS, *field, "operator")
-    if operator in ("In", "NotIn"):
-        require(values, f"{operator} needs at least one value", *field, "values")
-    else:
-        require(not values, f"{operator} takes no values", *field, "values")
-    is_negated = operator in ("NotIn", "DoesNotExist")
-    return _requirement(expression.key or "", values, is_negated, *field)
-
-
-def _requirement(
-    key: str, values: list[str | None], is_negated: bool, *field: str | int
-) -> Requirement:
-    prefix, slash, name = key.rpartition("/")
-    if slash:
-        checks.dns_name(prefix, *field)
-    reason = f"{quoted(key)} is not a label's key: {_LABEL_RULE}"
-    require(_LABEL_WORD.fullmatch(name), reason, *field)
-    for value in filter(None, values):
-        reason = f"{quoted(value)} is not a label's value: {_LABEL_RULE}"
-        require(_LABEL_WORD.fullmatch(value), reason, *field)
-    return Requirement(key, tuple(value or "" for value in values), is_negated)

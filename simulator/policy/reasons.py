@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proxy.net import Address, format_address
+from simulator.inputs.label_selectors import Requirement
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Pod
-from simulator.policy.model import Block, Direction, Pods, Requirement, Rule
+from simulator.policy.model import Block, Direction, Pods, Rule
 from simulator.policy.parties import Party
 from simulator.policy.plugin import Passage, Plugin, Ruling
 

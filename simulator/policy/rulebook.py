@@ -11,8 +11,9 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from proxy.net import Transport
+from simulator.inputs.label_selectors import Selector
 from simulator.model.pods import Basis, Pod
-from simulator.policy.model import NAME_LABEL, Block, Direction, Pods, Policy, Rule, Selector
+from simulator.policy.model import NAME_LABEL, Block, Direction, Pods, Policy, Rule
 from simulator.policy.parties import Parties, Party, holds_every_host, is_private
 
 Bits: TypeAlias = int

@@ -6,18 +6,8 @@ nulls are kept here, where the other kinds drop them.
 
 from msgspec import field
 
+from simulator.inputs.label_selectors import LabelSelector
 from simulator.inputs.schema import Object, Part
-
-
-class Expression(Part):
-    key: str | None = None
-    operator: str | None = None
-    values: list[str | None] | None = None
-
-
-class LabelSelector(Part):
-    match_labels: dict[str, str | None] | None = None
-    match_expressions: list[Expression | None] | None = None
 
 
 class IpBlock(Part):

@@ -34,6 +34,11 @@ class Consequence(Struct, frozen=True):
     # The nodes that were taken away.
     lost: str
 
+    @property
+    def summary(self) -> str:
+        """For a place that names the Service already."""
+        return f"without {self.lost}, port {self.port} {self.message}"
+
     def __str__(self) -> str:
         return f"Without {self.lost}, port {self.port} of Service {self.service} {self.message}."
 

@@ -100,7 +100,7 @@ REFUSED = [
     (deployment("matchLabels: {app: b}"), "template.metadata.labels"),
     (deployment(expression("In", "b")), "template.metadata.labels"),
     (deployment(expression("Exists", key="tier")), "template.metadata.labels"),
-    (deployment(expression("Is", "a")), "template.metadata.labels"),
+    (deployment(expression("Is", "a")), "is not In, NotIn"),
     (deployment("app: a"), "selector"),
     (deployment(""), "selector"),
     (deployment(metadata="annotations: {scrape: true}"), "annotations.scrape"),

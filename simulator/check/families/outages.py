@@ -25,7 +25,6 @@ def findings(scope: Scope) -> Iterator[Finding]:
     for each in consequences(scope.remainder) if scope.remainder else ():
         if each.service in scope.services:
             code, severity, remedy = _FINDINGS[each.effect]
-            message = f"without {each.lost}, port {each.port} {each.message}"
             yield scope.finding(
-                code, severity, ("Service", each.service), message, remedy, port=each.port
+                code, severity, ("Service", each.service), each.summary, remedy, port=each.port
             )
