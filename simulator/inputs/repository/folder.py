@@ -10,7 +10,7 @@ from simulator.inputs.limits import MAX_FILES, MAX_RENDERS_AT_ONCE
 from simulator.inputs.parsing import is_scenario
 from simulator.inputs.repository import helm, kustomize
 from simulator.inputs.repository.files import Files, NoManifestError, UnreadableError
-from simulator.inputs.repository.parts import Contents, Part, Reading
+from simulator.inputs.repository.parts import LIKE_A_PATCH, UNLISTED, Contents, Part, Reading
 from simulator.inputs.repository.programs import RenderError
 from simulator.inputs.wording import printable
 from simulator.model.sourced import InputError
@@ -116,9 +116,9 @@ class Folder:
     def _why_not_whole(self, path: Path) -> str:
         """A patch that has been taken out of its kustomization looks like any object."""
         if path.parent in self._kustomized:
-            return "its folder's kustomization doesn't list it"
+            return UNLISTED
         if self._kustomized and _PATCH.search("/".join(path.parts[len(self._root.parts) :])):
-            return "it is named as a patch, and no kustomization uses it"
+            return LIKE_A_PATCH
         return ""
 
     def _read_scenario(self, path: Path, reason: str) -> None:

@@ -10,6 +10,10 @@ from msgspec.structs import replace
 from simulator.inputs.wording import some_of
 from simulator.model.sourced import Refusal, Sourced
 
+# Why a file that holds objects is passed over all the same.
+UNLISTED = "its folder's kustomization doesn't list it"
+LIKE_A_PATCH = "it is named as a patch, and no kustomization uses it"
+
 
 class Reading(Struct, frozen=True):
     render: bool = True
@@ -78,11 +82,11 @@ class Contents(Struct):
             "Rendered with their default values": [e for e in rendered if e.rendered_by == "helm"],
             "Read without their patches and other changes": [e for e in rendered if e.is_partial],
         }
-        return [
-            f"{statement}: {some_of([each.name for each in parts])}."
-            for statement, parts in statements.items()
-            if parts
+        names = {statement: [e.name for e in parts] for statement, parts in statements.items()}
+        names["Left out files that no kustomization uses; name any with -f to read it"] = [
+            each.path for each in self.passed_over if each.reason in (UNLISTED, LIKE_A_PATCH)
         ]
+        return [f"{statement}: {some_of(each)}." for statement, each in names.items() if each]
 
     def refuse(self, refusal: Refusal) -> None:
         """A file that can't be parsed, once, however many overlays use it."""

@@ -261,3 +261,11 @@ def test_diff_says_in_its_answer_what_it_could_not_render(capsys):
         words = f"diff --fail-on=regression -o markdown -f {first} --then -f ./new".split()
         assert main(words) == status
         assert "Not fully compared: new/kustomization.yaml" in capsys.readouterr().out
+
+
+def test_verify_names_the_files_that_a_kustomization_leaves_out(capsys):
+    overlay("apps", "web.yaml")
+    write("apps/api.yaml", service("api"))
+
+    assert main(["verify", "-f", "apps"]) == 0
+    assert "to read it: apps/api.yaml." in capsys.readouterr().err
