@@ -74,8 +74,7 @@ def test_after_init_only_net_admin_is_enough(lab):
     assert lab.send(WEB).verdict == "delivered"
     capabilities = lab.nodes[NODE].run("grep", "CapEff", f"/proc/{proxy.pid}/status").stdout
     assert int(capabilities.split()[1], 16) == 1 << 12
-    # A second round trip comes after the clean-up of other modes, which must be quiet too.
-    lab.settle()
+    proxy.wait_for_log("Finished cleaning up")
     assert [line for line in proxy.log.splitlines() if not line.startswith("I")] == []
 
 

@@ -39,10 +39,11 @@ class Node:
     def switch_to(self, program, mode):
         if NODE in self.lab.proxies:
             self.lab.proxies[NODE].stop()
-        self.lab.start_proxy(NODE, program, mode)
-        # Ours cleans up between its first sync and its second.
+        proxy = self.lab.start_proxy(NODE, program, mode)
         self.lab.settle()
         self.lab.settle()
+        if program == "ours":
+            proxy.wait_for_log("Finished cleaning up")
         assert {each.verdict for each in self.lab.send_all(PROBES)} == {"delivered"}
 
     def state(self):

@@ -1,5 +1,8 @@
 """Replacing upstream's proxy on a live node, going back, and cleaning up."""
 
+import os
+import shutil
+
 import pytest
 
 from e2e.lab.lab import PROGRAMS
@@ -75,6 +78,19 @@ def test_no_connection_fails_across_takeover_kill_restart_and_rollback(lab, old_
     assert "nftables sync failed" not in upstream.log
     upstream.stop()
     assert_cleans_up(lab)
+
+
+def test_changes_do_not_wait_for_the_clean_up(lab, tmp_path):
+    """Beside a program that keeps committing, iptables-nft may take as long as this one."""
+    slow, go = tmp_path / "iptables-nft", tmp_path / "go"
+    wait = f"for n in $(seq 600); do [ -e {go} ] && break; sleep 0.2; done"
+    slow.write_text(f'#!/bin/sh\n{wait}\nexec {shutil.which("iptables-nft")} "$@"\n')
+    slow.chmod(0o755)
+    proxy = start(lab, prefix=("env", f"PATH={tmp_path}:{os.environ['PATH']}"))
+    lab.settle()
+    assert "Finished cleaning up" not in proxy.log
+    go.touch()
+    proxy.wait_for_log("Finished cleaning up")
 
 
 @pytest.mark.parametrize(

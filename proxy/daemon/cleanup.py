@@ -25,6 +25,7 @@ def start_sweep(attempt: Callable[[], bool], retry_seconds: float) -> threading.
     def repeat() -> None:
         while not attempt():
             time.sleep(retry_seconds)
+        log.info("Finished cleaning up after other modes")
 
     thread = threading.Thread(target=repeat, name="clean-up", daemon=True)
     thread.start()
