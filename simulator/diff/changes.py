@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
-from proxy.net import Address, family_of, parse_address
+from proxy.net import Address, family_of, format_address, parse_address
 from proxy.settings import WINDOWS_MODE, Settings
 from simulator.diff.shifts import Shift, causes, shifts
 from simulator.diff.source_ranges import admitted_by_one
@@ -81,17 +81,28 @@ class _Side:
         spot = probe.address, probe.protocol, probe.port
         return self.catalog.at(*spot) or self.catalog.in_range(*spot)
 
-    def shares(self, case: Case, outcomes: Sequence[Outcome]) -> dict[str, float]:
-        """By endpoint's name. Under a hash they are all clients', since a walk shows one."""
+    def outcomes(self, case: Case) -> list[Outcome]:
+        """Under a hash they are all clients', since a walk shows only a made-up client's luck."""
+        if not self._oracle.draw(case.probe):
+            return self.simulation.trace(case.probe)
+        own = format_address(self.simulation.header(case.probe).source)
+        return [
+            Outcome(
+                verdict=ending.verdict,
+                probability=share,
+                destination=ending.destination,
+                source=ending.destination and (ending.source or own),
+                masqueraded=ending.source not in (None, own) if ending.destination else None,
+            )
+            for ending, share in self._oracle.predict(case.probe).items()
+        ]
+
+    def shares(self, outcomes: Sequence[Outcome]) -> dict[str, float]:
+        """By endpoint's name."""
         shares: dict[str, float] = defaultdict(float)
-        if self._oracle.draw(case.probe):
-            endings = self._oracle.predict(case.probe).items()
-            parts = [(ending.destination, share) for ending, share in endings]
-        else:
-            parts = [(each.destination, each.probability) for each in outcomes]
-        for destination, share in parts:
-            if destination:
-                shares[self._name(destination)] += share
+        for each in outcomes:
+            if each.destination:
+                shares[self._name(each.destination)] += each.probability
         return shares
 
     def is_split(self, case: Case) -> bool:
@@ -174,13 +185,13 @@ def _is_in_invented_range(address: Address, old: _Side, new: _Side) -> bool:
 
 
 def _changes(case: Case, old: _Side, new: _Side) -> Iterator[Change]:
-    before, after = old.simulation.trace(case.probe), new.simulation.trace(case.probe)
+    before, after = old.outcomes(case), new.outcomes(case)
     if _verdicts(before) != _verdicts(after):
         summary = f"{_verdicts(before)} -> {_verdicts(after)}"
         is_worse = _delivered(after) < _delivered(before) and _is_missed(case, old, new)
         yield Change(case, summary, _coming_or_going(case, old, new), before, after, is_worse)
         return
-    had, has = old.shares(case, before), new.shares(case, after)
+    had, has = old.shares(before), new.shares(after)
     gained, lost = sorted(has.keys() - had.keys()), sorted(had.keys() - has.keys())
     if gained or lost:
         how = "other" if gained and lost else "more" if gained else "fewer"

@@ -236,6 +236,14 @@ def test_diff_shows_what_going_back_to_upstream_loses(run, notes, is_regression,
     assert status == is_regression
 
 
+def test_diff_does_not_take_one_clients_hash_for_all(run):
+    text = manifests({"balance": "source-hash"}, 1, externalTrafficPolicy="Local")
+
+    found = json.loads(run("diff", text, "--upstream", "-o", "json")[1])
+
+    assert (found["changes"], len(found["otherChanges"])) == ([], 1)
+
+
 def test_without_annotations_it_loses_only_the_counters(run):
     assert run("diff", manifests({}), "--upstream")[0] == 0
     assert "no longer counted" in run("diff", manifests({}), "--service-metrics", "--upstream")[1]
