@@ -146,6 +146,12 @@ class Scope:
         )
         return Severity.WARNING if has_rivals or len(folders) > 1 else Severity.ERROR
 
+    def certainty_of_port(self, key: Key, pods: PodSet, *also: PodSet) -> Severity:
+        """No proxy serves a headless Service's ports, so those fail only some kinds of client."""
+        if not pods.is_understood or self.specs[key].is_headless:
+            return Severity.WARNING
+        return self.certainty(("Service", key), *(each.identity for each in (pods, *also)))
+
     @cached_property
     def _rivals(self) -> set[tuple[str, str]]:
         return {

@@ -1,1 +1,1 @@
-"""Each module has a function `findings(scope)`, which `engine.FAMILIES` lists."""
+"""Each family has a function `findings(scope)`, which `engine.FAMILIES` lists."""

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from proxy.cluster.objects import Key
+from simulator.check.families import strangers
 from simulator.check.finding import Finding, Severity
 from simulator.check.likeness import is_slip
-from simulator.check.listening import containers, images, is_for_monitoring, probed_ports
+from simulator.check.listening import is_for_monitoring, probed_ports
 from simulator.check.pod_sets import PodSet, ports_text
 from simulator.check.scope import Scope, port_text
 from simulator.inputs.wording import nearest, some_of
 from simulator.model.pods import ContainerPort
-
-_HELM_HOOK = "helm.sh/hook"
 
 
 def findings(scope: Scope) -> Iterator[Finding]:
@@ -53,7 +52,9 @@ class _Port:
             elif pods in meant:
                 yield from self._undeclared(pods, self._target)
             elif not pods.is_scaled_to_zero and (servers or meant[0].sample.ports == ()):
-                yield from self._stranger(pods, meant[0], self._target)
+                yield from strangers.on_port(
+                    self._scope, self._service[1], self._port, pods, meant[0]
+                )
 
     def _serves(self, pods: PodSet) -> bool:
         if pods.port_for(self._target, self._port.protocol):
@@ -191,39 +192,6 @@ class _Port:
         served = server.port_for(self._target, self._port.protocol)
         return served is not None and pods.port_for(served.number, served.protocol) is not None
 
-    def _stranger(self, pods: PodSet, server: PodSet, target: int) -> Iterator[Finding]:
-        declared = pods.sample.ports
-        is_alike = not pods.is_batch and _program(pods) == _program(server)
-        if server.is_batch or (not declared and is_alike):
-            return
-        if not pods.is_batch and not server.sample.ports:
-            return
-        if target in probed_ports(pods.sample):
-            return  # A Job's pods then listen there, or are never ready.
-        hook = self._scope.written(pods.identity, "metadata", "annotations", _HELM_HOOK)
-        if hook in ("pre-install", "post-delete"):
-            return  # The Service doesn't exist while these run.
-        offered = f"only {some_of(ports_text(declared), 5)}" if declared else "no ports"
-        message = (
-            f"besides {server}, it selects {pods}, which declares {offered}, so its pods "
-            f"take a share of the connections to port {target}{' while they run' * pods.is_batch}"
-        )
-        is_other_program = not set(images(pods.sample)) & set(images(server.sample))
-        is_shown = (pods.is_batch or bool(declared) or is_other_program) and not hook
-        is_shown = is_shown and not pods.sample.host_network and bool(images(pods.sample))
-        severity = self._severity(pods, is_shown, server)
-        if hook and "test" in str(hook):
-            severity = Severity.NOTE
-        yield self._scope.finding(
-            "selector-too-broad",
-            severity,
-            self._service,
-            message,
-            _narrowing(server, pods),
-            at=("spec", "selector"),
-            port=port_text(self._port),
-        )
-
     def _remapped(self, pods: PodSet) -> Iterator[Finding]:
         declared = pods.port_for(self._target, self._port.protocol)
         number, port = declared.number if declared else self._target, self._port.port
@@ -240,28 +208,13 @@ class _Port:
         severity = Severity.NOTE if is_looked_up else Severity.WARNING
         yield self._finding("headless-port", severity, message, remedy, "port")
 
-    def _severity(self, pods: PodSet, is_shown: bool, *also: PodSet) -> Severity:
-        """No proxy serves a headless Service's ports, so those fail only some kinds of client."""
-        if not is_shown or not pods.is_understood or self._spec.is_headless:
-            return Severity.WARNING
-        return self._scope.certainty(self._service, *(each.identity for each in (pods, *also)))
+    def _severity(self, pods: PodSet, is_shown: bool) -> Severity:
+        return (
+            self._scope.certainty_of_port(self._service[1], pods) if is_shown else Severity.WARNING
+        )
 
     def _finding(
         self, code: str, severity: Severity, message: str, remedy: str, field: str = "targetPort"
     ) -> Finding:
         at, port = (*self._field, field), port_text(self._port)
         return self._scope.finding(code, severity, self._service, message, remedy, at=at, port=port)
-
-
-def _program(pods: PodSet) -> object:
-    commands = [(each.get("command"), each.get("args")) for each in containers(pods.sample)]
-    return images(pods.sample), commands
-
-
-def _narrowing(server: PodSet, stranger: PodSet) -> str:
-    theirs = stranger.sample.labels
-    template = server.workload.template if server.workload else server.sample
-    for label, value in template.labels.items():
-        if theirs.get(label) != value and "hash" not in label:
-            return f"Add {label}={value} to the selector."
-    return f"Give {stranger} pod labels of its own."

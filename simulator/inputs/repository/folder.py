@@ -27,14 +27,15 @@ class Folder:
         self._files = Files(reading.is_sketch)
         self._kustomizations = kustomize.Kustomizations(self._files)
         self._charts: list[helm.Chart] = []
-        self._kustomized: set[Path] = set()
+        # By name, since paths are slow to hash.
+        self._kustomized: dict[str, Path] = {}
 
     def read(self) -> None:
         """Add what it holds to the contents."""
         paths = list(self._walk())
         if not paths and not self._charts and not self._kustomized and not self._reading.exclude:
             raise InputError(printable(f"{self._root}: holds no .yaml, .yml or .json file"))
-        leaves, unused = self._kustomizations.leaves(sorted(self._kustomized))
+        leaves, unused = self._kustomizations.leaves(sorted(self._kustomized.values()))
         for component in unused:
             self._contents.pass_over(component.folder, "it is a component that no overlay uses")
         renders: list[kustomize.Overlay | helm.Chart] = [*leaves, *self._charts]
@@ -70,7 +71,7 @@ class Folder:
         recipes = {*kustomize.KUSTOMIZATION_FILES, helm.CHART_FILE}.intersection(files)
         names = {name for name in recipes if not self._excludes(folder, name)}
         if names - {helm.CHART_FILE} and self._kustomizations.at(folder):
-            self._kustomized.add(folder)
+            self._kustomized[str(folder)] = folder
         if helm.CHART_FILE in names and (chart := helm.chart_at(folder, self._reading.namespace)):
             self._charts.append(chart)
         return helm.CHART_FILE in files
@@ -115,7 +116,7 @@ class Folder:
 
     def _why_not_whole(self, path: Path) -> str:
         """A patch that has been taken out of its kustomization looks like any object."""
-        if path.parent in self._kustomized:
+        if (os.path.dirname(path) or os.curdir) in self._kustomized:  # noqa: PTH120
             return UNLISTED
         if self._kustomized and _PATCH.search("/".join(path.parts[len(self._root.parts) :])):
             return LIKE_A_PATCH

@@ -95,7 +95,7 @@ class Kustomizations:
         return [overlays[each] for each in leaves if each not in components], components
 
     def uses(self, path: Path) -> bool:
-        return self._real(path) in self._used
+        return self._real_path(path) in self._used
 
     def _real_path(self, path: Path) -> str:
         folder, name = os.path.split(path)
