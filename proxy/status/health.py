@@ -78,18 +78,13 @@ class Health:
     def readyz(self) -> Response:
         if self.is_standing_by:
             # A surge rollout stops the old instance only once this one is ready.
-            faults, success = self._doubts(), "standing by, and able to take over"
+            faults = self._doubts()
+            lines = faults or ["standing by, and able to take over"]
         else:
-            faults, success = self._missing_rules(), "the rules are in place"
-        notes = []
-        for family, (refused, served) in self._counts.items():
-            note = f"the kernel refuses {refused} of {refused + served} {family} Services"
             # One Service must not hold up a rollout, but a release that serves few must.
-            if refused > served:
-                faults.append(note)
-            elif refused:
-                notes.append(note)
-        lines = (faults or [success]) + notes
+            faults = self._missing_rules() + self._refusals(of_most=True)
+            caveats = self._refusals(of_most=False) + self._doubts()
+            lines = (faults or ["the rules are in place"]) + caveats
         return Response(503 if faults else 200, ("\n".join(lines) + "\n").encode())
 
     def backlog_seconds(self, family: Family) -> float:
@@ -98,12 +93,18 @@ class Health:
             return max(self._clock() - min(self._owed_since[family], self._queued_since), 0)
 
     def _missing_rules(self) -> list[str]:
-        faults = [
+        return [
             f"the {family} rules are {'behind' if family in self._synced_at_ns else 'not written'}"
             for family, is_healthy in self._verdicts().items()
             if not (is_healthy and family in self._synced_at_ns)
         ]
-        return faults and faults + self._doubts()
+
+    def _refusals(self, of_most: bool) -> list[str]:
+        return [
+            f"the kernel refuses {refused} of {refused + served} {family} Services"
+            for family, (refused, served) in self._counts.items()
+            if refused and (refused > served) == of_most
+        ]
 
     def _verdicts(self) -> dict[Family, bool]:
         return {

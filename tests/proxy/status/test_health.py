@@ -51,6 +51,13 @@ def test_ready_means_that_every_family_is_written_and_keeps_up(health, clock):
     assert (health.readyz().code, health.readyz().body) == (503, b"the IPv4 rules are behind\n")
 
 
+def test_a_ready_proxy_says_that_it_has_lost_the_api_server(clock):
+    health = Health(Family, patience=60, clock=clock, doubts=lambda: ["it is silent"])
+    sync(health, *Family)
+    reply = health.readyz()
+    assert (reply.code, reply.body) == (200, b"the rules are in place\nit is silent\n")
+
+
 def test_the_oldest_waiting_change_decides(health, clock):
     health.change_queued()
     clock.advance(59)
