@@ -68,6 +68,9 @@ class Verifier:
         # A program on each node listens on the unused port, so only a rule can reject it.
         listeners = {(name, Transport.TCP, cases.unused_port) for name in cluster.nodes}
         self.simulation.network.listeners |= listeners
+        if not self._oracle.catalog.ranged:
+            # No rule leads to those, and they would answer on ports that the cases take for closed.
+            self.simulation.network.listening_ranges.clear()
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)
