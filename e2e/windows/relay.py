@@ -14,8 +14,11 @@ from proxy.kernel.hns.api import Code, HnsError
 _ADDRESS = "127.0.0.1", 5711
 
 
-class Relay(socketserver.TCPServer):
-    allow_reuse_address = True
+class Relay(socketserver.ThreadingTCPServer):
+    """Wine may keep the socket of a process that ended in mid-call, so no call awaits another."""
+
+    allow_reuse_address = daemon_threads = True
+    block_on_close = False
 
     def __init__(self) -> None:
         sandbox.require()
@@ -56,6 +59,8 @@ class _Call(socketserver.StreamRequestHandler):
 
     def handle(self) -> None:
         request = [self._read_text() for _ in range(4)]
+        if not request[2]:
+            return  # Its process has ended.
         code, reply, record = 0, "", ""
         try:
             with self.server.lock:

@@ -117,7 +117,7 @@ def test_it_programs_both_families_and_serves_health_metrics_and_events(node):
         assert get(10256, "/livez")[0] == 200
         node.api.delete("Service", "default/shop")
         wait_until(lambda: get(32000, "/")[0] == 0, "the health check port to close")
-    assert (node.pools().keys(), daemon.running) == ({CLUSTER_IP}, True)
+    daemon.wait_until(lambda: node.pools().keys() == {CLUSTER_IP}, "both families to let it go")
 
 
 def test_a_successor_waits_adopts_and_outlasts_an_outage_and_clean_up_ends_it(node):
