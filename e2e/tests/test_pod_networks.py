@@ -209,7 +209,9 @@ class Look:
 
     def without_objects(self, sent):
         sketch = Sketch(list(self.dumps().values()), self.settings)
-        source = format_address(self.simulation.header(sent).source)
+        # In IPVS mode a node sends from the Service's address, which names no one node.
+        address = format_address(self.simulation.header(sent).source)
+        source = f"node/{sent.sender.node}" if sent.sender.node else address
         sent = sketch.probe(source, format_host_port(sent.address, sent.port), sent.sender.via)
         sketch.meet_endpoints(sent)
         return sketch.simulation.trace(sent)
