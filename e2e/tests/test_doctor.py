@@ -314,7 +314,8 @@ def test_what_a_takeover_would_change_is_what_it_changes(lab):
     assert doctor(lab, "--takeover") == {}
 
 
-@pytest.mark.parametrize("program", ["upstream", pytest.param("ours", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("program", ["upstream", "ours"])
 def test_what_a_change_of_mode_would_break_is_what_it_breaks(lab, program, tmp_path):
     node = start(lab, program, "iptables")
     flags = "--to-mode=nftables", f"--cni-conf-dir={tmp_path}"
