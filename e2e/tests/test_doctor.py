@@ -291,6 +291,10 @@ def test_a_network_plugins_ordinary_rules_are_no_fault(lab, program, rules):
 
 
 def test_probes_find_what_the_nodes_own_rules_do_not_show(lab):
+    lab.apply(
+        service("remote", "10.96.0.34"),
+        endpoint_slice("remote", [endpoint("10.244.2.11", "node-2")]),
+    )
     start(lab, "ours", "nftables")
     lab.nodes["node-2"].run("iptables", "-P", "FORWARD", "DROP")
     assert doctor(lab) == {}
@@ -322,6 +326,7 @@ def test_what_a_change_of_mode_would_break_is_what_it_breaks(lab, program, tmp_p
     assert all(kind.startswith("note") or "localhost" in kind for kind in doctor(lab, *flags))
 
     node.ip(["address add 192.168.7.1/32 dev eth0"])
+    node.set_sysctls({"netfilter/nf_conntrack_tcp_timeout_close": 600})
     for rule in ("-P FORWARD DROP", "-A FORWARD -s 10.244.0.0/16 -j ACCEPT"):
         node.run("iptables", *rule.split())
     for rule in ("-N CNI-DN-1", "-A CNI-DN-1 -j KUBE-MARK-MASQ"):
