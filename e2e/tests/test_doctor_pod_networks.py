@@ -61,6 +61,8 @@ def test_each_outage_is_found_on_the_node_that_has_it(make_lab, plugin, underlay
             with broken(lab.network, fault):
                 found, is_outage = doctor(lab, "--settle=0", node=fault.node), failures() > usual
             kind, words = EXPECTED.get(name, ("", ""))
+            if mode == "ipvs" and "hairpin" in kind:
+                kind = "warning bridge-hairpin"
             kinds = {each.removeprefix("another ") for each in found}
             is_right = (
                 kinds == {kind} and words in found[kind] if is_outage else "error" not in str(kinds)

@@ -89,8 +89,7 @@ def _bridge_faults(
         # Masqueraded replies are addressed to the node, and so are routed.
         if not look.settings.masquerade_all:
             yield from _unfiltered(look, family, bridge, endpoints)
-    # IPVS routes what it has translated.
-    elif look.settings.mode != "ipvs":
+    else:
         yield from _without_hairpin(look, bridge, endpoints)
 
 
@@ -132,6 +131,9 @@ def _without_hairpin(look: Look, bridge: Link, endpoints: list[Address]) -> Iter
     severity = Severity.ERROR
     if bridge.is_promiscuous:
         what += ", unless the kernel is old enough for a promiscuous bridge to make up for it"
+        severity = Severity.WARNING
+    elif look.settings.mode == "ipvs":
+        what += ", unless IPVS's own routing of the request makes up for it"
         severity = Severity.WARNING
     cause = Cause("bridge-hairpin", what, remedy)
     services = {

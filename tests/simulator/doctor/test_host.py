@@ -104,6 +104,11 @@ def test_bridge_settings_matter_only_where_frames_are_bridged(node, bridge, kind
     assert list(node.findings()) == kinds
 
 
+def test_hairpin_mode_off_is_a_warning_in_ipvs_mode():
+    with_bridge(node := Node("ipvs"), netfilter=1, hairpin="off")
+    node.the_finding("warning bridge-hairpin")
+
+
 def test_the_default_route_may_lead_to_pods_unless_others_have_their_own(node):
     node.edit("10.244.2.0/24 via 192.168.0.2 dev eth0\n", "")
     assert node.findings() == {}
