@@ -71,6 +71,9 @@ class Piecemeal(Protocol):
     def left_out(self) -> list[Problem]:
         """Those parts. It is asked after each sync, and doesn't call the kernel."""
 
+    def unreached(self) -> Set[tuple[Key, Address]]:
+        """Likewise, the endpoints that a cloud's load balancer should reach here, and can't."""
+
 
 class Mode(Struct, frozen=True, kw_only=True):
     """Each folder beside this file offers one, as `MODE`."""

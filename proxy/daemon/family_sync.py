@@ -12,7 +12,8 @@ from proxy.cluster.backoff import Backoff
 from proxy.cluster.objects import Key
 from proxy.daemon.audit import Audit, Finding, Reading
 from proxy.daemon.refusals import Refusals
-from proxy.plan.model import Place, Plan
+from proxy.plan.health_checks import with_fewer_ready
+from proxy.plan.model import Place, Plan, ServicePlan
 from proxy.plan.problems import Problem
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ _REST_AFTER_RETRY = 100
 
 
 class SyncResult(Struct, frozen=True, kw_only=True):
-    # Without the Services that the kernel refuses.
+    # Without the Services that the kernel refuses. Health checks count only what it reaches.
     plan: Plan
     is_full: bool
     error: OSError | None = None
@@ -67,6 +68,7 @@ class FamilySync:
         self._refusals = Refusals(plan, rehearse)
         self._retry_refused_at = -math.inf
         self._troubles: list[Problem] = []
+        self._lowered: dict[Key, ServicePlan] = {}
         self._retry_seconds = retry_seconds
         self._clock = clock
         self._read_aside = read_aside
@@ -172,10 +174,15 @@ class FamilySync:
         self, is_full: bool, differed: bool = False, is_repair: bool = False
     ) -> SyncResult:
         owed, self._owed = self._owed, set()
+        plan = self._refusals.accepted()
         if self._piecemeal:
             self._troubles = self._piecemeal.left_out()
+            lowered = with_fewer_ready(plan, self._piecemeal.unreached())
+            owed.update(key for key, _ in lowered.items() ^ self._lowered.items())
+            self._lowered = lowered
+            plan = Plan(plan.node, plan.services | lowered) if lowered else plan
         return SyncResult(
-            plan=self._refusals.accepted(),
+            plan=plan,
             is_full=is_full,
             changed=owed,
             differed=differed,

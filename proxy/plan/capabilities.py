@@ -14,6 +14,7 @@ class Feature(StrEnum):
     AFFINITY_TIMEOUT = "timeout for session affinity"
     MIXED_PORTS = "pools of endpoints with different ports"
     DIRECT_RETURN = "direct server return"
+    HOST_ENDPOINTS = "way to an endpoint on its own host network"
 
 
 class Extra(StrEnum):

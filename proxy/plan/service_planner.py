@@ -88,6 +88,8 @@ class ServicePlanner:
         local = pools.local if Target.LOCAL in targets else ()
         if Feature.MIXED_PORTS in context.capabilities.refuses:
             cluster, local = self._on_one_port(cluster), self._on_one_port(local)
+        if Feature.HOST_ENDPOINTS in context.capabilities.refuses:
+            self._report_host_endpoints(cluster + local)
         cluster_spread = local_spread = None
         if extras.split or extras.balance:
             names = {each.endpoint: each.pod_name for each in candidates}
@@ -112,6 +114,12 @@ class ServicePlanner:
         if (kept := on_one_port(pool)) != pool:
             self._problems.append(unsupported(self._request.key, Feature.MIXED_PORTS, "spec.ports"))
         return kept
+
+    def _report_host_endpoints(self, pooled: tuple[Endpoint, ...]) -> None:
+        """They stay in the pools, since a network plugin may have made a way to them."""
+        if any(each.is_local and each.address in self._context.node.ips for each in pooled):
+            key = self._request.key
+            self._problems.append(unsupported(key, Feature.HOST_ENDPOINTS, "endpoints"))
 
     def _frontends(self, port: PortRequest, pools: Pools) -> tuple[Frontend, ...]:
         request, frontends = self._request, []

@@ -35,6 +35,7 @@ _WITHOUT = {
     Feature.AFFINITY_TIMEOUT: "a client keeps its endpoint until the endpoints change",
     Feature.MIXED_PORTS: "only the endpoints with the commonest port get connections",
     Feature.DIRECT_RETURN: "connections are masqueraded, and may go to any node's endpoints",
+    Feature.HOST_ENDPOINTS: "such an endpoint gets no connections through this node",
 }
 
 
@@ -91,6 +92,12 @@ def _ports_for_ranges(extras: Extras) -> list[tuple[ServicePort, int]]:
     return [(ServicePort(f"{each}-ranges", each), 0) for each in protocols]
 
 
+def _keeps_some_out(ranges: list[Cidr], external: dict[Address, FrontendKind]) -> bool:
+    guarded = {each.family for each in ranges} - {each.family for each in ranges if not each.length}
+    balancers = (each for each, kind in external.items() if kind is FrontendKind.LOAD_BALANCER)
+    return not guarded.isdisjoint(map(family_of, balancers))
+
+
 class _Reader:
     def __init__(self, service: Service, capabilities: Capabilities) -> None:
         self.problems: list[Problem] = []
@@ -110,7 +117,7 @@ class _Reader:
         if self._extras.port_ranges:
             ports += _ports_for_ranges(self._extras)
         ranges = list(self._source_ranges())
-        is_guarded = ranges and FrontendKind.LOAD_BALANCER in external.values()
+        is_guarded = _keeps_some_out(ranges, external)
         if is_guarded and self._refuses(Feature.SOURCE_RANGES, "spec.loadBalancerSourceRanges"):
             ranges = []
         if external and not self._fits(len(ports), external, len(ranges)):

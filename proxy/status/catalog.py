@@ -47,7 +47,7 @@ REPAIRS = Metric(_RULES + "repairs_total", "counter",
                  "Times that another program's change to the rules was undone.")
 REFUSED_SERVICES = Metric(_RULES + "refused_services", "gauge",
                           "Services that have no rules, because the kernel refuses them.",
-                          modes=("iptables", "nftables"))
+                          modes=("iptables", "nftables", "kernelspace"))
 FULL_AFFINITY = Metric(_RULES + "full_affinity_services", "gauge",
                        "Services that lately had no room to pin a client.", modes=("nftables",))
 CONNECTIONS = Metric("kubeproxy_service_connections_total", "counter",

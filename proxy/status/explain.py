@@ -5,10 +5,8 @@ from typing import Any
 from proxy.cluster.objects import Key
 from proxy.net import format_address, format_host_port
 from proxy.plan.model import Endpoint, Frontend, NodePlan, PodInterface, PortPlan
-from proxy.plan.problems import ENDPOINT_REFUSED, HNS_REFUSED
+from proxy.plan.problems import AFFINITY_FULL
 from proxy.status.programmed import Programmed
-
-_PARTLY_REFUSED = (ENDPOINT_REFUSED, HNS_REFUSED)
 
 
 def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, Any] | None:
@@ -18,7 +16,7 @@ def explain(key: Key, programmed: Programmed, is_listening: bool) -> dict[str, A
     service, wanted = programmed.services.get(key), programmed.wanted.get(key)
     if service is None and wanted is None:
         return None
-    is_whole = not any(e.key == key and e.event in _PARTLY_REFUSED for e in programmed.problems)
+    is_whole = not any(e.key == key and e.event != AFFINITY_FULL for e in programmed.problems)
     facts: dict[str, Any] = {"upToDate": service == wanted and is_whole and not programmed.error}
     if programmed.error:
         facts["lastSyncError"] = programmed.error

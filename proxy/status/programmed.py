@@ -21,6 +21,11 @@ class Programmed:
         # By traffic policy, "internal" or "external".
         self.without_local_endpoints: Counter[str] = Counter()
 
+    @property
+    def served(self) -> int:
+        """HNS refuses Services that are still in the plan."""
+        return len(self.services) - sum(key in self.services for key in self.refused)
+
     def sync_succeeded(
         self, plan: Plan, changed: Collection[Key], problems: Collection[Problem]
     ) -> None:

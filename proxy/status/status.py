@@ -135,7 +135,7 @@ class Status:
         self._tally.set(catalog.REFUSED_SERVICES, len(programmed.refused), family)
         full = sum(each.event == AFFINITY_FULL for each in problems)
         self._tally.set(catalog.FULL_AFFINITY, full, family)
-        self._health.sync_succeeded(family, len(programmed.refused), len(programmed.services))
+        self._health.sync_succeeded(family, len(programmed.refused), programmed.served)
         self._ports[family].update(plan, changed, self._health_check_addresses(plan.node))
         self._time_sync(family, seconds, is_full)
         self._tally.set(catalog.LAST_SYNC, now, family)

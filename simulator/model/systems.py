@@ -5,8 +5,12 @@ from simulator.model.cluster import Cluster
 
 
 def mode_on(cluster: Cluster, settings: Settings, name: str) -> str:
+    return WINDOWS_MODE if runs_windows(cluster, settings.mode, name) else settings.mode
+
+
+def runs_windows(cluster: Cluster, mode: str, name: str) -> bool:
     node = cluster.nodes.get(name)
-    return WINDOWS_MODE if node and node.metadata.labels.os == "windows" else settings.mode
+    return mode == WINDOWS_MODE or (node is not None and node.metadata.labels.os == "windows")
 
 
 def windows_nodes(cluster: Cluster, settings: Settings) -> list[str]:

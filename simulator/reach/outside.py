@@ -10,6 +10,7 @@ from simulator.policy.plugin import Plugin
 from simulator.reach.targets import Target, endpoints_behind
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind
 from simulator.verify.oracle.sites import NodeSite
+from simulator.verify.oracle.windows import is_reachable
 
 # From the ranges that are set aside for documentation.
 _STRANGERS = [parse_address("203.0.113.9"), parse_address("2001:db8:3::9")]
@@ -57,7 +58,13 @@ def entry_nodes(catalog: Catalog, frontend: Frontend) -> list[NodeSite]:
     nodes = nodes_in(catalog, frontend.offer.family)
     if not frontend.is_local or not is_balanced(frontend):
         return nodes
-    serving = {each.node for each in frontend.offer.endpoints if each.is_ready}
+    windows = {node.name: node for node in nodes if node.name in catalog.windows_nodes}
+    serving = {
+        each.node
+        for each in frontend.offer.endpoints
+        if each.is_ready
+        and (each.node not in windows or is_reachable(each, windows[each.node], catalog.sites))
+    }
     return [node for node in nodes if node.name in serving] or nodes
 
 

@@ -10,6 +10,8 @@ from proxy.cluster.objects import Labels
 from proxy.settings import UNTRIED_ON_WINDOWS
 from simulator import SimulatedCluster
 from simulator.cli import main
+from simulator.reach.outside import entry_nodes
+from simulator.verify.oracle.catalog import Catalog, Kind
 from simulator.verify.verifier import Verifier
 from tests.support.random_cluster import RandomCluster
 from tests.support.scenarios import scenario, web
@@ -106,6 +108,36 @@ def test_check_reports_what_windows_nodes_cannot_do(run, write, spec, flags, cod
     _, out, _ = run("check", "-q", "-f", write(**spec), "-o", "json", *flags)
 
     assert [each["code"] for each in json.loads(out)["findings"]] == codes
+
+
+ON_WINDOWS_HOST = """---
+apiVersion: v1
+kind: Pod
+metadata: {name: web-2, labels: {app: web}}
+spec:
+  nodeName: win
+  hostNetwork: true
+  containers: [{name: web, image: web, ports: [{containerPort: 80, name: http}]}]
+"""
+
+
+def test_a_load_balancer_avoids_a_node_that_cannot_reach_its_own_endpoint(write):
+    path = write(MIXED + ON_WINDOWS_HOST, externalTrafficPolicy="Local")
+    catalog = Catalog(SimulatedCluster(path)._simulation.cluster)
+
+    [balanced] = [each for each in catalog.frontends if each.kind is Kind.LOAD_BALANCER]
+    assert [each.name for each in entry_nodes(catalog, balanced)] == ["lin"]
+
+
+def test_check_judges_the_pool_of_every_frontend(run, write):
+    second = ON_WINDOWS_HOST.replace("  hostNetwork: true\n", "")
+    path = write(
+        MIXED.replace("80}", "81, name: http}") + second,
+        internalTrafficPolicy="Local",
+        ports=[{"port": 80, "targetPort": "http"}],
+    )
+
+    assert "only one of its endpoints' ports (80, 81)" in run("check", "-q", "-f", path)[1]
 
 
 def test_diff_shows_what_a_service_loses(run, write):

@@ -102,11 +102,12 @@ class IpvsBackend:
         self._chains.look_again()
         return self.left_out()
 
+    def unreached(self) -> set[tuple[Key, Address]]:
+        current = self._offers.current
+        return {(current[each.listener].service, each.address) for each in self._servers.unusable()}
+
     def left_out(self) -> list[Problem]:
-        refused = {
-            (self._offers.current[each.listener].service, format_address(each.address))
-            for each in self._servers.unusable()
-        }
+        refused = {(key, format_address(address)) for key, address in self.unreached()}
         return [
             Problem("Service", key, "endpoints", f"IPVS can't forward to {ip}", ENDPOINT_REFUSED)
             for key, ip in sorted(refused)

@@ -10,17 +10,18 @@ from itertools import cycle
 
 from proxy.backends.api import Differences, Survey
 from proxy.backends.kernelspace.balancers import Balancers
+from proxy.backends.kernelspace.bids import HEALTH_CHECK, Bids
 from proxy.backends.kernelspace.endpoints import Endpoints
 from proxy.backends.kernelspace.failures import OUTAGES, REFUSALS, Failures
-from proxy.backends.kernelspace.offers import HEALTH_CHECK, Offers
+from proxy.backends.kernelspace.shortfall import Shortfall
 from proxy.backends.kernelspace.site import PLUGIN_ENDPOINT, Site, find_network
 from proxy.backends.kernelspace.wants import Wants
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
 from proxy.kernel.hns.api import Hns, HnsError, Listener
-from proxy.net import Address, Family, format_address
+from proxy.net import Address, Family
 from proxy.plan.model import NodePlan, Plan
-from proxy.plan.problems import HNS_REFUSED, Problem
+from proxy.plan.problems import Problem
 from proxy.settings import WinkernelSettings
 
 _SAMPLE_SIZE = 4
@@ -28,10 +29,11 @@ _SAMPLE_SIZE = 4
 
 class KernelspaceBackend:
     _node: NodePlan
-    _offers: Offers
+    _bids: Bids
     _endpoints: Endpoints
     _balancers: Balancers
     _wants: Wants
+    _shortfall: Shortfall
 
     def __init__(
         self, hns: Hns, family: Family, settings: WinkernelSettings, is_leaving: bool = False
@@ -44,8 +46,6 @@ class KernelspaceBackend:
         # What the next `_write` must look at. A dict, so that it goes in the plan's order.
         self._due_listeners: dict[Listener, None] = {}
         self._due_addresses: set[Address] = set()
-        self._refused: dict[Listener | Address, str] = {}
-        self._lacks: dict[Listener, list[str]] = {}
         self._unchecked: list[Listener] = []
         # HNS announces no change and is slow to ask, so each call takes one of these.
         self._checks = cycle([self._has_lost_balancers, self._has_lost_endpoints, self._has_moved])
@@ -53,8 +53,8 @@ class KernelspaceBackend:
     def reconcile(self, plan: Plan) -> bool:
         self._read(plan)
         self._write()
-        if self._is_leaving and self._refused:
-            raise OSError(min(self._refused.values()))
+        if self._is_leaving and self._shortfall.refused:
+            raise OSError(min(self._shortfall.refused.values()))
         return bool(self._endpoints.writes or self._balancers.writes)
 
     def apply(self, plan: Plan, changed: Collection[Key]) -> None:
@@ -66,7 +66,7 @@ class KernelspaceBackend:
             self._catch_up(with_routes=self._endpoints.site.network.is_overlay)
 
     def survey(self, plan: Plan) -> Survey:
-        refused = set(self._refused)
+        refused = set(self._shortfall.refused)
 
         def search(kernel: Kernel) -> Differences:
             surveyor = KernelspaceBackend(kernel.hns, self._family, self._settings)
@@ -78,8 +78,8 @@ class KernelspaceBackend:
         return next(self._checks)()
 
     def tidy(self) -> list[Problem]:
-        self._due_listeners |= dict.fromkeys(self._lacks)
-        for subject in self._refused:
+        self._due_listeners |= dict.fromkeys(self._shortfall.lacks)
+        for subject in self._shortfall.refused:
             if isinstance(subject, Listener):
                 self._due_listeners[subject] = None
             else:
@@ -88,7 +88,10 @@ class KernelspaceBackend:
         return self.left_out()
 
     def left_out(self) -> list[Problem]:
-        return sorted(set(self._problems()))
+        return sorted(set(self._shortfall.problems()))
+
+    def unreached(self) -> set[tuple[Key, Address]]:
+        return set(self._shortfall.unreached())
 
     def take_udp_frontends(self) -> tuple[()]:
         return ()
@@ -103,18 +106,18 @@ class KernelspaceBackend:
         site = Site(self._hns, network, plan.node.node_ip)
         self._endpoints = Endpoints(self._hns, self._family, site)
         self._balancers = Balancers(self._hns, self._family, self._endpoints, self._failures)
-        self._offers = Offers(self._family, self._settings)
-        self._wants = Wants(self._offers, self._endpoints, self._settings)
+        self._bids = Bids(self._family, self._settings)
+        self._wants = Wants(self._bids, self._endpoints, self._settings)
         self._endpoints.refresh()
         self._balancers.refresh()
         self._due_listeners, self._due_addresses = {}, self._endpoints.addresses()
-        self._refused, self._lacks, self._unchecked = {}, {}, []
+        self._shortfall, self._unchecked = Shortfall(self._bids, self._balancers), []
         self._take_in(plan, plan.services)
         self._due_listeners |= dict.fromkeys(self._balancers.listeners)
 
     def _take_in(self, plan: Plan, changed: Iterable[Key]) -> None:
         for key in changed:
-            listeners, addresses = self._offers.replace(key, plan.services.get(key))
+            listeners, addresses = self._bids.replace(key, plan.services.get(key))
             self._due_listeners |= dict.fromkeys(listeners)
             self._due_addresses |= addresses
 
@@ -132,12 +135,12 @@ class KernelspaceBackend:
             raise OSError(f"the HNS network {known.name} has been made anew")
         if network != known:
             self._endpoints.site = Site(self._hns, network, self._node.node_ip)
-            self._note_news_of(self._offers.addresses())
+            self._note_news_of(self._bids.addresses())
 
     def _note_news_of(self, addresses: Iterable[Address]) -> None:
         for address in addresses:
             self._due_addresses.add(address)
-            self._due_listeners |= dict.fromkeys(self._offers.users_of(address))
+            self._due_listeners |= dict.fromkeys(self._bids.users_of(address))
 
     def _write(self) -> None:
         """A failure that spares the rest of HNS is raised only after the rest has been written."""
@@ -150,12 +153,12 @@ class KernelspaceBackend:
         errors: list[HnsError] = []
         for _ in range(2 if outdated else 1):
             for address in addresses:
-                self._refused.pop(address, None)
+                self._shortfall.refused.pop(address, None)
                 self._attempt(address, partial(self._provide, address), errors)
             unsure = {each for each in addresses if errors and self._is_unprovided(each)}
-            spared = {each for address in unsure for each in self._offers.users_of(address)}
+            spared = {each for address in unsure for each in self._bids.users_of(address)}
             for listener in listeners:
-                self._refused.pop(listener, None)
+                self._shortfall.refused.pop(listener, None)
                 if listener not in spared:
                     self._attempt(listener, partial(self._put, listener), errors)
             for address in addresses:
@@ -172,7 +175,7 @@ class KernelspaceBackend:
             if error.code in OUTAGES:
                 raise
             if error.code in REFUSALS:
-                self._refused[subject] = str(error)
+                self._shortfall.refused[subject] = str(error)
             else:
                 errors.append(error)
 
@@ -187,11 +190,11 @@ class KernelspaceBackend:
 
     def _put(self, listener: Listener) -> None:
         wanted, lacks = self._wants.balancer(listener)
-        self._lacks.pop(listener, None)
+        self._shortfall.lacks.pop(listener, None)
         if lacks:
-            self._lacks[listener] = lacks
+            self._shortfall.lacks[listener] = lacks
         if wanted:
-            self._balancers.put(listener, wanted, self._offers.current[listener])
+            self._balancers.put(listener, wanted, self._bids.current[listener])
         else:
             self._balancers.remove(listener)
 
@@ -213,7 +216,7 @@ class KernelspaceBackend:
 
     def _is_unprovided(self, address: Address) -> bool:
         """Through a passing failure, for which no pool should shrink."""
-        is_settled = self._endpoints.has(address) or address in self._refused
+        is_settled = self._endpoints.has(address) or address in self._shortfall.refused
         return not is_settled and self._is_missing(address)
 
     def _differences(self, plan: Plan) -> Iterator[tuple[Hashable, ...]]:
@@ -221,7 +224,7 @@ class KernelspaceBackend:
         self._read(plan)
         for listener in self._due_listeners:
             if not self._balancers.holds(listener, self._wants.balancer(listener)[0]):
-                yield listener, self._offers.current.get(listener)
+                yield listener, self._bids.current.get(listener)
         for address in filter(self._is_amiss, self._due_addresses):
             yield address, self._wants.remote_endpoint(address)
         if (source_vip := self._wants.source_vip()) and not self._endpoints.has(source_vip):
@@ -256,26 +259,12 @@ class KernelspaceBackend:
         if has_root_changed or PLUGIN_ENDPOINT in names:
             self._due_listeners |= {
                 listener: None
-                for listener, offer in self._offers.current.items()
-                if offer.kind == HEALTH_CHECK or PLUGIN_ENDPOINT in names
+                for listener, bid in self._bids.current.items()
+                if bid.kind == HEALTH_CHECK or PLUGIN_ENDPOINT in names
             }
         return (
             (has_root_changed and self._settings.forward_health_checks)
             or source_vip in touched
-            or any(map(self._offers.users_of, arrivals))
+            or any(map(self._bids.users_of, arrivals))
             or any(map(self._is_amiss, touched))
         )
-
-    def _problems(self) -> Iterator[Problem]:
-        for listener, lacks in self._lacks.items():
-            service = self._offers.current[listener].service
-            yield from (Problem("Service", service, "endpoints", each) for each in lacks)
-        for subject, error in self._refused.items():
-            if isinstance(subject, Listener):
-                what, users = f"the load balancer for {subject}", [subject]
-            else:
-                what = f"the endpoint {format_address(subject)}"
-                users = list(self._offers.users_of(subject))
-            for offer in filter(None, map(self._offers.current.get, users)):
-                message = f"HNS refused {what}: {error}"
-                yield Problem("Service", offer.service, "spec", message, HNS_REFUSED)

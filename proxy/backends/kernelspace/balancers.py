@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from proxy.backends.kernelspace.bids import HEALTH_CHECK, LOAD_BALANCER, NODE_PORT, Bid
 from proxy.backends.kernelspace.endpoints import Endpoints
 from proxy.backends.kernelspace.failures import COLLISIONS, Failures
-from proxy.backends.kernelspace.offers import HEALTH_CHECK, Offer
 from proxy.kernel.hns.api import Balancer, Code, Hns, HnsError, Id, Listener, MappingFlags
-from proxy.net import Family
+from proxy.net import Address, Family
 
 
 class Balancers:
@@ -45,15 +45,20 @@ class Balancers:
                 return False
         return True
 
+    def sends_to(self, listener: Listener, address: Address) -> bool:
+        """Whether a load balancer there has this node's endpoint for the address."""
+        member = self._endpoints.local(address)
+        return any(member in each.endpoints for each in self._held.get(listener, {}).values())
+
     def holds(self, listener: Listener, wanted: Balancer | None) -> bool:
         if wanted is None:
             return not self._unwanted(listener)
         return list(self._held.get(listener, {}).values()) == [wanted]
 
-    def put(self, listener: Listener, wanted: Balancer, offer: Offer) -> None:
-        self._kinds[listener] = offer.kind
+    def put(self, listener: Listener, wanted: Balancer, bid: Bid) -> None:
+        self._kinds[listener] = bid.kind
         try:
-            self._put(listener, wanted, offer)
+            self._put(listener, wanted, bid)
         except HnsError as error:
             # A call that seemed to fail may have made one, or a deletion may not have held.
             if error.code not in COLLISIONS:
@@ -61,24 +66,24 @@ class Balancers:
             self._learn_rivals(listener)
             if listener not in self._held:
                 raise
-            self._put(listener, wanted, offer)
+            self._put(listener, wanted, bid)
 
     def remove(self, listener: Listener) -> None:
         for balancer_id in self._unwanted(listener):
             self._delete(listener, balancer_id)
         self._kinds.pop(listener, None)
 
-    def _put(self, listener: Listener, wanted: Balancer, offer: Offer) -> None:
+    def _put(self, listener: Listener, wanted: Balancer, bid: Bid) -> None:
         held = self._held.get(listener, {})
         best = max(held, key=lambda each: held[each] == wanted, default=None)
         for twin in [each for each in held if each != best]:
             self._delete(listener, twin)
         if best and held[best] == wanted:
             return
-        if best and not (offer.may_modify and self._modify(listener, best, wanted)):
+        if best and not (bid.may_modify and self._modify(listener, best, wanted)):
             self._delete(listener, best)
         if listener not in self._held:
-            with self._failures.counted("create", offer.kind):
+            with self._failures.counted("create", bid.kind):
                 self._learn(self._hns.create_balancer(wanted), wanted, listener)
             self.writes += 1
 
@@ -157,8 +162,8 @@ def _may_be_a_host_port(balancer: Balancer) -> bool:
 def _likely_kind(balancer: Balancer) -> str:
     """For one that an earlier run left. An externalIP's looks like a load balancer IP's."""
     if not balancer.vips:
-        return "nodeport"
+        return NODE_PORT
     flags = balancer.mappings[0].flags if balancer.mappings else MappingFlags.NONE
     if MappingFlags.EXTERNAL_VIP in flags:
-        return "ingressip"
+        return LOAD_BALANCER
     return HEALTH_CHECK if flags else "clusterip"

@@ -13,7 +13,14 @@ CAPABILITIES = Capabilities(
     pools_by_source=False,
     balances_only=True,
     hairpins_for_all=False,
-    refuses=frozenset({Feature.SOURCE_RANGES, Feature.AFFINITY_TIMEOUT, Feature.MIXED_PORTS}),
+    refuses=frozenset(
+        {
+            Feature.SOURCE_RANGES,
+            Feature.AFFINITY_TIMEOUT,
+            Feature.MIXED_PORTS,
+            Feature.HOST_ENDPOINTS,
+        }
+    ),
 )
 
 

@@ -1,6 +1,7 @@
 """What a Service asks for that the cluster's Windows nodes can't give."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from proxy.cluster.objects import Service
 from proxy.net import Cidr
@@ -25,7 +26,8 @@ def findings(scope: Scope) -> Iterator[Finding]:
             yield from _affinity_timeout(scope, service)
         for frontend in frontends:
             if frontend.kind is Kind.CLUSTER_IP:
-                yield from _unused_endpoints(scope, frontend, nodes)
+                alike = [each for each in frontends if each.offer is frontend.offer]
+                yield from _unused_endpoints(scope, frontend, alike, nodes)
 
 
 def _source_ranges(
@@ -62,11 +64,15 @@ def _affinity_timeout(scope: Scope, service: Service) -> Iterator[Finding]:
         )
 
 
-def _unused_endpoints(scope: Scope, frontend: Frontend, nodes: list[str]) -> Iterator[Finding]:
+def _unused_endpoints(
+    scope: Scope, frontend: Frontend, alike: list[Frontend], nodes: list[str]
+) -> Iterator[Finding]:
+    """`alike`: all the frontends of its Service port, whose policies may choose other pools."""
     offer, sites = frontend.offer, scope.catalog.sites
+    places = filter(None, (sites.nodes.get((name, offer.family)) for name in nodes))
     troubles = {}
-    for site in filter(None, (sites.nodes.get((name, offer.family)) for name in nodes)):
-        pool = candidates(frontend, site, scope.settings)
+    for site, entrance in product(places, {each.kind: each for each in alike}.values()):
+        pool = candidates(entrance, site, scope.settings)
         if len(ports := sorted({each.port for each in pool})) > 1:
             listed = some_of([str(each) for each in ports], 5)
             message = f"Windows nodes send to only one of its endpoints' ports ({listed})"

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from proxy.cluster.objects import EndpointSlice, Key, Service, ServicePort
 from proxy.net import Address, Cidr, Family, Transport, family_of, is_loopback, parse_address
 from simulator.model.cluster import Cluster
+from simulator.model.systems import runs_windows
 from simulator.verify.oracle.annotations import NOTHING, Asks, asks_of
 from simulator.verify.oracle.endpoints import Endpoint, any_usable, endpoints_of
 from simulator.verify.oracle.sites import Sites, parsed
@@ -67,6 +68,7 @@ class Frontend(Struct, frozen=True, eq=False):
 class Catalog:
     def __init__(self, cluster: Cluster, mode: str = "nftables") -> None:
         self.sites = Sites(cluster)
+        self.windows_nodes = {name for name in cluster.nodes if runs_windows(cluster, mode, name)}
         slices: dict[Key | None, list[EndpointSlice]] = defaultdict(list)
         self._slices = slices
         for endpoint_slice in cluster.slices.values():

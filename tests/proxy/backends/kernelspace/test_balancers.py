@@ -259,6 +259,15 @@ def test_what_hns_cannot_do_gets_a_warning_and_an_event(version, objects, words,
     assert shapes(rig) == [(2, 0, 0), (2, 0, 18), (2, 0, 16), (2, 0, 16)]
 
 
+@pytest.mark.parametrize("ranges", [["0.0.0.0/0"], ["10.0.0.0/8", "0.0.0.0/0"], ["fd00::/8"]])
+def test_source_ranges_that_keep_nobody_out_raise_no_alarm(ranges):
+    spec = {"ingress": ["203.0.113.1"], "loadBalancerSourceRanges": ranges}
+
+    rig = WindowsRig(service("web", "10.96.0.1", "fd00:10:96::1", **spec), PODS)
+
+    assert (rig.events, "203.0.113.1:80/TCP" in rig.pools) == ([], True)
+
+
 @pytest.mark.parametrize(
     ("kernel", "family", "flags", "words"),
     [

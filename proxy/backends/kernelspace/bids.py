@@ -11,19 +11,21 @@ from proxy.net import Address, Family, Transport
 from proxy.plan.model import Endpoint, Frontend, FrontendKind, PortPlan, ServicePlan
 from proxy.settings import WinkernelSettings
 
-HEALTH_CHECK = "healthcheck"
+HEALTH_CHECK, NODE_PORT, LOAD_BALANCER = "healthcheck", "nodeport", "ingressip"
 
 _PRESERVING = MappingFlags.USE_MUX | MappingFlags.PRESERVE_DESTINATION
 # Each with its name in the metrics. EXTERNAL_VIP keeps connections alive while the pool changes.
 _KINDS = {
     FrontendKind.CLUSTER_IP: ("clusterip", MappingFlags.NONE),
-    FrontendKind.NODE_PORT: ("nodeport", MappingFlags.EXTERNAL_VIP | MappingFlags.LOCAL_ROUTED_VIP),
+    FrontendKind.NODE_PORT: (NODE_PORT, MappingFlags.EXTERNAL_VIP | MappingFlags.LOCAL_ROUTED_VIP),
     FrontendKind.EXTERNAL_IP: ("externalip", MappingFlags.EXTERNAL_VIP),
-    FrontendKind.LOAD_BALANCER: ("ingressip", MappingFlags.EXTERNAL_VIP),
+    FrontendKind.LOAD_BALANCER: (LOAD_BALANCER, MappingFlags.EXTERNAL_VIP),
 }
 
 
-class Offer(Struct, frozen=True, gc=False):
+class Bid(Struct, frozen=True, gc=False):
+    """What one Service wants on a listener. Of several, one is awarded it."""
+
     service: Key
     kind: str
     mapping: PortMapping
@@ -33,20 +35,20 @@ class Offer(Struct, frozen=True, gc=False):
     may_modify: bool = True
 
 
-class Offers:
+class Bids:
     def __init__(self, family: Family, settings: WinkernelSettings) -> None:
-        self.current: dict[Listener, Offer] = {}
+        self.current: dict[Listener, Bid] = {}
         self.cluster_ips: Counter[Address] = Counter()
         self.family = family
         self._settings = settings
         self._services: dict[Key, tuple[Address, list[Listener]]] = {}
         # Services that share a load balancer's IP may all ask to forward its health checks.
-        self._bids: dict[Listener, dict[Key, Offer]] = {}
+        self._rivals: dict[Listener, dict[Key, Bid]] = {}
         # For each address in a pool: whose pool, and whether it is said to be on this node.
         self._users: dict[Address, dict[Listener, bool]] = {}
 
     def replace(self, key: Key, service: ServicePlan | None) -> tuple[list[Listener], set[Address]]:
-        """Returns the listeners whose offer changed, and the addresses whose use may have."""
+        """Returns the listeners whose bid changed, and the addresses whose use may have."""
         addresses: set[Address] = set()
         listeners: list[Listener] = []
         if key in self._services:
@@ -56,16 +58,20 @@ class Offers:
             if not self.cluster_ips[cluster_ip]:
                 del self.cluster_ips[cluster_ip]
             for listener in listeners:
-                del self._bids[listener][key]
+                del self._rivals[listener][key]
         if service:
             bids = dict(self._health_checks(service)) | dict(self._frontends(service))
             self._services[key] = service.cluster_ip, list(bids)
             addresses.add(service.cluster_ip)
             self.cluster_ips[service.cluster_ip] += 1
-            for listener, offer in bids.items():
-                self._bids.setdefault(listener, {})[key] = offer
+            for listener, bid in bids.items():
+                self._rivals.setdefault(listener, {})[key] = bid
             listeners = list(dict.fromkeys([*listeners, *bids]))
         return [each for each in listeners if self._award(each, addresses)], addresses
+
+    def frontends_of(self, key: Key) -> dict[Listener, Bid]:
+        bids = {each: self._rivals[each][key] for each in self._services[key][1]}
+        return {listener: bid for listener, bid in bids.items() if bid.kind != HEALTH_CHECK}
 
     def users_of(self, address: Address) -> Iterable[Listener]:
         return self._users.get(address, ())
@@ -79,11 +85,11 @@ class Offers:
 
     def _award(self, listener: Listener, addresses: set[Address]) -> bool:
         old = self.current.pop(listener, None)
-        new = min(self._bids[listener].values(), key=_precedence, default=None)
+        new = min(self._rivals[listener].values(), key=_precedence, default=None)
         if new:
             self.current[listener] = new
         else:
-            del self._bids[listener]
+            del self._rivals[listener]
         if old == new:
             return False
         before, after = set(old.pool if old else ()), set(new.pool if new else ())
@@ -96,13 +102,13 @@ class Offers:
         addresses.update(each.address for each in before ^ after)
         return True
 
-    def _frontends(self, service: ServicePlan) -> Iterator[tuple[Listener, Offer]]:
+    def _frontends(self, service: ServicePlan) -> Iterator[tuple[Listener, Bid]]:
         for port in service.ports:
             for frontend in port.frontends:
                 listener = Listener(self.family, frontend.address, port.protocol, frontend.port)
-                yield listener, _offer(service, port, frontend)
+                yield listener, _bid(service, port, frontend)
 
-    def _health_checks(self, service: ServicePlan) -> Iterator[tuple[Listener, Offer]]:
+    def _health_checks(self, service: ServicePlan) -> Iterator[tuple[Listener, Bid]]:
         """Probes are HTTP, whatever the Service's protocol, and want an answer with no endpoint."""
         check = service.health_check
         number = check.node_port if check else self._settings.healthz_port
@@ -114,10 +120,10 @@ class Offers:
             for frontend in port.frontends:
                 if frontend.kind is FrontendKind.LOAD_BALANCER:
                     listener = Listener(self.family, frontend.address, Transport.TCP, number)
-                    yield listener, Offer(service.key, HEALTH_CHECK, mapping)
+                    yield listener, Bid(service.key, HEALTH_CHECK, mapping)
 
 
-def _offer(service: ServicePlan, port: PortPlan, frontend: Frontend) -> Offer:
+def _bid(service: ServicePlan, port: PortPlan, frontend: Frontend) -> Bid:
     route = frontend.routes.outside
     pool = port.pool(route.target)
     kind, flags = _KINDS[frontend.kind]
@@ -125,8 +131,8 @@ def _offer(service: ServicePlan, port: PortPlan, frontend: Frontend) -> Offer:
         flags |= _PRESERVING
     spread = Distribution.BY_CLIENT if service.affinity_seconds else Distribution.BY_CONNECTION
     mapping = PortMapping(port.protocol, frontend.port, pool[0].port if pool else 0, spread, flags)
-    return Offer(service.key, kind, mapping, pool, not route.masquerade, service.may_modify)
+    return Bid(service.key, kind, mapping, pool, not route.masquerade, service.may_modify)
 
 
-def _precedence(offer: Offer) -> tuple[bool, Key]:
-    return offer.kind == HEALTH_CHECK, offer.service
+def _precedence(bid: Bid) -> tuple[bool, Key]:
+    return bid.kind == HEALTH_CHECK, bid.service
