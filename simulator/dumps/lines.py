@@ -35,7 +35,8 @@ class Lines:
         plain = _plain(text)
         if plain.count("\n") > MAX_LINES:
             raise error_at(file, f"longer than the limit of {MAX_LINES:,} lines")
-        self.texts = [line.strip() for line in plain.split("\n")]
+        # Mail and Markdown quote with ">".
+        self.texts = [line.strip().lstrip("> \t") for line in plain.split("\n")]
         # Of the line last taken, counting from 1.
         self.number = 0
 

@@ -33,6 +33,7 @@ PASTES = {
     "in colour": lambda text: f"\x1b[?2004l\x1b[01;32mroot@node-1\x1b[00m:~# dump\n{text}",
     "in a Markdown fence": lambda text: f"It stopped working:\n\n```console\n{text}```\n",
     "indented": lambda text: "".join(f"    {line}  \n" for line in text.splitlines()),
+    "quoted": lambda text: "".join(f"> {line}" for line in text.splitlines(keepends=True)),
     "from a web page": lambda text: text.replace("\t", "    ").replace(" ", "\xa0"),
     "without its last line break": lambda text: text.rstrip(),
     "with a warning": lambda text: f"{WARNING}\n{in_the_middle(text, WARNING)}",
