@@ -6,13 +6,14 @@ from proxy.net import Family
 from simulator.check.finding import Severity
 from simulator.doctor.faults import Cause, Fault
 from simulator.doctor.look import Look
-from simulator.doctor.machine import Reading
+from simulator.doctor.machine import Reading, is_no_loss
+from simulator.doctor.overlay import unseen_ways
 from simulator.doctor.running_proxy import OURS, UPSTREAM, RunningProxy
 from simulator.inputs.wording import counted, some_of
 
 _MAKES = {OURS: OURS, UPSTREAM: "upstream's"}
 # Without these, a firewall or a route may have been missed.
-_VITAL_PARTS = ("nft ", "iptables-save", "iptables-nft-save", "ip address", "sysctl")
+_VITAL_PARTS = ("nft ", "iptables", "ip6tables", "ip address", "sysctl")
 
 
 def remarks(look: Look, proxy: RunningProxy, has_config: bool, is_thorough: bool) -> Iterator[str]:
@@ -30,6 +31,7 @@ def remarks(look: Look, proxy: RunningProxy, has_config: bool, is_thorough: bool
     if not is_thorough:
         yield "At this size, only one client was walked to every endpoint of each pool."
     yield from _left_out(look)
+    yield from unseen_ways(look)
     yield from look.walker.assumptions
 
 
@@ -49,5 +51,5 @@ def faults_of_reading(reading: Reading) -> Iterator[Fault]:
     what = "part of the node's state could not be read, and may hide a fault"
     cause = Cause("node-not-read", what, "Install that program, or use the project's image.")
     for problem in reading.problems:
-        if problem.startswith(_VITAL_PARTS):
+        if problem.startswith(_VITAL_PARTS) and not is_no_loss(problem):
             yield Fault(cause, Severity.WARNING, example=problem)

@@ -9,7 +9,7 @@ from simulator.check.finding import Severity
 from simulator.doctor import blame
 from simulator.doctor.faults import Cause, Fault
 from simulator.doctor.look import NODE, Look
-from simulator.doctor.ownership import is_foreign, is_proxy_rule
+from simulator.doctor.ownership import is_foreign, is_proxy_rule, pins_clients
 from simulator.doctor.visits import Visit
 from simulator.doctor.walker import Socket, Way
 from simulator.doctor.wanted import Spot
@@ -23,8 +23,12 @@ NO_ENDPOINT = Cause("missing-rules", "rules leave endpoints out", "")
 UNMASQUERADED = Cause("missing-rules", "no rule masquerades connections that need it", "")
 UNGUARDED = Cause("stale-rules", "rules let in sources outside loadBalancerSourceRanges", "")
 NO_AFFINITY = Cause("missing-rules", "no rule keeps a client with its endpoint", "")
+OLD_AFFINITY = Cause("stale-rules", "rules keep clients with their endpoints unasked", "")
 LEFTOVER = Cause("leftover-rules", "rules are left for frontends that no Service has", "")
-DIFFERENCES = (NO_RULE, STALE, NO_ENDPOINT, UNMASQUERADED, UNGUARDED, NO_AFFINITY, LEFTOVER)
+DIFFERENCES = (
+    *(NO_RULE, STALE, NO_ENDPOINT, UNMASQUERADED, UNGUARDED),
+    *(NO_AFFINITY, OLD_AFFINITY, LEFTOVER),
+)
 
 _PAST_NAT = ("forward", "postrouting")
 
@@ -45,6 +49,10 @@ def faults_of(look: Look, visit: Visit) -> Iterator[Fault]:
     if is_clear:
         for endpoint in visit.required - reached:
             yield from _wrong_pool(look, visit, NO_ENDPOINT, endpoint)
+    if visit.client is NODE and visit.is_steady and not visit.want.service.affinity_seconds:
+        sites = (hop.site for way in visit.ways[:1] for hop in way.branch.hops if hop.site)
+        if any(map(pins_clients, sites)):
+            yield _fault(visit, OLD_AFFINITY, str(visit.spot), Severity.WARNING)
 
 
 def leftovers(look: Look, spots: Iterable[Spot]) -> Iterator[Fault]:
@@ -145,7 +153,10 @@ def _is_external_on_node(visit: Visit, way: Way) -> bool:
 
 
 def _masquerading(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:
-    if visit.client.source is not Source.OUTSIDE or not way.exit or not visit.is_steady:
+    is_outsider = visit.client.source is Source.OUTSIDE
+    # Beyond the cluster, an egress address may well lead back here.
+    is_judged = is_outsider or (way.is_masqueraded and way.seen.destination in look.placed)
+    if not is_judged or not way.exit or not visit.is_steady:
         return
     if not way.is_masqueraded:
         if visit.route.masquerade and way.seen.destination not in look.own_pods:
@@ -153,7 +164,7 @@ def _masquerading(look: Look, visit: Visit, way: Way) -> Iterator[Fault]:
     elif (site := way.rule_for(Action.SNAT)) and is_foreign(site):
         if not look.walker.host.is_local(way.seen.source):
             effect = f"has replies sent to {format_address(way.seen.source)}, not to this node"
-        elif not visit.route.masquerade:
+        elif is_outsider and not visit.route.masquerade:
             effect = "hides the client's address despite externalTrafficPolicy Local"
         else:
             return

@@ -30,6 +30,7 @@ from simulator.doctor.settings import faults_of_settings, faults_without_objects
 from simulator.doctor.upkeep import ebpf_stand_in, faults_of_proxy, with_one_cause
 from simulator.doctor.visits import Visitor
 from simulator.doctor.wanted import Spot, Wanted
+from simulator.dumps.simulation import own_addresses
 from simulator.inputs.wording import counted
 from simulator.model.cluster import InputError
 
@@ -72,6 +73,8 @@ def examine(objects: Objects, machine: Machine, orders: Orders) -> Diagnosis:
 def _without_objects(name: str, machine: Machine, reason: str) -> Diagnosis:
     proxy = machine.ask_proxy(())
     dump = machine.read(name, proxy).dump
+    if proxy.silence:
+        proxy = machine.ask_proxy(own_addresses(dump))
     what = f"the rules were not compared with the API's objects: {reason}"
     remedy = (
         "Check the credentials. If they name the API server by its ClusterIP, which needs working "

@@ -83,13 +83,12 @@ class Look:
                 return self.client_at(address, "outside")
         return None
 
-    def outsider_in(self, ranges: Iterable[Cidr]) -> Client | None:
-        for address in map(_unlikely_address, ranges):
-            is_pod = any(address in each for each in self.settings.cluster_cidrs)
-            is_near = is_pod or self.walker.wiring.pod_interface(address)
-            if self._is_free(address) and not is_near:
-                return self.client_at(address, "outside")
-        return None
+    def outsider_in(self, cidr: Cidr) -> Client | None:
+        address = _unlikely_address(cidr)
+        is_pod = any(address in each for each in self.settings.cluster_cidrs)
+        is_near = is_pod or self.walker.wiring.pod_interface(address)
+        is_fit = self._is_free(address) and not is_near
+        return self.client_at(address, "outside") if is_fit else None
 
     def is_pod(self, address: Address, node: str) -> bool:
         """Whether an endpoint on another node is known not to be on its host network."""

@@ -27,6 +27,12 @@ _LOOPBACKS = (parse_address("127.0.0.1"), parse_address("::1"))
 # How `collect` begins to name each part that holds a mode's rules.
 _PARTS = {"nftables": "nft ", "iptables": "ip6?tables", "ipvs": "ip6?tables"}
 _IPVS_PARTS = "ipset |ipvsadm"
+_ABSENT = re.compile(r"(ip6tables|iptables-legacy).*(not supported|not exist|insmod|No such file)")
+
+
+def is_no_loss(problem: str) -> bool:
+    """A kernel that lacks a variant or a family has no rules of it."""
+    return bool(_ABSENT.match(problem))
 
 
 class Reading(Struct):
@@ -43,8 +49,7 @@ class Reading(Struct):
         if mode not in modes:
             parts += _PARTS.values() if is_guessed else [_PARTS[mode]]
         for problem in self.problems:
-            # A kernel that lacks a variant or a family has no rules of it.
-            is_needed = any(re.match(part, problem) for part in parts) and "-legacy-" not in problem
+            is_needed = any(re.match(part, problem) for part in parts) and not is_no_loss(problem)
             if is_needed or " took over " in problem:
                 raise InputError(f"the proxy's rules can't be read: {problem}")
 

@@ -26,6 +26,15 @@ def faults_of_overlay(look: Look) -> Iterator[Fault]:
             yield from _unknown_next_hops(look, link)
 
 
+def unseen_ways(look: Look) -> Iterator[str]:
+    """Where the way to other nodes' pods was taken on trust."""
+    if any(any(_left_to_the_default_route(look, family)) for family in look.families):
+        yield "The default route leads to other nodes' pods only if the network beyond knows them."
+    for name in sorted(set(map(look.walker.host.route, look.placed))):
+        if hidden := look.walker.wiring.hidden_workings(name):
+            yield f"What {hidden} sends between nodes was not walked, and a firewall may stop it."
+
+
 def _routes_by(look: Look, link: Link) -> list[Route]:
     return [each for each in look.walker.wiring.routes.values() if each.interface == link.name]
 
@@ -49,9 +58,6 @@ def _leads_to_others_pods(look: Look, route: Route) -> bool:
 def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
     """The default route is right only where the network beyond knows every node's pods."""
     wiring, fabric = look.walker.wiring, look.dump.fabric
-    # Other tables may hold the routes, as those of WireGuard and of clouds' plugins do.
-    if any(each.destination.family is family for table in fabric.tables.values() for each in table):
-        return
     held = (each for each in wiring.addresses if family_of(each.address) is family)
     links = (
         fabric.links.get(each.interface) for each in held if _is_among_pods(look, each.address)
@@ -65,13 +71,22 @@ def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
     else:
         return
     what = f"some nodes' pods are reached only by the default route, though {sign}"
-    for address, (node, service) in look.placed.items():
+    for address in _left_to_the_default_route(look, family):
+        node, service = look.placed[address]
+        # Other tables may hold the routes, as those of WireGuard and of clouds' plugins do.
+        if not any(wiring.lookup(address, table) for table in fabric.tables):
+            example = f"{format_address(address)} on {node}"
+            yield Fault(Cause("no-route", what, _RESTORE), severity, service, example=example)
+
+
+def _left_to_the_default_route(look: Look, family: Family) -> Iterator[Address]:
+    wiring = look.walker.wiring
+    for address, (node, _) in look.placed.items():
         # Only the uplink is worth a second look-up.
         if family_of(address) is family and look.walker.host.route(address) == wiring.uplink:
             route = wiring.lookup(address)
             if route and not route.destination.length and look.is_pod(address, node):
-                example = f"{format_address(address)} on {node}"
-                yield Fault(Cause("no-route", what, _RESTORE), severity, service, example=example)
+                yield address
 
 
 def _blocked_tunnel(look: Look, link: Link) -> Iterator[Fault]:

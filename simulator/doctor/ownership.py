@@ -20,9 +20,11 @@ _USUAL_NODE_PORTS = range(30000, 32768)
 _NODE_PORT_CHAINS = ("KUBE-NODEPORTS", "KUBE-SVC-N-")
 _CALL = re.compile(r"(?:-[jg]|jump|goto) (KUBE-\S+)")
 _COUNTERS = re.compile(r" ?counter packets \d+ bytes \d+")
+_PINS = re.compile(r"-m recent|update @(affinity|pins)")
+_PERSISTENT = re.compile(r" -p \d")
 # Only their names tell a NetworkPolicy's rules from a firewall's.
 _POLICY_ENGINES = re.compile(
-    r"\bcali[-:]|calico|KUBE-(POD-FW|NWPLCY|ROUTER)|WEAVE-NPC|AZURE-NPM|network-policies|ANTREA"
+    r"\bcali-|calico|KUBE-(POD-FW|NWPLCY|ROUTER)|WEAVE-NPC|AZURE-NPM|network-policies|ANTREA"
 )
 
 
@@ -37,7 +39,13 @@ def is_foreign(site: Site) -> bool:
 
 
 def is_network_policy(site: Site) -> bool:
-    return bool(_POLICY_ENGINES.search(f"{site.table} {site.chain} {site.rule}"))
+    """Anyone's rule may name a plugin, as in vxlan.calico, but only Calico's bear its tag."""
+    return bool(_POLICY_ENGINES.search(f"{site.table} {site.chain}")) or '"cali:' in site.rule
+
+
+def pins_clients(site: Site) -> bool:
+    pattern = _PERSISTENT if site.table == "ipvs" else _PINS
+    return bool(pattern.search(site.rule)) and is_proxy_rule(site)
 
 
 def quote(site: Site) -> str:

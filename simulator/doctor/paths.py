@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from proxy.cluster.node_facts import NodeFacts
 from proxy.net import Family, Transport, family_of, format_host_port
 from proxy.plan.model import FrontendKind, Source
 from simulator.check.finding import Severity
@@ -20,6 +21,7 @@ _MOST_HAIRPINS = 20
 def faults_of_paths(look: Look) -> Iterator[Fault]:
     for family in look.families:
         yield from _from_other_nodes(look, family)
+        yield from _to_the_host_network(look, family)
         yield from _health_checks(look, family)
     yield from faults_of_overlay(look)
     yield from _hairpins(look)
@@ -49,6 +51,26 @@ def _from_other_nodes(look: Look, family: Family) -> Iterator[Fault]:
                     yield Fault(cause, severity, want.service.key, example=example)
 
 
+def _to_the_host_network(look: Look, family: Family) -> Iterator[Fault]:
+    """Other nodes call these endpoints from their own addresses, which a firewall may keep out."""
+    own = set(look.addresses(family))
+    served = [(each, want) for each, want in look.steady.items() if each.address in own]
+    nodes = filter(None, (look.other_node(node) for node, _ in look.placed.values()))
+    sources = filter(None, (NodeFacts.of(node).ip(family) for node in nodes))
+    if not served or not (source := next(sources, None)):
+        return
+    client = look.client_at(source, "another node")
+    for endpoint, want in served:
+        to = endpoint.address, endpoint.port
+        for cause, severity in blame.obstacles(look.walker, client, want.port.protocol, to):
+            example = f"{format_host_port(*to)} from {client.label}"
+            yield Fault(cause, _at_most_a_warning(severity), want.service.key, example=example)
+
+
+def _at_most_a_warning(severity: Severity) -> Severity:
+    return Severity.WARNING if severity is Severity.ERROR else severity
+
+
 def _health_checks(look: Look, family: Family) -> Iterator[Fault]:
     client, address = look.outsider(family), look.node_port_address(family)
     for service in look.wanted.plans[family].services.values():
@@ -56,8 +78,7 @@ def _health_checks(look: Look, family: Family) -> Iterator[Fault]:
             to = address, service.health_check.node_port
             for cause, severity in blame.obstacles(look.walker, client, Transport.TCP, to):
                 example = f"health check port {to[1]} from outside"
-                severity = Severity.WARNING if severity is Severity.ERROR else severity
-                yield Fault(cause, severity, service.key, example=example)
+                yield Fault(cause, _at_most_a_warning(severity), service.key, example=example)
 
 
 def _steady_cluster_ips(look: Look) -> Iterator[tuple[Spot, Socket, Want]]:

@@ -13,6 +13,7 @@ from simulator.doctor.wanted import Spot, Want
 
 # Up to so many endpoints of frontends, every client is walked to every one, and back.
 MOST_WALKED_WHOLLY = 5000
+_MOST_RANGES = 50
 _BARRED = Route(Target.DROP)
 
 
@@ -70,7 +71,7 @@ class Visitor:
             yield pod
         yield NODE
         if ranges := frontend.allowed_sources:
-            yield from filter(None, [look.outsider_in(ranges)])
+            yield from islice(filter(None, map(look.outsider_in, ranges)), _MOST_RANGES)
             if stranger := look.stranger(spot.family, but_not_in=ranges):
                 yield stranger._replace(label="a source that is not allowed")
         elif frontend.kind is not FrontendKind.CLUSTER_IP:

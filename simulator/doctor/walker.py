@@ -66,12 +66,8 @@ class Way(Struct, gc=False):
     @property
     def endpoint(self) -> Socket | None:
         """Where it was translated to. A rule may also rewrite a packet for a moment, before NAT."""
-        is_rewritten = self.seen[2:] != self.sent[2:]
-        return (
-            self.seen[2:]
-            if is_rewritten and (not self.ending or self.rule_for(Action.DNAT))
-            else None
-        )
+        has_arrived_elsewhere = not self.ending and self.seen[2:] != self.sent[2:]
+        return self.seen[2:] if has_arrived_elsewhere or self.rule_for(Action.DNAT) else None
 
     @property
     def is_masqueraded(self) -> bool:

@@ -95,6 +95,9 @@ def _translate_destination(chains: list[Step], packet: Packet) -> None:
         for chain in chains:
             chain(packet)
             if connection.is_destination_bound:
+                if not connection.has_dnat:
+                    # A host-network endpoint may have the frontend's own address and port.
+                    packet.note(Action.DNAT)
                 break
         connection.is_destination_bound = True
     if connection.has_dnat and packet.in_interface != LOOPBACK:

@@ -47,6 +47,29 @@ def test_a_network_policy_is_no_fault(node):
     node.the_finding("note network-policy")
 
 
+def test_a_rule_that_only_names_a_plugin_is_no_network_policy(node):
+    node.add_rules("filter", "-A FORWARD ! -o vxlan.calico -d 10.244.2.0/24 -j DROP")
+    node.the_finding("error firewall-drop")
+    node.edit("! -o vxlan.calico", '-m comment --comment "cali:4mJ2"')
+    node.the_finding("note network-policy")
+
+
+def test_a_firewall_that_keeps_other_nodes_from_a_host_network_endpoint_is_found(node):
+    node.edit("10.244.2.11", "192.168.0.1")
+    here = [endpoint(address, "node-1") for address in ("10.244.1.12", "192.168.0.1")]
+    node.api.apply(endpoint_slice("web", here))
+    assert node.findings() == {}
+    node.add_rules("filter", "-A INPUT -s 192.168.0.2/32 -p tcp -m tcp --dport 8080 -j DROP")
+    assert "192.168.0.1:8080 from another node" in node.the_finding("warning firewall-drop")
+
+
+def test_a_rule_that_sends_pods_replies_elsewhere_is_found(node):
+    node.add_rules("nat", "-A POSTROUTING -s 10.244.0.0/16 -j SNAT --to-source 192.168.9.9")
+    assert "has replies sent to 192.168.9.9" in node.the_finding("warning foreign-nat")
+    node.edit("-s 10.244.0.0/16 -j SNAT", "-s 10.244.0.0/16 ! -d 10.244.0.0/16 -j SNAT")
+    assert node.findings() == {}
+
+
 def test_a_rule_that_is_not_modelled_is_owned_up_to(node):
     node.add_rules("filter", "-A FORWARD -m bpf --bytecode 1 -j DROP")
     assert "-m bpf" in node.the_finding("note rule-not-modelled")
@@ -114,6 +137,23 @@ def test_the_default_route_may_lead_to_pods_unless_others_have_their_own(node):
     assert node.findings() == {}
     node.add("10.244.3.0/24 via 192.168.0.3 dev eth0")
     assert "10.244.2.11 on node-2" in node.the_finding("warning no-route")
+
+
+def test_another_routing_table_excuses_only_the_pods_that_it_leads_to(node):
+    node.edit("10.244.2.0/24 via 192.168.0.2", "10.244.3.0/24 via 192.168.0.3")
+    node.add("100.64.0.7/32 dev tailscale0 table 52\n5270: from all lookup 52")
+    node.the_finding("warning no-route")
+    node.edit("100.64.0.7/32", "10.244.2.0/24")
+    assert node.findings() == {}
+
+
+@pytest.mark.parametrize(
+    ("route", "words"), [("", "The default route"), ("10.244.2.0/24 dev flannel-wg", "flannel-wg")]
+)
+def test_a_way_to_other_nodes_that_is_taken_on_trust_is_told(node, route, words):
+    assert words not in " ".join(node.examine().remarks)
+    node.edit("10.244.2.0/24 via 192.168.0.2 dev eth0", route)
+    assert words in " ".join(node.examine().remarks)
 
 
 def test_a_route_that_refuses_is_named(node):

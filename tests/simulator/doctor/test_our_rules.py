@@ -85,3 +85,26 @@ def test_upstream_ignores_annotations_and_a_takeover_would_heed_them():
     assert "default/web (kube-proxy-py/port-ranges)" in message
     node.proxy.implementation = "unknown"
     assert node.findings() == {}
+
+
+@pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
+@pytest.mark.parametrize(
+    ("ingress", "port"), [("192.168.0.1", 80), ("192.168.0.2", 80), ("198.51.100.1", 30080)]
+)
+def test_a_frontend_may_be_its_own_endpoint(mode, ingress, port):
+    """As where an ingress controller on the host network is published at its nodes' addresses."""
+    node, web = Node(mode), service("web", "10.96.0.20", node_port=30080, ingress=[ingress])
+    hosts = [endpoint(f"192.168.0.{n}", f"node-{n}") for n in (1, 2)]
+    cluster = cluster_with(web, endpoint_slice("web", hosts, port=port))
+    node.run_ours(cluster, [*FLAGS, f"--proxy-mode={mode}"])
+    # IPVS mode gives the node that address, and so it drops what the other node sends.
+    is_cut_off = (mode, ingress) == ("ipvs", "192.168.0.2")
+    assert list(node.findings()) == ["warning no-route"] * is_cut_off
+
+
+@pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
+def test_affinity_that_was_turned_off_is_stale(mode):
+    node, web = Node(mode), service("web", "10.96.0.20", sessionAffinity="ClientIP")
+    node.run_ours(cluster_with(web, endpoint_slice("web", PODS)), [*FLAGS, f"--proxy-mode={mode}"])
+    node.api.apply(service("web", "10.96.0.20"))
+    assert "unasked" in node.the_finding("warning stale-rules")

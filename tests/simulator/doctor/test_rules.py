@@ -6,9 +6,10 @@ import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice, service
 from simulator.doctor import visits
+from simulator.doctor.running_proxy import RunningProxy
 from simulator.model.cluster import InputError
 from tests.support.doctor import Node
-from tests.support.dumps import section
+from tests.support.dumps import OBJECTS, section
 
 HERE, THERE = endpoint("10.244.1.12", "node-1"), endpoint("10.244.2.11", "node-2")
 NEW = endpoint("10.244.2.99", "node-2")
@@ -55,6 +56,21 @@ def test_a_service_that_has_gained_or_lost_all_its_endpoints_is_found(node):
     web(node, HERE, THERE)
     node.api.apply(endpoint_slice("idle", [NEW]))
     assert "default/idle" in node.the_finding("error missing-rules")
+
+
+def change_shop(node, **spec):
+    shop = next(each for each in OBJECTS if each["metadata"]["name"] == "shop")
+    node.api.apply(shop | {"spec": shop["spec"] | spec})
+
+
+def test_each_source_range_must_be_let_in(node):
+    change_shop(node, loadBalancerSourceRanges=["203.0.113.0/28", "203.0.114.0/24"])
+    assert "198.51.100.1:80/TCP from outside" in node.the_finding("error missing-rules")
+
+
+def test_affinity_that_was_turned_off_is_stale(node):
+    change_shop(node, sessionAffinity="None")
+    assert "unasked, for 1 Service: default/shop" in node.the_finding("warning stale-rules")
 
 
 def test_a_difference_that_the_proxy_mends_in_time_is_no_finding(node):
@@ -146,6 +162,26 @@ def test_a_firewall_that_can_not_be_read_is_owned_up_to():
     node = Node("iptables")
     node.problems = ["nft list ruleset (nft is not installed)"]
     assert "nft is not installed" in node.the_finding("warning node-not-read")
+
+
+@pytest.mark.parametrize("program", ["iptables-legacy-save", "ip6tables-nft-save"])
+def test_only_a_table_that_the_kernel_lacks_may_go_unread(program):
+    node = Node("iptables")
+    node.problems = [f"{program} ({program}: Address family not supported by protocol)"]
+    assert node.findings() == {}
+    node.problems = [f"{program} (Cannot initialize: Resource temporarily unavailable)"]
+    assert program in node.the_finding("warning node-not-read")
+    node.text = Node("nftables").text
+    with pytest.raises(InputError, match="temporarily unavailable"):
+        node.examine()
+
+
+def test_without_the_api_a_proxy_is_still_sought_at_the_nodes_address():
+    node = Node("iptables")
+    node.ask_proxy = lambda ips: node.proxy if ips else RunningProxy(silence="nothing listens")
+    for _ in range(2):
+        node.api.note_contact("Service", "refused")
+    node.the_finding("warning api-unreachable")
 
 
 def test_objects_that_may_be_out_of_date_are_not_used(node):
