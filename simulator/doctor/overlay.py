@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from proxy.cluster.node_facts import NodeFacts
+from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, Transport, family_of, format_address
 from simulator.check.finding import Severity
 from simulator.doctor import blame
@@ -18,6 +19,7 @@ _RESTORE = "Restart the network plugin's pod on this node, which should make the
 
 
 def faults_of_overlay(look: Look) -> Iterator[Fault]:
+    yield from _taken_addresses(look)
     for family in look.families:
         yield from _lost_nodes(look, family)
     for link in look.dump.fabric.links.values():
@@ -53,6 +55,20 @@ def _leads_to_others_pods(look: Look, route: Route) -> bool:
     first = route.destination.first
     is_own = look.walker.wiring.pod_interface(first)
     return route.has_gateway and _is_among_pods(look, first) and not is_own
+
+
+def _taken_addresses(look: Look) -> Iterator[Fault]:
+    """IPVS mode gives the node every Service's addresses, even one that is a neighbour's."""
+    wiring = look.walker.wiring
+    bound = {each.address for each in look.dump.addresses if each.interface == IPVS_DEVICE}
+    gateways = (each.gateway for each in wiring.routes.values())
+    neighbours = {*gateways, *look.dump.fabric.tunnel_ends.values(), *look.placed}
+    taken = (bound & neighbours) - {each.address for each in wiring.addresses}
+    what = f"{IPVS_DEVICE} holds another machine's address, which cuts this node off from it"
+    cause = Cause("no-route", what, "Give the Service another address, or leave IPVS mode.")
+    for spot, (*_, want) in look.wanted.versions.items() if taken else ():
+        if want and spot.address in taken:
+            yield Fault(cause, service=want.service.key, example=str(spot))
 
 
 def _lost_nodes(look: Look, family: Family) -> Iterator[Fault]:
@@ -99,7 +115,8 @@ def _blocked_tunnel(look: Look, link: Link) -> Iterator[Fault]:
         protocol, carrier = cast(Transport, Portless.IPENCAP), "IP protocol 4"
         peers = {each.gateway for each in _routes_by(look, link) if each.gateway}
     for peer in sorted(peers or filter(None, [link.remote]))[:_MOST_PEERS]:
-        if not (own := link.local or look.walker.host.source_for(peer)):
+        own = link.local or look.walker.host.source_for(peer)
+        if not own or look.walker.host.is_local(peer):
             continue
         here, there = NODE._replace(address=own), look.client_at(peer, "another node")
         for direction, client, to in (("to", here, peer), ("from", there, own)):

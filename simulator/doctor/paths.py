@@ -1,7 +1,7 @@
 """The other traffic that Services rest on: from other nodes, from balancers, and back to a pod."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 
 from proxy.cluster.node_facts import NodeFacts
 from proxy.net import Family, Transport, family_of, format_host_port
@@ -57,7 +57,7 @@ def _to_the_host_network(look: Look, family: Family) -> Iterator[Fault]:
     served = [(each, want) for each, want in look.steady.items() if each.address in own]
     nodes = filter(None, (look.other_node(node) for node, _ in look.placed.values()))
     sources = filter(None, (NodeFacts.of(node).ip(family) for node in nodes))
-    if not served or not (source := next(sources, None)):
+    if not served or not (source := next(filterfalse(look.walker.host.is_local, sources), None)):
         return
     client = look.client_at(source, "another node")
     for endpoint, want in served:

@@ -156,6 +156,12 @@ def test_a_way_to_other_nodes_that_is_taken_on_trust_is_told(node, route, words)
     assert words in " ".join(node.examine().remarks)
 
 
+def test_a_service_that_takes_a_gateways_address_in_ipvs_mode_is_named():
+    node = Node("ipvs")
+    node.edit("10.244.2.0/24 via 192.168.0.2", "10.244.2.0/24 via 198.51.100.1")
+    assert "default/shop (198.51.100.1:80/TCP)" in node.the_finding("error no-route")
+
+
 def test_a_route_that_refuses_is_named(node):
     node.add("blackhole 10.244.2.0/25")
     assert "route to 10.244.2.0/25 refuses" in node.the_finding("error no-route")

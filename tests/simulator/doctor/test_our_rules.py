@@ -99,7 +99,7 @@ def test_a_frontend_may_be_its_own_endpoint(mode, ingress, port):
     node.run_ours(cluster, [*FLAGS, f"--proxy-mode={mode}"])
     # IPVS mode gives the node that address, and so it drops what the other node sends.
     is_cut_off = (mode, ingress) == ("ipvs", "192.168.0.2")
-    assert list(node.findings()) == ["warning no-route"] * is_cut_off
+    assert list(node.findings()) == ["error no-route"] * is_cut_off
 
 
 @pytest.mark.parametrize("mode", ["nftables", "iptables", "ipvs"])
