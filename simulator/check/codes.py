@@ -49,7 +49,7 @@ NODE_CODES = {
     "proxy-down": "No proxy answers. What its rules lack is told here too.",
     "proxy-unhealthy": "The proxy says that its syncs fail.",
     "missing-rules": "The rules lack a frontend, an endpoint, masquerading or affinity.",
-    "stale-rules": "The rules lead to a former endpoint, or admit a barred source.",
+    "stale-rules": "The rules keep a former endpoint or affinity, or admit any source.",
     "leftover-rules": "The rules hold a frontend that no Service has.",
     "leftover-mode": "Another mode's rules remain.",
     "firewall-drop": "A rule or a chain's policy refuses Service traffic.",
