@@ -67,6 +67,12 @@ def test_a_trial_has_upstreams_label_and_settings_and_only_the_labelled_nodes():
     assert "ConfigMap" not in {each["kind"] for each in documents}
 
 
+def test_upstreams_pod_matches_every_term_so_that_its_end_wakes_the_scheduler(everything):
+    avoided = template(everything)["spec"]["affinity"]["podAntiAffinity"]
+    [term] = avoided["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert term["labelSelector"]["matchExpressions"][0]["key"] == "k8s-app"
+
+
 def test_a_changed_setting_restarts_the_pods(everything):
     changed = render_chart(*OWN_CONFIG, *MONITORING, "config.mode=ipvs")
     assert template(changed)["metadata"] != template(everything)["metadata"]

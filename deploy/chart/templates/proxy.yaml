@@ -76,17 +76,16 @@ spec:
       nodeSelector: {{ toJson $nodes }}
       tolerations: {{ toJson .Values.proxy.tolerations }}
       # Whichever proxy comes to a node second stays Pending until the other has gone.
+      # One term only: the scheduler of 1.34 waits five minutes unless the pod that went matches all.
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
-            {{- range list "k8s-app" "component" }}
             - topologyKey: kubernetes.io/hostname
-              namespaces: {{ list "kube-system" $.Release.Namespace | uniq | toJson }}
+              namespaces: {{ list "kube-system" .Release.Namespace | uniq | toJson }}
               labelSelector:
                 matchExpressions:
-                  - {key: {{ . }}, operator: In, values: [kube-proxy]}
+                  - {key: k8s-app, operator: In, values: [kube-proxy]}
                   - {key: app.kubernetes.io/name, operator: NotIn, values: [kube-proxy-py]}
-            {{- end }}
       initContainers:
         # Only a privileged container has a writable /proc/sys.
         - name: sysctls
