@@ -6,6 +6,16 @@ import sys
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", default="1/1", metavar="I/N", help="run the Ith of every N tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    part, parts = map(int, config.getoption("--part").split("/"))
+    items[:] = items[part - 1 :: parts]
+
+
 def pytest_configure(config):
     # The VM turns Hypothesis off, since emulating its import takes half a minute.
     if config.pluginmanager.is_blocked("hypothesispytest"):
