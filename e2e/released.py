@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from e2e.binaries import CACHE
@@ -29,4 +30,5 @@ def _unpack() -> None:
     folder = Path(tempfile.mkdtemp(dir=CACHE))
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     folder.chmod(0o755)
-    folder.rename(_SOURCE)
+    with suppress(OSError):  # Another test run has just done the same.
+        folder.rename(_SOURCE)

@@ -184,7 +184,9 @@ def test_upstream_reads_back_the_file_that_we_write(tmp_path):
 def test_the_flags_are_upstreams():
     listed = re.findall(r"^ +(?:-\w, )?--([\w-]+)", run_upstream("--help").stdout, re.MULTILINE)
     klog = {*IGNORED_KLOG_FLAGS, "stderrthreshold", "legacy-stderr-threshold-behavior"}
-    assert {*listed, "healthz-port", "metrics-port", *klog} == set(FLAGS)
+    windows = {name for name, flag in FLAGS.items() if "Windows" in flag.help}
+    unlisted = {"healthz-port", "metrics-port", "service-metrics", *klog, *windows}
+    assert {*listed, *unlisted} == set(FLAGS)
 
 
 def test_the_locked_gates_are_upstreams(tmp_path):

@@ -65,7 +65,11 @@ def test_host_ports_end_as_real_sockets_do(make_lab, mode):
     cluster = cluster_with_host_ports()
     options = ProxyOptions(pod_cidrs=cluster.pod_cidrs)
     simulation = Simulation(cluster, options.settings(mode))
-    with closing(LabBed(make_lab(cluster), "ours", mode, options)) as bed:
+    lab = make_lab(cluster)
+    # Of two chains at one priority the later runs first, and the simulator takes that for ours.
+    for chain in ("PREROUTING", "OUTPUT"):
+        lab.nodes["node-1"].run("iptables", "-t", "nat", "-A", chain)
+    with closing(LabBed(lab, "ours", mode, options)) as bed:
         network = bed.lab.network
         # The lab listens wherever a slice points, and this endpoint is only a hostPort.
         network.echo.stop_listening(network.nodes["node-1"])

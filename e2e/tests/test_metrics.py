@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from e2e.lab.objects import probe
 from e2e.lab.waiting import wait_until
 from proxy.cluster.objects import TRIGGER_TIME_ANNOTATION
+from proxy.config.flags import FLAGS
 from tests.support.side_by_side import OURS, UPSTREAM, balanced_service, slices_on_both, start_both
 
 METRICS_PORT = 10249
@@ -115,6 +116,9 @@ def test_flagz_shows_what_upstreams_does(lab):
     start_both(lab, "iptables", "--feature-gates=ComponentFlagz=true", "--masquerade-all")
     ours, upstream = flags_shown(lab, OURS), flags_shown(lab, UPSTREAM)
     assert len(ours) > 45
+    for name in ours.keys() - upstream.keys():
+        assert "Windows" in FLAGS[name].help
+        del ours[name]
     unlike = {name: (text, upstream[name]) for name, text in ours.items() if text != upstream[name]}
     # Upstream shows the defaults of another mode's flags, though they are not in effect.
     assert unlike == {"ipvs-min-sync-period": ("0s", "1s"), "ipvs-sync-period": ("0s", "30s")}

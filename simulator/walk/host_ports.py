@@ -9,11 +9,15 @@ from simulator.walk.engines import Handler
 from simulator.walk.packet import Packet
 
 _AFTER_THE_PROXY = 1000
+_JUST_AFTER_NAT = -99
 
 
-def handlers() -> Iterator[Handler]:
+def handlers(in_own_table: bool) -> Iterator[Handler]:
+    """If the proxy's rules are `in_own_table`, they have the same priority as the plugin's."""
     for hook in (Hook.PREROUTING, Hook.OUTPUT):
         yield Handler(hook, _AFTER_THE_PROXY, _translate, is_nat=True)
+        if in_own_table:
+            yield Handler(hook, _JUST_AFTER_NAT, _note_rivalry)
     yield Handler(Hook.POSTROUTING, _AFTER_THE_PROXY, _masquerade, is_nat=True)
 
 
@@ -22,6 +26,14 @@ def _translate(packet: Packet) -> None:
         pod, address, port = mapping
         packet.record(_site(pod, f"dnat to {format_host_port(address, port)}"))
         packet.dnat(address, port)
+
+
+def _note_rivalry(packet: Packet) -> None:
+    if packet.connection and packet.is_opening and not packet.is_reply:
+        mapping = _mapping(packet, packet.connection.original)
+        if mapping and mapping[1:] != packet.header[2:]:
+            claim = f"the proxy's rules run before the hostPort of pod {mapping[0]}"
+            packet.assume(f"{claim}, as they do if they were made later", "a dump of the node")
 
 
 def _masquerade(packet: Packet) -> None:

@@ -37,7 +37,7 @@ class LinuxHost(Host):
         engines = engines_of(self.kernel).values()
         found = [each for engine in engines for each in engine.handlers(self.kernel, family)]
         if self._has_host_ports():
-            found += host_ports.handlers()
+            found += host_ports.handlers(in_own_table="nftables" in engines_of(self.kernel))
         return sorted(found, key=lambda each: self.table_ranks.get((family, each.table), -1))
 
     @property

@@ -74,6 +74,20 @@ def test_a_node_translates_a_packet_only_once(port):
     assert ending.reason.endswith("a node translates a packet only once")
 
 
+@pytest.mark.parametrize(
+    ("mode", "port", "is_guessed"),
+    [("nftables", 30080, True), ("nftables", 80, False), ("iptables", 30080, False)],
+)
+def test_a_host_port_that_is_also_a_node_port_is_a_guess_in_nftables_mode(mode, port, is_guessed):
+    node_port = service(
+        type="NodePort", ports=[{"port": 80, "nodePort": 30080}], selector={"app": "client"}
+    )
+    documents = [*NODES, web(port), node_port, CLIENT]
+    story = story_of(documents, "outside", f"node/n1:{port}", mode=mode)
+    [ending] = story.endings
+    assert any("before the hostPort" in each for each in ending.outcome.caveats) is is_guessed
+
+
 STRANDED = [CLIENT, service(), pod("web", "gone", "10.244.7.5")]
 
 
