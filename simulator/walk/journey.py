@@ -39,21 +39,27 @@ class Journey(Struct, frozen=True):
     is_established: bool = False
 
     def branches(self) -> list[Walked]:
-        return explore(self._walk_in_doubt if self.network.has_real_nodes else self._walk)
+        return explore(self._walk_in_doubt)
 
     def every_way(self) -> list[Outcome]:
         return [outcome for _, outcome in every_way(self._walk)]
 
     def _walk_in_doubt(self, branch: Branch) -> Outcome:
         outcome = self._walk(branch)
-        guesses, caveats = self.network.guesses, list(branch.caveats)
-        caveats += [guesses[each] for each in _addresses(outcome) if each in guesses]
+        caveats = [*branch.caveats, *self._gaps_in_dumps(outcome)]
+        return replace(outcome, caveats=(*outcome.caveats, *caveats)) if caveats else outcome
+
+    def _gaps_in_dumps(self, outcome: Outcome) -> list[str]:
+        if not self.network.has_real_nodes:
+            return []
+        guesses = self.network.guesses
+        caveats = [guesses[each] for each in _addresses(outcome) if each in guesses]
         if outcome.verdict is Verdict.DELIVERED:
             nodes = dict.fromkeys(hop.node for hop in outcome.hops if hop.node)
             if unseen := [node for node in nodes if not self.network.wiring[node].is_real]:
                 claim = f"the firewall and routes of {some_of(unseen)} let it through"
                 caveats.append(assumption(claim, "another --dump"))
-        return replace(outcome, caveats=(*outcome.caveats, *caveats))
+        return caveats
 
     def _walk(self, branch: Branch) -> Outcome:
         packet = Packet(branch, self.protocol, self.header, is_opening=not self.is_established)
