@@ -29,7 +29,12 @@ def objects():
 
 
 @pytest.mark.parametrize(
-    "mode", ["nftables", "iptables", pytest.param("ipvs", marks=pytest.mark.full_kernel)]
+    "mode",
+    [
+        "nftables",
+        "iptables",
+        pytest.param("ipvs", marks=[pytest.mark.full_kernel, pytest.mark.slow]),
+    ],
 )
 def test_an_upgrade_loses_no_connection_and_no_pin(make_lab, mode):
     lab = make_lab(small_cluster(pods_per_node=3))
