@@ -23,7 +23,8 @@ apiServer:
   host: ""
   port: 6443
 
-# These two must match healthzBindAddress and metricsBindAddress in the configuration.
+# These two must match healthzBindAddress and metricsBindAddress in the configuration. If you
+# change them, a `doctor` in `kubectl exec` needs --proxy-health and --proxy-metrics.
 healthPort: 10256
 metricsPort: 10249
 

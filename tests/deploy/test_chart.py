@@ -73,6 +73,13 @@ def test_upstreams_pod_matches_every_term_so_that_its_end_wakes_the_scheduler(ev
     assert term["labelSelector"]["matchExpressions"][0]["key"] == "k8s-app"
 
 
+def test_doctor_asks_a_moved_port_where_the_kubelet_and_prometheus_do():
+    documents = render_chart("healthPort=1", "metricsPort=2", "monitoring.podMonitor=true")
+    [container] = template(documents, "kube-proxy-py-doctor")["spec"]["containers"]
+    wanted = {"--proxy-health=[$(HOST_IP)]:1", "--proxy-metrics=[$(HOST_IP)]:2"}
+    assert wanted <= set(container["command"])
+
+
 def test_a_changed_setting_restarts_the_pods(everything):
     changed = render_chart(*OWN_CONFIG, *MONITORING, "config.mode=ipvs")
     assert template(changed)["metadata"] != template(everything)["metadata"]

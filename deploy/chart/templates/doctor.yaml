@@ -32,10 +32,10 @@ spec:
             - --interval={{ $doctor.interval }}
             - --cpu-budget={{ $doctor.cpuBudget }}
             {{- if ne (int .Values.healthPort) 10256 }}
-            - --proxy-health=127.0.0.1:{{ .Values.healthPort }}
+            - --proxy-health=[$(HOST_IP)]:{{ .Values.healthPort }}
             {{- end }}
             {{- if ne (int .Values.metricsPort) 10249 }}
-            - --proxy-metrics=127.0.0.1:{{ .Values.metricsPort }}
+            - --proxy-metrics={{ ternary "[$(HOST_IP)]" "127.0.0.1" .Values.monitoring.podMonitor }}:{{ .Values.metricsPort }}
             {{- end }}
             {{- if $doctor.probe }}
             - --probe

@@ -1,6 +1,7 @@
 """The guides' way from upstream's proxy to this one and back. Each test follows the last."""
 
 import json
+import re
 
 import pytest
 
@@ -96,6 +97,23 @@ def test_doctor_watches_upstream_and_finds_a_planted_fault(reader, cluster, api,
         assert [each["code"] for each in diagnose(api, pod)] == ["firewall-drop"]
     finally:
         nodes[-1].run("iptables", "--delete", *rule)
+
+
+def test_kubectl_debug_collects_a_dump(reader, api):
+    _, debug = manual.commands("debug-a-node", "Collect a dump")
+    name = re.search(r"node-debugger-\S+", reader.paste(debug))[0]
+
+    def pod():
+        return api.core.read_namespaced_pod(name, "default")
+
+    try:
+        wait_for(lambda: pod().status.phase in ("Succeeded", "Failed"), "collect")
+        dump = reader.paste(f"kubectl logs {name}")
+        assert pod().status.phase == "Succeeded", dump
+    finally:
+        reader.paste(f"kubectl delete pod {name}")
+    assert "-A KUBE-SERVICES" in dump or "table ip kube-proxy" in dump
+    assert "not collected" not in dump
 
 
 def test_a_trial_on_one_node_and_its_end_lose_nothing(
