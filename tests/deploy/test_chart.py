@@ -57,6 +57,10 @@ def test_watching_installs_only_doctor_which_may_write_nothing():
     assert not [each for each in pod["spec"]["volumes"] if "hostPath" in each]
 
 
+def test_the_way_back_is_open_without_doctor():
+    assert render_chart("stage=watch", "doctor.enabled=false") == []
+
+
 def test_a_trial_has_upstreams_label_and_settings_and_only_the_labelled_nodes():
     documents = render_chart("stage=trial", "proxy.nodeSelector.pool=a")
     pod = template(documents)
@@ -104,7 +108,6 @@ def test_it_keeps_step_with_the_kustomize_base(everything):
         (["image.repository="], "image.repository: name the image"),
         (["stage=trail"], "stage"),
         (["proxy.serviceMetric=true"], "serviceMetric"),
-        (["doctor.enabled=false"], "nothing would run"),
         (["config.mode=nftables"], "apiServer.host"),
         ([*OWN_CONFIG, "stage=trial"], "a trial uses the cluster's ConfigMap"),
         (["monitoring.alerts=true"], "could never fire"),

@@ -7,9 +7,6 @@
 {{- if and .Values.config (eq .Values.stage "trial") }}
   {{- fail "config: a trial uses the cluster's ConfigMap, since a way back that changes mode loses connections" }}
 {{- end }}
-{{- if and (eq .Values.stage "watch") (not .Values.doctor.enabled) (not .Values.windows.enabled) }}
-  {{- fail "doctor.enabled: nothing would run, since stage is watch" }}
-{{- end }}
 {{- if and .Values.monitoring.alerts (not .Values.monitoring.podMonitor) }}
   {{- fail "monitoring.alerts: they could never fire without monitoring.podMonitor" }}
 {{- end }}
