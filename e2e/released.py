@@ -1,4 +1,4 @@
-"""The last release's daemon, out of this repository's history, for tests of upgrades."""
+"""The last release's daemon, out of this repository's history, to upgrade from and compare with."""
 
 import subprocess
 import sys
@@ -11,14 +11,18 @@ from e2e.binaries import CACHE
 COMMIT = "873f48e"
 _ROOT = Path(__file__).parent.parent
 _SOURCE = CACHE / f"release-{COMMIT}"
-_START = f"import sys, runpy; sys.path.insert(0, {str(_SOURCE)!r}); runpy.run_module('proxy')"
 
 
 def command() -> tuple[str, ...]:
     """What runs that daemon. Its flags go after."""
+    start = f"import sys, runpy; sys.path.insert(0, {str(source())!r}); runpy.run_module('proxy')"
+    return sys.executable, "-c", start
+
+
+def source() -> Path:
     if not _SOURCE.exists():
         _unpack()
-    return sys.executable, "-c", _START
+    return _SOURCE
 
 
 def _unpack() -> None:

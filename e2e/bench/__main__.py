@@ -1,4 +1,4 @@
-"""`python -m e2e.bench`: measure both proxies, and write results.json and a plot."""
+"""`python -m e2e.bench`: measure the proxies, and write results.json and a plot."""
 
 import argparse
 import compileall
@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import proxy
-from e2e import sandbox
+from e2e import released, sandbox
 from e2e.bench import results
-from e2e.bench.comparison import compare
+from e2e.bench.comparison import FLOOR, compare
 from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
 from e2e.bench.trial import Limits
@@ -22,7 +22,11 @@ from e2e.vm.image import VmError
 from proxy.backends import modes_of
 
 _THIS_PROGRAM = (sys.executable, "-m", "e2e.bench")
-_LOADS = ("10x5", "1000x5", "10000x5", "mixed-10000x5", "annotated-10000x5", "5000x50", "50000x5")
+_LOADS = (
+    *("10x5", "1000x5", "10000x5", "mixed-10000x5", "annotated-10000x5"),
+    *("5000x50", "50000x5", "100000x5"),
+)
+_CONTENDERS = (*PROGRAMS, "released", FLOOR)
 _NOT_PASSED_TO_GUEST = ("loads", "output")
 _VM_SECONDS = 6 * 3600
 
@@ -49,6 +53,8 @@ def _run_every_load(options: argparse.Namespace) -> None:
         sandbox.enter()
         # As in an installed copy, whatever PYTHONDONTWRITEBYTECODE says.
         compileall.compile_dir(Path(proxy.__file__).parent, quiet=1)
+        if "released" in _programs(options):
+            compileall.compile_dir(released.source(), quiet=1)
     for load in options.loads:
         with closing(lending.open_control_plane()) as control_plane:
             workload = Workload(load)
@@ -59,12 +65,23 @@ def _run_every_load(options: argparse.Namespace) -> None:
 
 def _run_among_flows(options: argparse.Namespace) -> None:
     sandbox.enter()
-    programs = [options.only] if options.only else PROGRAMS
+    programs = [each for each in _programs(options) if each != FLOOR]
     with closing(ControlPlane()) as control_plane:
         found = compare_flows(control_plane, options.mode, programs, options.flows, options.changes)
     print("\n".join(found.lines()))
     (folder := options.output / "flows").mkdir(exist_ok=True)
     results.save(folder, found)
+
+
+def _programs(options: argparse.Namespace) -> list[str]:
+    usual = [*PROGRAMS, FLOOR] if options.mode == "nftables" else list(PROGRAMS)
+    return options.only.split(",") if options.only else usual
+
+
+def _contenders(text: str) -> str:
+    if not set(text.split(",")) <= set(_CONTENDERS):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(_CONTENDERS)}")
+    return text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -78,10 +95,20 @@ def _parser() -> argparse.ArgumentParser:
         type=Load.parse,
         default=list(map(Load.parse, _LOADS)),
         metavar="LOAD",
-        help="[mixed-|annotated-]SERVICESxENDPOINTS: 10 to 60000 Services, under 100 endpoints",
+        help="[mixed-|annotated-]SERVICESxENDPOINTS: 10 to 100000 Services, under 100 endpoints",
     )
     add("--mode", choices=modes_of("linux"), default="nftables", help="the mode of both proxies")
-    add("--only", choices=PROGRAMS, help="leave out the other proxy")
+    add(
+        "--only",
+        type=_contenders,
+        help=f"some of {','.join(_CONTENDERS)}, where `released` is our last release",
+    )
+    add(
+        "--extent",
+        choices=("full", "brief"),
+        default="full",
+        help="brief measures only starts, changes and memory",
+    )
     add("--starts", type=int, default=5, help="how many times to start each proxy")
     add(
         "--start-budget",
@@ -112,9 +139,10 @@ def _run(control_plane: ControlPlane, workload: Workload, options: argparse.Name
         change_budget_seconds=options.change_budget,
         churn_seconds=options.churn,
         cap_seconds=options.cap,
+        is_brief=options.extent == "brief",
     )
     gc.freeze()  # A collection that walked the workload would be timed as the proxy's delay.
-    programs = [options.only] if options.only else PROGRAMS
+    programs = _programs(options)
     name = f"{options.mode}-{workload.load}-{options.dump}.dump"
     dumps = [(options.dump, options.output / name)] if options.dump in programs else []
     comparison = compare(control_plane, workload, options.mode, programs, limits, dumps)

@@ -5,7 +5,7 @@ from proxy.net import parse_address
 from simulator.model.cluster import Document
 
 _PORTS, _RANGES = 20, 1000
-_NUMBER = 65_000
+_NUMBER = 130_000
 _ADDRESS = "198.18.255.1"
 FRONTEND = Frontend(parse_address(_ADDRESS), 1000 + _PORTS - 1)
 

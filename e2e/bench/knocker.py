@@ -16,6 +16,9 @@ from proxy.net import Family, Transport, family_of, format_address
 _PATIENCE_SECONDS = 0.001
 # Closing with a reset leaves no TIME_WAIT to use up the ports.
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+# IP_RECVORIGDSTADDR and its twin, and where the address lies in what they tell.
+_TELL_DESTINATION = {Family.IPV4: (socket.IPPROTO_IP, 20), Family.IPV6: (socket.IPPROTO_IPV6, 74)}
+_ADDRESS_AT = {socket.AF_INET: slice(4, 8), socket.AF_INET6: slice(8, 24)}
 
 
 class Knocker:
@@ -33,8 +36,8 @@ class Knocker:
     def close(self) -> None:
         self._stack.close()
 
-    def knock(self, frontend: Frontend) -> str | None:
-        """The address at which one new connection arrived (for UDP, any), or None."""
+    def knock(self, frontend: Frontend, patience: float = _PATIENCE_SECONDS) -> str | None:
+        """The address at which one new connection arrived, or None."""
         family, protocol = family_of(frontend.address), frontend.protocol
         server = self._servers[family, protocol]
         target = format_address(frontend.address), frontend.port
@@ -44,7 +47,7 @@ class Knocker:
             client.connect_ex(target)
             if protocol is Transport.UDP:
                 client.send(b"?")
-            has_arrived = select.select([server], [], [], scaled(_PATIENCE_SECONDS))[0]
+            has_arrived = select.select([server], [], [], scaled(patience))[0]
             self.ended_at = time.time_ns()
             if has_arrived:
                 return _receive(server)
@@ -55,6 +58,8 @@ class Knocker:
         server.bind(("", TARGET_PORT))
         if protocol is Transport.TCP:
             server.listen(4096)
+        else:
+            server.setsockopt(*_TELL_DESTINATION[family], 1)
         return server
 
 
@@ -64,8 +69,8 @@ def _receive(server: socket.socket) -> str | None:
     with suppress(BlockingIOError):
         while True:
             if server.proto == Transport.UDP:
-                server.recv(1)
-                address = server.getsockname()[0]
+                _, [(_, _, destination)], _, _ = server.recvmsg(1, 64)
+                address = format_address(destination[_ADDRESS_AT[server.family]])
             else:
                 with server.accept()[0] as connection:
                     address = connection.getsockname()[0]

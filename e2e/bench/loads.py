@@ -17,12 +17,10 @@ POD_CIDRS = (Cidr.parse("10.128.0.0/9"), Cidr.parse("fd00:10:244::/64"))
 ENDPOINT_RANGES = (Cidr.parse("10.160.0.0/11"), Cidr.parse("fd00:10:244::1:0:0/96"))
 TARGET_PORT = 8080
 
-_CLUSTER_IPS = {
-    Family.IPV4: Cidr.parse("10.97.0.0/16"),
-    Family.IPV6: Cidr.parse("fd00:10:96::/112"),
-}
-_BALANCERS = Cidr.parse("198.18.0.0/16")
-_MOST_SERVICES = 60_000
+# Where the numbering of each starts.
+_CLUSTER_IPS = {Family.IPV4: parse_address("10.97.0.0"), Family.IPV6: parse_address("fd00:10:96::")}
+_BALANCERS = parse_address("198.18.0.0")
+_MOST_SERVICES = 100_000
 _MOST_MIXED_SERVICES = 12_000  # there are only so many node ports
 _SLICE_SIZE = 100
 _HUGE_SIZE = 1000
@@ -38,8 +36,8 @@ _ANNOTATIONS = {
     "local-fallback": "true",
     "close-connections": "true",
 }
-# A few knocks can't tell that these have reached one particular endpoint.
-_NEVER_CHANGED = ("affinity", "udp", "huge", "balance", "split")
+# Changes to these are timed apart, if at all: knocks find their endpoints in other ways.
+_NOT_PLAIN = ("affinity", "udp", "huge", "balance", "split")
 _LONG_AGO = "2025-01-01T00:00:00Z"
 
 
@@ -77,6 +75,8 @@ class Workload:
         self.frontends: list[Frontend] = []
         # The Services that get changed: a ClusterIP of each, and the slice behind it.
         self.changeable: list[tuple[Frontend, Document]] = []
+        # The same for the others, by kind.
+        self.unusual: dict[str, list[tuple[Frontend, Document]]] = {}
         self.endpoint_count = 0
         self._pod_numbers = itertools.count(2)
         self._node_ports = itertools.count(30000)
@@ -115,7 +115,7 @@ class Workload:
 
     def new_endpoint(self, family: Family = Family.IPV4) -> Document:
         number = next(self._pod_numbers)
-        address = _nth(ENDPOINT_RANGES[family is Family.IPV6], number)
+        address = _nth(ENDPOINT_RANGES[family is Family.IPV6].first, number)
         node = f"node-{1 + number % _NODES}"
         pod = {
             "kind": "Pod",
@@ -132,8 +132,8 @@ class Workload:
         self.documents += (service, *slices)
         self.frontends += frontends_of(service)
         self.endpoint_count += sum(len(each["endpoints"]) for each in slices)
-        if kind not in _NEVER_CHANGED:
-            self.changeable.append((frontends_of(service)[0], slices[0]))
+        group = self.unusual.setdefault(kind, []) if kind in _NOT_PLAIN else self.changeable
+        group.append((frontends_of(service)[0], slices[0]))
 
     def _kind(self, number: int) -> str:
         if self.load.variety == "annotated" and number % 10 == 0:
@@ -194,5 +194,5 @@ def _with_managed_fields(document: Document) -> Document:
     return document
 
 
-def _nth(cidr: Cidr, number: int) -> str:
-    return format_address((int.from_bytes(cidr.first) + number).to_bytes(len(cidr.first)))
+def _nth(first: Address, number: int) -> str:
+    return format_address((int.from_bytes(first) + number).to_bytes(len(first)))

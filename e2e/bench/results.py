@@ -60,16 +60,32 @@ class Comparison(Struct, kw_only=True):
 
     def lines(self) -> Iterator[str]:
         yield f"\n{self.mode}, {self.load}: {self.endpoints} endpoints"
-        yield f"{'':26}{'ours':28}{'upstream':28}ratio"
-        ours, upstream = (self.measures.get(program, {}) for program in ("ours", "upstream"))
-        for name in ours | upstream:
-            ratio = self._describe_ratio(name) if name in self.ratios else ""
-            yield f"{name:26}{ours.get(name, '')!s:28}{upstream.get(name, '')!s:28}{ratio}"
+        others = [program for program in self.measures if program != "ours"]
+        headings = (f"{each:26}{'/'.join(_ratio_of(each)):15}" for each in others)
+        yield f"{'':28}{'ours':26}{''.join(headings)}".rstrip()
+        for name in dict.fromkeys(name for found in self.measures.values() for name in found):
+            cells = (f"{self._cell(each, name)}{self._ratio(each, name):15}" for each in others)
+            yield f"{name:28}{self._cell('ours', name)}{''.join(cells)}".rstrip()
 
-    def _describe_ratio(self, name: str) -> str:
-        capped = self.measures["ours"][name].is_bound, self.measures["upstream"][name].is_bound
-        forms = {(False, False): "{:g}", (False, True): "> {:g}", (True, False): "< {:g}"}
-        return forms.get(capped, "unknown").format(self.ratios[name])
+    def outdates(self, other: "Comparison") -> bool:
+        """A run on another machine, or beside another contender, still has something to tell."""
+        is_alike = (self.mode, self.load, self.machine) == (other.mode, other.load, other.machine)
+        return is_alike and other.measures.keys() <= self.measures.keys()
+
+    def _cell(self, program: str, name: str) -> str:
+        return f"{self.measures.get(program, {}).get(name, '')!s:26}"
+
+    def _ratio(self, program: str, name: str) -> str:
+        top, bottom = (self.measures.get(each, {}).get(name) for each in _ratio_of(program))
+        if not (top and bottom and bottom.median):
+            return ""
+        forms = {(False, False): "{:g}", (True, False): "> {:g}", (False, True): "< {:g}"}
+        form = forms.get((top.is_bound, bottom.is_bound), "unknown")
+        return form.format(_rounded(top.median / bottom.median))
+
+
+def _ratio_of(program: str) -> tuple[str, str]:
+    return (program, "ours") if program == "upstream" else ("ours", program)
 
 
 def describe_machine() -> str:
@@ -87,9 +103,9 @@ def read(folder: Path) -> list[Comparison]:
 
 
 def save(folder: Path, comparison: Comparison) -> None:
-    """Add it to the folder's results, in place of an earlier run of its mode and load."""
-    by_case = {(each.mode, each.load): each for each in [*read(folder), comparison]}
-    comparisons = sorted(by_case.values(), key=lambda each: (each.mode, each.endpoints))
+    """Add it to the folder's results, in place of the runs that it outdates."""
+    kept = [each for each in read(folder) if not comparison.outdates(each)]
+    comparisons = sorted([*kept, comparison], key=lambda c: (c.mode, c.machine, c.endpoints))
     lines = b",\n".join(map(msgspec.json.encode, comparisons))
     (folder / _FILE).write_bytes(b"[\n%b\n]\n" % lines)
 

@@ -1,7 +1,9 @@
-"""When an IPv4 SYN reached a pod, by the kernel's own timestamp."""
+"""When IPv4 TCP packets reached a host, by the kernel's own timestamps."""
 
+import select
 import socket
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 
 from e2e.lab.namespace import Namespace
@@ -9,11 +11,14 @@ from e2e.lab.namespace import Namespace
 _SO_TIMESTAMPNS = 35
 _TIMESPEC = struct.Struct("ll")
 _NS_PER_SECOND = 1_000_000_000
-# Behind an IPv4 header with no options.
-_FLAGS_OFFSET, _SYN = 33, 0x02
+# An IPv4 header with no options, and then TCP's: the whole length, source port, size and flags.
+_HEADERS, _IP_HEADER_SIZE = struct.Struct("!2xH16xH10xBB"), 20
+_SYN = 0x02
 
 
 class Tap:
+    """Times are those of `time.time_ns`. Each packet is told of only once."""
+
     def __init__(self, host: Namespace) -> None:
         kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK
         self._socket = host.socket(socket.AF_INET, kind, socket.IPPROTO_TCP)
@@ -22,13 +27,23 @@ class Tap:
     def close(self) -> None:
         self._socket.close()
 
+    def wait(self, seconds: float) -> None:
+        """Until there is a packet."""
+        select.select([self._socket], [], [], seconds)
+
     def last_syn(self) -> int | None:
-        """The `time.time_ns` of the latest since this was last asked."""
-        arrived_at = None
+        return max((at for at, _, flags, _ in self._packets() if flags == _SYN), default=None)
+
+    def first_data(self, source_port: int) -> int | None:
+        times = (at for at, port, _, size in self._packets() if port == source_port and size)
+        return min(times, default=None)
+
+    def _packets(self) -> Iterator[tuple[int, int, int, int]]:
+        """The time, source port, flags and size of payload of each that is waiting."""
         with suppress(BlockingIOError):
             while True:
                 packet, notes, _, _ = self._socket.recvmsg(64, socket.CMSG_SPACE(_TIMESPEC.size))
-                if packet[_FLAGS_OFFSET] == _SYN:
-                    seconds, nanoseconds = _TIMESPEC.unpack(notes[0][2])
-                    arrived_at = seconds * _NS_PER_SECOND + nanoseconds
-        return arrived_at
+                seconds, nanoseconds = _TIMESPEC.unpack(notes[0][2])
+                length, port, words, flags = _HEADERS.unpack_from(packet)
+                size = length - _IP_HEADER_SIZE - 4 * (words >> 4)
+                yield seconds * _NS_PER_SECOND + nanoseconds, port, flags, size

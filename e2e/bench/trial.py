@@ -18,9 +18,11 @@ from e2e.bench.loads import NODE, Frontend, Workload
 from e2e.bench.meter import Meter, children, wait_for_quiet, wait_for_quiet_machine
 from e2e.bench.node import FreshNode
 from e2e.bench.results import Measure, Samples
+from e2e.bench.stopwatch import Stopwatch
 from e2e.lab.api import key_of
 from e2e.lab.lab import PROGRAMS
 from e2e.lab.process import Process
+from proxy.net import format_address
 from simulator.model.cluster import Document
 
 # Upstream's default. Ours is given it too, except where the default settings are measured.
@@ -34,10 +36,13 @@ _KNOCKS_PER_ENDPOINT = 4
 _POLLS_PER_WAIT = 200
 # Where it shares its core with the proxy, it rests this many times as long as it worked.
 _REST_ON_ONE_CORE = 3
+# A knock that is dropped delays the next by this much, which is then the error of a timing.
+_BRISK_KNOCK_SECONDS = 0.0001
 _REPORTING_SECONDS = 0.1
 _ROLLOUT_SECONDS = 0.2
 _SCRAPES = _GUARDED_ROUNDS = 5
 _AUDITING_PROXY = (sys.executable, "-m", "e2e.bench.auditing")
+_FLOOR = (sys.executable, "-m", "e2e.bench.floor")
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -47,6 +52,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     change_budget_seconds: float
     churn_seconds: float
     cap_seconds: float
+    # Leaves out churn, audits, counters, the guarded Service and first packets.
+    is_brief: bool = False
 
 
 class _CappedError(Exception):
@@ -72,13 +79,16 @@ class Trial:
     def run(self, program: str, mode: str, only_start: bool = False) -> dict[str, Measure]:
         """Returns the measure that reached the cap, if one did, as a bound."""
         start = partial(self._measure_start, program, mode)
-        rest = [
-            self._measure_changes,
-            self._measure_churn,
-            self._measure_memory,
-            self._measure_guarded,
-        ]
-        return self._run_steps([start] if only_start else [start, *rest])
+        if only_start:
+            return self._run_steps([start])
+        if self._limits.is_brief:
+            return self._run_steps([start, self._measure_changes, self._measure_memory])
+        rest = [self._measure_churn, self._measure_memory, self._measure_guarded]
+        return self._run_steps([start, self._measure_changes, *rest])
+
+    def run_floor(self) -> dict[str, Measure]:
+        """The same, for a bare watcher that follows the replacements in one Service."""
+        return self._run_steps([self._measure_floor])
 
     def run_with_audits(self, mode: str) -> dict[str, Measure]:
         """The same, for changes that meet our proxy in its hourly audit."""
@@ -104,10 +114,12 @@ class Trial:
         self._samples["start_s"].append(seconds)
         self._rest()
         self._samples["start_cpu_s"].append(self._meter.cpu_seconds())
+        self._samples["start_memory_mb"].append(self._meter.peak_megabytes())
 
-    def _start(self, name: str, launch: Callable[[], Process]) -> float:
+    def _start(self, name: str, launch: Callable[[], Process], *only: Frontend) -> float:
         """Returns the seconds until every frontend had answered."""
-        frontends = self._random.sample(self._workload.frontends, len(self._workload.frontends))
+        frontends = list(only or self._workload.frontends)
+        self._random.shuffle(frontends)
         started = finished = time.monotonic()
         self._proxy = launch()
         self._stack.callback(self._end_proxy)
@@ -118,6 +130,7 @@ class Trial:
                 self._poll(name, started, lambda: self._knocker.knock(frontend))  # noqa: B023
                 finished = time.monotonic()
         print(f"{self._proxy.name} answered after {finished - started:.2f} s", flush=True)
+        self._stopwatch = self._stack.enter_context(closing(Stopwatch(self._lab.nodes[NODE])))
         return finished - started
 
     def _end_proxy(self) -> None:
@@ -130,9 +143,33 @@ class Trial:
 
     def _measure_changes(self) -> None:
         for number in self._turns_to_change():
-            self._time_replacement(*self._random.choice(self._workload.changeable))
+            self._rest()
+            self._time_replacement("replace_endpoint_ms", self._workload.changeable)
             self._time_scaling(*self._random.choice(self._workload.changeable))
             self._time_addition(self._workload.load.services + number)
+            self._time_unusual_changes()
+
+    def _time_unusual_changes(self) -> None:
+        unusual = self._workload.unusual
+        if "udp" in unusual:
+            self._rest()
+            self._time_replacement("replace_udp_ms", unusual["udp"])
+        if "affinity" in unusual:
+            self._time_unpinning(*self._random.choice(unusual["affinity"]))
+        if "huge" in unusual:
+            self._time_new_slice(*self._random.choice(unusual["huge"]))
+
+    def _measure_floor(self) -> None:
+        frontend, document = self._random.choice(self._workload.changeable)
+        coming = [self._workload.new_endpoint() for _ in range(self._limits.changes)]
+        command = [*_FLOOR, str(self._lab.control_plane.certificate)]
+        command += [format_address(frontend.address), "--pool", *_addresses(document["endpoints"])]
+        command += ["--coming", *_addresses(coming)]
+        self._start("start_s", partial(self._lab.start, NODE, command, "the floor"), frontend)
+        for number in self._turns_to_change():
+            self._rest()
+            document["endpoints"] = [*document["endpoints"][1:], coming[number]]
+            self._time_slice("replace_endpoint_ms", frontend, document, [coming[number]])
 
     def _turns_to_change(self) -> Iterator[int]:
         deadline = time.monotonic() + self._limits.change_budget_seconds
@@ -148,9 +185,7 @@ class Trial:
         for _ in self._turns_to_change():
             # By chance, so that changes meet every part of an audit.
             time.sleep(_MIN_SYNC_SECONDS + _REPORTING_SECONDS + self._random.random())
-            frontend, document = self._random.choice(self._workload.changeable)
-            with self._timing("replace_in_audit_ms", frontend, self._replace_endpoint(document)):
-                self._api.apply(document)
+            self._time_replacement("replace_in_audit_ms", self._workload.changeable)
         self._samples["audit_s"] += _audit_seconds(self._proxy.log)
         self._samples["memory_in_audit_mb"].append(self._meter.peak_megabytes())
 
@@ -161,9 +196,7 @@ class Trial:
         self._rest()
         for _ in self._turns_to_change():
             time.sleep(_ROLLOUT_SECONDS)
-            frontend, document = self._random.choice(self._workload.changeable)
-            with self._timing("replace_in_rollout_ms", frontend, self._replace_endpoint(document)):
-                self._api.apply(document)
+            self._time_replacement("replace_in_rollout_ms", self._workload.changeable)
         for _ in range(_SCRAPES):
             started = time.monotonic()
             self._lab.http_get(NODE, 10249, "/metrics")
@@ -203,18 +236,31 @@ class Trial:
         document["endpoints"] = [*document["endpoints"][1:], self._workload.new_endpoint()]
         return [document["endpoints"][-1]]
 
-    def _time_replacement(self, frontend: Frontend, document: Document) -> None:
+    def _time_replacement(self, name: str, among: list[tuple[Frontend, Document]]) -> None:
+        frontend, document = self._random.choice(among)
+        self._time_slice(name, frontend, document, self._replace_endpoint(document))
+
+    def _time_unpinning(self, frontend: Frontend, document: Document) -> None:
+        """Replaces the endpoint that the client is pinned to, so any other shows the change."""
         self._rest()
-        with self._timing("replace_endpoint_ms", frontend, self._replace_endpoint(document)):
-            self._api.apply(document)
+        pinned = self._proxy.wait_until(partial(self._knocker.knock, frontend), "a pin")
+        others = [each for each in document["endpoints"] if pinned not in each["addresses"]]
+        document["endpoints"] = [*others, self._workload.new_endpoint()]
+        self._time_slice("replace_pinned_ms", frontend, document, document["endpoints"])
+
+    def _time_new_slice(self, frontend: Frontend, document: Document) -> None:
+        """Replaces a whole slice: knocks would take far longer to find one endpoint in 1,000."""
+        document["endpoints"] = [self._workload.new_endpoint() for _ in document["endpoints"]]
+        self._rest()
+        self._time_slice("replace_100_of_1000_ms", frontend, document, document["endpoints"])
 
     def _time_scaling(self, frontend: Frontend, document: Document) -> None:
         added = [self._workload.new_endpoint()]
         self._rest()
         with ExitStack() as undo:
             undo.callback(self._api.apply, document)
-            with self._timing("scale_ms", frontend, added):
-                self._api.apply(document | {"endpoints": document["endpoints"] + added})
+            scaled_up = document | {"endpoints": document["endpoints"] + added}
+            self._time_slice("scale_ms", frontend, scaled_up, added)
 
     def _time_addition(self, number: int) -> None:
         service = self._workload.service(number)
@@ -224,10 +270,13 @@ class Trial:
         # That write came hard on another, so its sync may begin only as the first rest ends.
         self._rest()
         self._rest()
-        with self._timing("add_service_ms", frontend, document["endpoints"]):
+
+        def create() -> None:
             self._api.request("POST", "/api/v1/namespaces/default/services", service)
             for each in (service, document):
                 self._stack.callback(self._api.delete, each["kind"], key_of(each))
+
+        self._time_change("add_service_ms", create, frontend, document["endpoints"])
 
     def _measure_churn(self) -> None:
         count = int(self._limits.churn_seconds * _CHANGES_PER_SECOND)
@@ -244,32 +293,36 @@ class Trial:
         self._samples["churn_cpu_cores"].append((self._meter.cpu_seconds() - cpu_before) / seconds)
         self._samples["churn_changes_per_s"].append(count / seconds)
         # A backlog would show as a long wait for the last change.
-        self._await_arrival("churn_lag_ms", time.monotonic(), frontend, newest)
+        ended = time.monotonic()
+        self._await_arrival("churn_lag_ms", frontend, newest)
+        self._samples["churn_lag_ms"].append(_MS_PER_SECOND * (time.monotonic() - ended))
 
     def _measure_memory(self) -> None:
         self._samples["own_memory_mb"].append(self._meter.own_peak_megabytes())
         self._samples["memory_mb"].append(self._meter.peak_megabytes())
 
-    @contextmanager
-    def _timing(self, name: str, frontend: Frontend, endpoints: list[Document]) -> Iterator[None]:
-        """The block's API request, and from its start until a connection reaches an endpoint."""
-        started = time.monotonic()
-        yield
-        self._samples[f"api_{name}"].append(_MS_PER_SECOND * (time.monotonic() - started))
-        self._await_arrival(name, started, frontend, endpoints)
-
-    def _await_arrival(
-        self, name: str, started: float, frontend: Frontend, endpoints: list[Document]
+    def _time_slice(
+        self, name: str, frontend: Frontend, document: Document, endpoints: list[Document]
     ) -> None:
-        wanted = {endpoint["addresses"][0] for endpoint in endpoints}
+        self._time_change(name, partial(self._api.apply, document), frontend, endpoints)
+
+    def _time_change(
+        self, name: str, write: Callable[[], None], frontend: Frontend, endpoints: list[Document]
+    ) -> None:
+        """Until a connection reaches one of those endpoints."""
+        arrive = partial(self._await_arrival, name, frontend, endpoints)
+        for measure, milliseconds in self._stopwatch.time(name, write, arrive).items():
+            self._samples[measure].append(milliseconds)
+
+    def _await_arrival(self, name: str, frontend: Frontend, endpoints: list[Document]) -> None:
+        wanted = set(_addresses(endpoints))
         knocks = range(_KNOCKS_PER_ENDPOINT * self._workload.load.endpoints)
 
         def has_arrived() -> bool:
-            arrivals = iter(lambda: self._knocker.knock(frontend), None)
+            arrivals = iter(lambda: self._knocker.knock(frontend, _BRISK_KNOCK_SECONDS), None)
             return any(address in wanted for _, address in zip(knocks, arrivals, strict=False))
 
-        self._poll(name, started, has_arrived, _MS_PER_SECOND)
-        self._samples[name].append(_MS_PER_SECOND * (time.monotonic() - started))
+        self._poll(name, time.monotonic(), has_arrived, _MS_PER_SECOND)
 
     def _poll(
         self, name: str, started: float, condition: Callable[[], object], units_per_second: int = 1
@@ -293,6 +346,10 @@ class Trial:
         """Let the proxy finish, and its minimum period pass, so that the next change is alone."""
         wait_for_quiet(self._meter.cpu_seconds, self._limits.cap_seconds)
         time.sleep(_MIN_SYNC_SECONDS)
+
+
+def _addresses(endpoints: list[Document]) -> list[str]:
+    return [each["addresses"][0] for each in endpoints]
 
 
 def _audit_seconds(log: str) -> list[float]:

@@ -2,12 +2,18 @@
 
 import os
 import signal
+import threading
+import time
+from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from e2e.bench.comparison import compare
 from e2e.bench.flows import compare_flows
-from e2e.bench.loads import Load, Workload
+from e2e.bench.loads import NODE, Load, Workload
+from e2e.bench.node import FreshNode
+from e2e.bench.stopwatch import Stopwatch
 from e2e.bench.trial import Limits, Trial
 from e2e.lab import lab
 
@@ -16,7 +22,9 @@ from e2e.lab import lab
 def workload(control_plane, monkeypatch):
     monkeypatch.setattr("e2e.bench.latency._KNOCKS_PER_ROUND", 20)
     monkeypatch.setattr("e2e.bench.meter._MACHINE_PATIENCE_SECONDS", 0)
-    workload = Workload(Load.parse("mixed-12x2"))
+    monkeypatch.setattr("e2e.bench.kernel_memory._MOST_READINGS", 1)
+    monkeypatch.setattr("e2e.bench.loads._HUGE_SIZE", 101)
+    workload = Workload(Load.parse("mixed-20x2"))
     control_plane.api.apply(*workload.documents)
     return workload
 
@@ -39,11 +47,37 @@ def test_every_kind_of_change_is_seen_to_arrive(control_plane, workload, tmp_pat
     ).measures.values()
     changes = {"replace_endpoint_ms", "scale_ms", "add_service_ms", "churn_lag_ms"}
     assert measures.keys() >= {"start_s", "first_packet_p99_us", "memory_mb", *changes}
+    assert measures.keys() >= {"replace_udp_ms", "replace_pinned_ms", "replace_100_of_1000_ms"}
+    assert 0 < measures["net_scale_ms"].median < measures["scale_ms"].median
+    assert measures.keys() >= {"kernel_memory_mb", "start_memory_mb"}
     assert measures.keys() >= {"replace_in_audit_ms", "audit_s", "memory_in_audit_mb"}
     assert measures.keys() >= {"scrape_s", "counted_over_uncounted", "guarded_over_plain"}
     assert 0 < measures["syn_p50_us"].median < measures["first_packet_p50_us"].median
     assert not any(each.is_bound for each in measures.values())
     assert "default/service-11" in dump.read_text()
+
+
+def test_the_floor_follows_each_replacement(control_plane, workload):
+    three = replace(limits(10), changes=3, change_budget_seconds=60, is_brief=True)
+    found = compare(control_plane, workload, "nftables", ["floor"], three).measures["floor"]
+    assert len(found["net_replace_endpoint_ms"].samples) == 3
+    assert not any(each.is_bound for each in found.values())
+
+
+def test_a_late_reply_gives_a_proxy_no_head_start(control_plane, workload):
+    with closing(FreshNode(control_plane)) as node:
+        node.lab.start_proxies()
+        document = workload.changeable[0][1] | {"endpoints": []}
+        has_arrived = threading.Event()
+
+        def write_and_reply_after_arrival():
+            control_plane.api.apply(document)
+            assert has_arrived.wait(60)
+            time.sleep(0.05)
+
+        with closing(Stopwatch(node.lab.nodes[NODE])) as stopwatch:
+            found = stopwatch.time("change", write_and_reply_after_arrival, has_arrived.set)
+    assert 0 < found["net_change"] < found["change"]
 
 
 def test_a_proxy_that_misses_a_change_gets_only_a_bound(control_plane, workload, monkeypatch):

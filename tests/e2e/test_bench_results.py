@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 from e2e.bench import results
 from e2e.bench.results import Comparison, Measure
 
@@ -26,3 +28,18 @@ def test_a_new_run_replaces_only_its_own_load(tmp_path):
         results.save(tmp_path, comparison(load, Measure.of([seconds]), Measure.of([8])))
     ratios = [(each.load, each.ratios["start_s"]) for each in results.read(tmp_path)]
     assert ratios == [("10x5", 4), ("100x5", 2)]
+
+
+def test_a_run_keeps_those_of_other_machines_and_contenders(tmp_path):
+    first = comparison("10x5", Measure.of([2]), Measure.of([8]))
+    alone = replace(first, measures={"ours": first.measures["ours"]})
+    for each in (first, replace(first, machine="another"), alone, alone):
+        results.save(tmp_path, each)
+    kept = [(each.machine, list(each.measures)) for each in results.read(tmp_path)]
+    assert kept == [("", ["ours", "upstream"]), ("", ["ours"]), ("another", ["ours", "upstream"])]
+
+
+def test_ours_is_measured_in_floors():
+    measures = {"ours": {"ms": Measure.of([3])}, "floor": {"ms": Measure.of([2])}}
+    found = replace(comparison("10x5", Measure.of([1]), Measure.of([1])), measures=measures)
+    assert list(found.lines())[-1].split() == ["ms", "3", "2", "1.5"]

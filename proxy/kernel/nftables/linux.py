@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Container, Sequence
 
-from proxy.kernel.netlink import ERROR, NETLINK_NETFILTER, NetlinkSocket, message, netfilter_header
+from proxy.kernel.netlink import ERROR, NETLINK_NETFILTER, NetlinkSocket
 from proxy.kernel.nftables.api import (
     AddElements,
     AddExpiring,
@@ -17,9 +17,8 @@ from proxy.kernel.nftables.api import (
     TableWatch,
 )
 from proxy.kernel.nftables.monitor import Monitor
-from proxy.kernel.nftables.wire import codes
-from proxy.kernel.nftables.wire.listing import Listing, address_table
-from proxy.kernel.nftables.wire.operations import requests
+from proxy.kernel.nftables.wire.batch import encode_batch
+from proxy.kernel.nftables.wire.listing import Listing
 
 _LARGE_BATCH_SIZE = 16 << 10
 
@@ -30,7 +29,7 @@ class LinuxNftables:
         self._monitor: Monitor | None = None
 
     def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
-        batch, subjects = self._encode(table, operations)
+        batch, subjects = encode_batch(table, operations, self._netlink)
         if self._monitor is None:
             self._send(batch, subjects)
         elif len(batch) > _LARGE_BATCH_SIZE:
@@ -56,22 +55,6 @@ class LinuxNftables:
     def watch(self, table: TableId) -> TableWatch:
         self._monitor = self._monitor or Monitor(self._netlink)
         return self._monitor.watch(table)
-
-    def _encode(
-        self, table: TableId, operations: Sequence[Operation]
-    ) -> tuple[bytearray, dict[int, Operation | None]]:
-        """The batch, and what each of its sequence numbers stands for."""
-        address, frame = address_table(table), netfilter_header(0, codes.SUBSYSTEM)
-        opening = self._netlink.next_sequence()
-        subjects: dict[int, Operation | None] = {opening: None}
-        batch = bytearray(message(codes.BATCH_BEGIN, 0, opening, frame))
-        for operation in operations:
-            for kind, attributes, flags in requests(operation, table.family):
-                sequence = self._netlink.next_sequence()
-                subjects[sequence] = operation
-                batch += message(kind, flags, sequence, address + attributes)
-        batch += message(codes.BATCH_END, 0, opening, frame)
-        return batch, subjects
 
     def _send(self, batch: bytearray, subjects: dict[int, Operation | None]) -> None:
         # No acknowledgements are asked for: once the send returns, silence means success.

@@ -1,0 +1,26 @@
+"""A transaction, as the one datagram that the kernel takes it in."""
+
+from collections.abc import Iterable
+
+from proxy.kernel.netlink import NetlinkSocket, message, netfilter_header
+from proxy.kernel.nftables.api import Operation, TableId
+from proxy.kernel.nftables.wire import codes
+from proxy.kernel.nftables.wire.listing import address_table
+from proxy.kernel.nftables.wire.operations import requests
+
+
+def encode_batch(
+    table: TableId, operations: Iterable[Operation], sender: NetlinkSocket
+) -> tuple[bytearray, dict[int, Operation | None]]:
+    """The batch, and what each of its sequence numbers stands for."""
+    address, frame = address_table(table), netfilter_header(0, codes.SUBSYSTEM)
+    opening = sender.next_sequence()
+    subjects: dict[int, Operation | None] = {opening: None}
+    batch = bytearray(message(codes.BATCH_BEGIN, 0, opening, frame))
+    for operation in operations:
+        for kind, attributes, flags in requests(operation, table.family):
+            sequence = sender.next_sequence()
+            subjects[sequence] = operation
+            batch += message(kind, flags, sequence, address + attributes)
+    batch += message(codes.BATCH_END, 0, opening, frame)
+    return batch, subjects
