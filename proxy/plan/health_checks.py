@@ -12,7 +12,7 @@ from proxy.plan.model import Plan, ServicePlan
 def with_fewer_ready(plan: Plan, unreached: Set[tuple[Key, Address]]) -> dict[Key, ServicePlan]:
     """The Services whose health check must say less than the plan does."""
     lowered = {}
-    for key in {key for key, _ in unreached}:
+    for key in {key for key, _ in unreached if key in plan.services}:
         service = plan.services[key]
         pooled = {each.address for port in service.ports for each in port.local_pool}
         count = sum((key, address) not in unreached for address in pooled)
