@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from proxy.config.rule_flags import settings_from_arguments
 from simulator.cli.options import (
+    add_exhaustive_option,
     add_shared_options,
     load,
     note_windows,
@@ -20,7 +21,7 @@ from simulator.cli.options import (
 from simulator.cli.progress import with_progress
 from simulator.cli.what_if import add_what_if_options, supposed
 from simulator.diff import output
-from simulator.diff.changes import difference
+from simulator.diff.difference import difference
 from simulator.diff.extras import as_upstream
 from simulator.inputs import read_file
 from simulator.inputs.repository import Contents
@@ -80,6 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
         as_upstream(*before) if arguments.upstream else before,
         as_upstream(*after) if later.upstream else after,
         with_progress,
+        later.exhaustive,
     ).lacking(old_files.failures, new_files.failures)
     print(_FORMATS[later.output](found))
     failing = {"change": found.changes or found.shifts, "regression": found.regressions}
@@ -99,6 +101,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="do without the annotations and counters, which kube-proxy itself lacks",
     )
+    add_exhaustive_option(parser)
     add_what_if_options(parser)
     add_shared_options(parser)
 

@@ -67,6 +67,12 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("-q", "--quiet", action="store_true", help="don't list what was assumed")
 
 
+def add_exhaustive_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--exhaustive", action="store_true", help="walk every node, and not one of each kind"
+    )
+
+
 def add_dump_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dump",

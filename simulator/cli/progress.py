@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # About a second's work.
-_FEWEST_WORTH_A_BAR = 2000
+_FEWEST_WORTH_A_BAR = 300
 
 
 def with_progress(items: Sequence[T]) -> Iterable[T]:

@@ -8,6 +8,7 @@ from proxy.config.rule_flags import settings_from_arguments
 from simulator.check.suppression import Suppression, find_config
 from simulator.cli.options import (
     add_dump_option,
+    add_exhaustive_option,
     add_shared_options,
     has_input,
     load,
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="check only this node; may be repeated",
     )
+    add_exhaustive_option(parser)
     parser.add_argument(
         "--fail-on-warnings", action="store_true", help="exit with status 1 on warnings too"
     )
@@ -85,11 +87,12 @@ def _cluster_suite(
 
 def _verifier(arguments: argparse.Namespace, manifests: Sequence[Sourced]) -> Verifier:
     if not arguments.dumps:
-        return Verifier(*load(arguments, manifests), arguments.only_nodes)
+        cluster, settings = load(arguments, manifests)
+        return Verifier(cluster, settings, arguments.only_nodes, {}, arguments.exhaustive)
     from simulator.cli.dumps import load_dumped
 
     cluster, settings, dumps = load_dumped(arguments, manifests)
-    return Verifier(cluster, settings, arguments.only_nodes, dumps)
+    return Verifier(cluster, settings, arguments.only_nodes, dumps, arguments.exhaustive)
 
 
 def _scenario_suites(arguments: argparse.Namespace, sources: Sequence[Sourced]) -> Iterator[Suite]:

@@ -7,9 +7,11 @@ from typing import NamedTuple, TypeVar
 
 from proxy.net import family_of, format_host_port
 from simulator.check.outputs.markdown import literal, within_a_comment
-from simulator.diff.changes import Change, Difference
+from simulator.diff.changes import Change
+from simulator.diff.difference import Difference
 from simulator.inputs.wording import counted, printable, some_of
 from simulator.model.outcome import Outcome
+from simulator.verify.cases import Case
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
@@ -41,10 +43,15 @@ def as_markdown(difference: Difference) -> str:
 
 def as_json(difference: Difference) -> str:
     document = {
-        "connections": len(difference.cases),
+        "connections": difference.connections,
+        "inferred": difference.inferred,
         "nodesNotCompared": difference.nodes_on_one_side,
         "notRead": difference.unread,
-        "changes": [_entry(change) for change in difference.changes],
+        "changes": [
+            _entry(change, case)
+            for change in difference.changes
+            for case in (change.case, *difference.alike(change))
+        ],
         "otherChanges": [
             {"subject": each.subject, "change": each.summary, "regression": each.is_regression}
             | ({"clients": each.clients} if each.clients else {})
@@ -58,8 +65,6 @@ def as_json(difference: Difference) -> str:
 
 def _sections(difference: Difference) -> list[_Section]:
     """Regressions first."""
-    nodes = {case.node for case in difference.cases}
-    families = _fold((case.subject, family_of(case.probe.address)) for case in difference.cases)
     groups: dict[tuple[str, str, bool], list[Change]] = defaultdict(list)
     for change in difference.changes:
         groups[change.case.target, change.summary, change.is_regression].append(change)
@@ -71,7 +76,7 @@ def _sections(difference: Difference) -> list[_Section]:
 
     sections = []
     for (target, summary, is_worse), changes in sorted(groups.items()):
-        rows = _first(list(_rows(changes, nodes, families)))
+        rows = _first(list(_rows(changes, difference.nodes, difference.families)))
         rows += why(each.case.subject for each in changes) if is_worse else []
         sections.append(_Section(f"{target}: {summary}", is_worse, rows))
     shifts = _fold(((each.subject, each.is_regression), each.summary) for each in difference.shifts)
@@ -90,12 +95,17 @@ def _first(rows: Sequence[str]) -> list[str]:
 def _left_out(difference: Difference) -> list[str]:
     nodes = difference.nodes_on_one_side
     lines = [f"Not compared, being on one side: {some_of(nodes)}"] if nodes else []
+    if difference.inferred:
+        walked = difference.connections - difference.inferred
+        lines.append(
+            f"{walked:,} walked, and {difference.inferred:,} inferred from a node of the same kind "
+            "or from unchanged objects; --exhaustive walks them all"
+        )
     return lines + _first([f"Not fully compared: {each}" for each in difference.unread])
 
 
 def _totals(difference: Difference) -> str:
-    changed = len({change.case.probe for change in difference.changes})
-    totals = f"{changed:,} of {counted(len(difference.cases), 'connection')} changed"
+    totals = f"{difference.changed:,} of {counted(difference.connections, 'connection')} changed"
     if difference.shifts:
         totals += f", and {counted(len(difference.shifts), 'other thing')}"
     if difference.regressions:
@@ -108,8 +118,10 @@ def _rows(
 ) -> Iterator[str]:
     """Fold one column at a time, so that a row is true of every combination that it names."""
     by_family = _fold(
-        ((case.subject, detail, case.source, case.node), family_of(case.probe.address))
-        for case, detail in ((change.case, change.detail) for change in changes)
+        ((each.case.subject, each.detail, each.case.source, node), family)
+        for each in changes
+        for family in [family_of(each.case.probe.address)]
+        for node in each.nodes
     )
     by_node = _fold(
         ((_labelled(subject, seen, families[subject]), detail, source), node)
@@ -139,8 +151,7 @@ def _labelled(subject: str, changed: Sequence[str], tried: Sequence[str]) -> str
     return subject if len(changed) == len(tried) else f"{subject} ({changed[0]})"
 
 
-def _entry(change: Change) -> dict[str, object]:
-    case = change.case
+def _entry(change: Change, case: Case) -> dict[str, object]:
     return {
         "subject": case.subject,
         "target": case.target,
@@ -152,7 +163,7 @@ def _entry(change: Change) -> dict[str, object]:
         "regression": change.is_regression,
         "before": [_outcome(outcome) for outcome in change.before],
         "after": [_outcome(outcome) for outcome in change.after],
-    }
+    } | ({} if case is change.case else {"inferredFrom": change.case.node})
 
 
 def _outcome(outcome: Outcome) -> dict[str, object]:

@@ -39,8 +39,15 @@ class _SimulatedHost:
 class NodeProxy:
     """Making one starts it. Like the daemon, it takes over what the kernel already holds."""
 
-    def __init__(self, name: str, kernel: FakeKernel, cluster: Cluster, settings: Settings) -> None:
-        """Raises FatalError where the daemon would exit."""
+    def __init__(
+        self,
+        name: str,
+        kernel: FakeKernel,
+        cluster: Cluster,
+        settings: Settings,
+        only: Changes | None = None,
+    ) -> None:
+        """It serves `only` those, if given. Raises FatalError where the daemon would exit."""
         self._name = name
         self._kernel = kernel
         self._settings = settings
@@ -49,7 +56,7 @@ class NodeProxy:
         footing = Footing(_SimulatedHost(kernel, node), settings, node)
         footing.set_sysctls()
         mode, families, self._planner = footing.mode, footing.families, footing.planner
-        self._planner.update(changes_between(Cluster(), cluster))
+        self._planner.update(only or changes_between(Cluster(), cluster))
         self._backends = {family: mode.create(kernel, family, settings) for family in families}
         tracked = families if mode.platform == "linux" else ()
         self._reconcilers = {family: FlowReconciler(kernel, family) for family in tracked}

@@ -8,7 +8,6 @@ from random import Random
 from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
-from proxy.daemon.supervisor import FatalError
 from proxy.net import Address, Transport, family_of, format_address
 from proxy.plan.localhost import relay_address
 from proxy.settings import Settings
@@ -16,15 +15,16 @@ from simulator.model.cluster import Cluster, InputError
 from simulator.model.outcome import Cause, Header, Outcome, Probe, Sender, Verdict
 from simulator.model.systems import mode_on
 from simulator.network.model import OUTSIDE, Network, Station
-from simulator.network.topology import lay_out, uplink_addresses
+from simulator.network.topology import lay_out
 from simulator.policy.enforcement import enforce
 from simulator.policy.lookup import Asking, ask
 from simulator.policy.plugin import Plugin
 from simulator.resolve.names import find
 from simulator.resolve.owners import Owners
 from simulator.resolve.resolver import Resolver
-from simulator.running.node_proxy import NodeProxy, changes_between
+from simulator.running.fleet import Fleet
 from simulator.walk.branch import Branch
+from simulator.walk.doubts import Walked
 from simulator.walk.journey import Journey
 from simulator.walk.linux import LinuxHost
 from simulator.walk.packet import Packet
@@ -44,15 +44,25 @@ class Simulation:
         network_policy: bool = False,
     ) -> None:
         self.plugin = Plugin(cluster) if network_policy else None
-        self.cluster = cluster
-        self.settings = settings
-        self.network = network or lay_out(cluster, settings)
+        self.fleet = Fleet(cluster, settings, network or lay_out(cluster, settings))
+        # The nodes whose kernels have been handed in or out, and so may hold anything.
+        self.opened: set[str] = set()
         # The ending that the latest `send` took.
         self.sent: Outcome | None = None
         self._random = Random(seed)
         self._sends = 0
-        self._hosts: dict[str, LinuxHost] = {}
-        self._proxies: dict[str, NodeProxy] = {}
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.fleet.cluster
+
+    @property
+    def settings(self) -> Settings:
+        return self.fleet.settings
+
+    @property
+    def network(self) -> Network:
+        return self.fleet.network
 
     @property
     def resolver(self) -> Resolver:
@@ -68,6 +78,7 @@ class Simulation:
 
     def every_way(self, probe: Probe) -> list[Outcome]:
         """The endings that any answer to what the input leaves open could give, unmerged."""
+        self._explore(probe)
         return self._journey(probe).every_way()
 
     def send(self, probe: Probe, to: str | None = None) -> list[Outcome]:
@@ -91,37 +102,30 @@ class Simulation:
 
     def connection_counts(self) -> Counter[tuple[str, ...]]:
         """What `--service-metrics` shows, summed over the nodes."""
-        return sum((Counter(each.counts()) for each in self._proxies.values()), Counter())
+        return sum((Counter(each.counts()) for each in self.fleet.proxies.values()), Counter())
 
     def update(self, cluster: Cluster) -> None:
         """Let every proxy see the difference from another Cluster object, and sync."""
-        old, self.cluster = self.cluster, cluster
-        self.network = lay_out(cluster, self.settings)
+        self.fleet.update(cluster, lay_out(cluster, self.settings))
         vars(self).pop("owners", None)
         self.plugin = self.plugin and Plugin(cluster)
-        changes = changes_between(old, cluster)
-        for name, host in list(self._hosts.items()):
-            host.network = self.network
-            host.forget()
-            if _identity(old, name) != _identity(cluster, name):
-                del self._hosts[name]
-                self._proxies.pop(name, None)
-            elif name in self._proxies:
-                self._proxies[name].sync(cluster, changes)
 
     def restart_proxy(self, node: str) -> None:
-        self._start_proxy(node, self.kernel(node))
+        self.kernel(node)
+        self.fleet.restart(node)
 
     def wait(self, seconds: float) -> None:
-        for host in self._hosts.values():
+        for host in self.fleet.hosts.values():
             host.kernel.clock.advance(seconds)
-        for name, proxy in self._proxies.items():
+        for name, proxy in self.fleet.proxies.items():
             proxy.tidy()
-            self._hosts[name].forget()
+            self.forget(name)
 
     def kernel(self, node: str) -> FakeKernel:
         """A node's kernel, to read or alter. Ask again for each alteration that follows a trace."""
         find("node", node, self.cluster.nodes)
+        self.opened.add(node)
+        self.fleet.make_whole(node)
         self.forget(node)
         return self.host(node).kernel
 
@@ -131,9 +135,8 @@ class Simulation:
 
     def install(self, node: str, kernel: FakeKernel | None = None) -> LinuxHost:
         """Give a node a kernel that no proxy writes to: an empty one, or one with others' rules."""
-        self._proxies.pop(node, None)
-        self._hosts[node] = LinuxHost(node, kernel or FakeKernel(), self.network)
-        return self._hosts[node]
+        self.opened.add(node)
+        return self.fleet.install(node, kernel or FakeKernel())
 
     def header(self, probe: Probe) -> Header:
         """The addresses and ports of the first packet that a probe sends."""
@@ -147,9 +150,7 @@ class Simulation:
         return Header(source, port, probe.address, probe.port)
 
     def host(self, node: str) -> LinuxHost:
-        if node not in self._hosts:
-            self._start_proxy(node, self.install(node).kernel)
-        return self._hosts[node]
+        return self.fleet.host(node)
 
     def mode_on(self, node: str) -> str:
         return mode_on(self.cluster, self.settings, node)
@@ -166,26 +167,22 @@ class Simulation:
             for branch, outcome in self._walks(probe)
         )
 
-    def _start_proxy(self, node: str, kernel: FakeKernel) -> None:
-        settings = self.settings
-        if (mode := self.mode_on(node)) != settings.mode:
-            settings = replace(settings, mode=mode, localhost_relay=False)
-        try:
-            self._proxies[node] = NodeProxy(node, kernel, self.cluster, settings)
-        except FatalError as error:
-            del self._hosts[node]
-            self._proxies.pop(node, None)
-            raise InputError(f"the proxy would not start: {error}") from None
-
     def _walks(self, probe: Probe) -> Iterator[tuple[Branch, Outcome]]:
         if probe.lookup is None:
-            return iter(self._journey(probe).branches())
+            return iter(self._explore(probe))
         addresses = probe.addresses
         return (
             (branch, replace(outcome, probability=outcome.probability / len(addresses)))
             for address in addresses
-            for branch, outcome in self._journey(replace(probe, address=address)).branches()
+            for branch, outcome in self._explore(replace(probe, address=address))
         )
+
+    def _explore(self, probe: Probe) -> list[Walked]:
+        """A walk counts only if each node that it met knew the Services that it named there."""
+        while True:
+            walked = self._journey(probe).branches()
+            if not self.fleet.catch_up([hop for branch, _ in walked for hop in branch.hops]):
+                return walked
 
     def _journey(self, probe: Probe) -> Journey:
         client, header = self._station(probe.sender), self.header(probe)
@@ -193,18 +190,18 @@ class Simulation:
         relay = self._relay if self.settings.localhost_relay else None
         owner = probe.sender.user, probe.sender.group
         return Journey(
-            self.network, self.host, client, probe.protocol, header, via, name, relay, owner
+            self.network, self.fleet.host, client, probe.protocol, header, via, name, relay, owner
         )
 
     def _relay(self, packet: Packet) -> Header | None:
         _, source_port, address, port = packet.header
-        host, is_tcp = self._hosts[packet.host.name], packet.protocol is Transport.TCP
+        host, is_tcp = self.host(packet.host.name), packet.protocol is Transport.TCP
         if not is_tcp or address != relay_address(packet.family, self.settings):
             return None
-        if host.name not in self._proxies:
+        if host.name not in self.fleet.proxies:
             reason = "the proxy relays NodePorts on localhost itself, so no rule shows where to"
             packet.end(Verdict.UNKNOWN, Cause.NO_LISTENER, reason)
-        relay = self._proxies[host.name].relays.get(packet.family)
+        relay = self.fleet.proxies[host.name].relays.get(packet.family)
         endpoint = relay and relay.choose(port, packet.branch, host.kernel.clock.now)
         if not endpoint or not (source := host.source_for(endpoint.address)):
             return None
@@ -223,12 +220,10 @@ class Simulation:
         if client.pod:
             addresses = self.cluster.pods[client.pod].addresses
             return next((own for own in addresses if len(own) == len(destination)), None)
-        return self.host(client.node).source_for(destination) if client.node else None
-
-
-def _identity(cluster: Cluster, name: str) -> object:
-    node = cluster.nodes.get(name)
-    return node and (uplink_addresses(node), node.spec.pod_cidrs, node.metadata.labels.os)
+        if not client.node:
+            return None
+        self.fleet.tell(client.node, self.fleet.directory.at([destination]))
+        return self.host(client.node).source_for(destination)
 
 
 def _merged(outcomes: list[Outcome]) -> list[Outcome]:

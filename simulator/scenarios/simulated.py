@@ -26,7 +26,7 @@ class SimulatedBed:
 
     def restart_proxies(self, options: ProxyOptions) -> None:
         simulation = self.simulation
-        simulation.settings = options.settings(simulation.settings.mode)
+        simulation.fleet.settings = options.settings(simulation.settings.mode)
         for node in simulation.cluster.nodes:
             simulation.restart_proxy(node)
 

@@ -1,8 +1,11 @@
 """The connections worth trying: each frontend and its surroundings, from each class of source."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
+from functools import cache
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -53,6 +56,17 @@ class Case(Struct, frozen=True, gc=False):
     affinity_seconds: int = 0
 
 
+class _Spot(NamedTuple):
+    """Somewhere near a Service that is no frontend."""
+
+    service: Key
+    subject: str
+    target: str
+    address: Address
+    protocol: Transport
+    port: int
+
+
 def client_key(node: str) -> Key:
     # No real namespace has brackets.
     return f"(client)/{node}"
@@ -78,18 +92,10 @@ def with_clients(*clusters: Cluster) -> list[Cluster]:
 class Cases:
     """For a cluster that has been through `with_clients`."""
 
-    def __init__(self, cluster: Cluster, catalog: Catalog, nodes: Collection[str] = ()) -> None:
+    def __init__(self, cluster: Cluster, catalog: Catalog) -> None:
         self._cluster = cluster
         self._catalog = catalog
         self._sites = sites = catalog.sites
-        self._nodes = {
-            family: [
-                site
-                for (name, its_family), site in sites.nodes.items()
-                if its_family is family and (not nodes or name in nodes)
-            ]
-            for family in Family
-        }
         served = [*catalog.frontends, *catalog.ranged]
         endpoints = [endpoint for each in served for endpoint in each.offer.endpoints]
         self._hosts = {*sites.node_by_address, *sites.pod_by_address}
@@ -112,13 +118,27 @@ class Cases:
             family: self._outsider(cidr for cidr in _OUTSIDE_RANGES if cidr.family is family)
             for family in Family
         }
+        self._outsiders_in = cache(lambda cidr: self._outsider([cidr]))
+        self._beside: dict[tuple[Key, Family], list[_Spot]] = defaultdict(list)
+        for spot in filter(self._is_vacant, self._non_frontends()):
+            self._beside[spot.service, family_of(spot.address)].append(spot)
+        offered = ((each.offer.service.key, each.offer.family) for each in served)
+        # Each Service that has cases, with a family that it has them in.
+        self.topics = list(dict.fromkeys([*offered, *self._beside]))
 
-    def __iter__(self) -> Iterator[Case]:
-        for frontend in self._catalog.frontends:
-            yield from self._on_every_node(frontend)
-        for whole in self._catalog.ranged:
-            yield from self._of_ranges(whole)
-        yield from self._beside_frontends()
+    def of(self, service: Key, family: Family, node: str) -> Iterator[Case]:
+        site = self._sites.nodes[node, family]
+        for frontend in self._catalog.by_service.get(service, ()):
+            if frontend.offer.family is family:
+                cases = self._of_ranges if frontend.offer.ranges else self._of_frontend
+                yield from cases(frontend, site)
+        for _, subject, target, address, protocol, port in self._beside.get((service, family), ()):
+            for source, sender in self._usual_senders(site):
+                probe = Probe(sender, address, port, protocol)
+                yield Case(service, subject, target, source, node, probe)
+
+    def usual_outsider(self, family: Family) -> Address | None:
+        return self._outsiders[family]
 
     def outsiders(self, family: Family) -> Iterator[Address]:
         ranges = (cidr for cidr in _OUTSIDE_RANGES if cidr.family is family)
@@ -130,17 +150,12 @@ class Cases:
         is_inside = address in self._taken or any(address in each for each in self._inside)
         return is_unicast(address) and not is_loopback(address) and not is_inside
 
-    def _on_every_node(self, frontend: Frontend) -> Iterator[Case]:
-        if not self._catalog.why_undefined(frontend.offer):
-            for node in self._nodes[frontend.offer.family]:
-                yield from self._of_frontend(frontend, node)
-
-    def _of_ranges(self, whole: Frontend) -> Iterator[Case]:
+    def _of_ranges(self, whole: Frontend, node: NodeSite) -> Iterator[Case]:
         first = min(each[0] for each in whole.offer.ranges)
         for frontend in self._catalog.range_edges(whole):
             if whole.address in self._hosts and self._is_held_by_nodes(frontend.port):
                 continue
-            for case in self._on_every_node(frontend):
+            for case in self._of_frontend(frontend, node):
                 # One pin serves all the ports, so a second port would meet the first one's.
                 yield case if frontend.port == first else replace(case, affinity_seconds=0)
 
@@ -151,6 +166,8 @@ class Cases:
 
     def _of_frontend(self, frontend: Frontend, node: NodeSite) -> Iterator[Case]:
         offer = frontend.offer
+        if self._catalog.why_undefined(offer):
+            return
         for target, address, senders in self._ways_in(frontend, node):
             if self._catalog.at(address, offer.protocol, frontend.port) not in (None, frontend):
                 continue  # An externalIP has taken this address and port from the NodePort.
@@ -203,7 +220,7 @@ class Cases:
                 yield from self._client(other, Source.OTHER_POD)
         if frontend.kind is Kind.LOAD_BALANCER:
             for cidr in offer.source_ranges:
-                if address := self._outsider([cidr]):
+                if address := self._outsiders_in(cidr):
                     yield Source.ALLOWED, Sender(address=address, via=node.name)
 
     def _client(self, node: NodeSite, source: Source = Source.POD) -> list[tuple[Source, Sender]]:
@@ -211,52 +228,36 @@ class Cases:
         has_family = any(len(address) == len(node.primary) for address in pod.addresses)
         return [(source, Sender(pod=pod.key))] if has_family else []
 
-    def _beside_frontends(self) -> Iterator[Case]:
-        for service, subject, target, address, protocol, port in self._non_frontends():
-            spot = address, protocol, port
-            is_served = self._catalog.at(*spot) or self._catalog.in_range(*spot)
-            if address not in self._hosts and not is_served:
-                for node in self._nodes[family_of(address)]:
-                    for source, sender in self._usual_senders(node):
-                        probe = Probe(sender, address, port, protocol)
-                        yield Case(service, subject, target, source, node.name, probe)
+    def _is_vacant(self, spot: _Spot) -> bool:
+        place = spot.address, spot.protocol, spot.port
+        is_served = self._catalog.at(*place) or self._catalog.in_range(*place)
+        return spot.address not in self._hosts and not is_served
 
-    def _non_frontends(self) -> Iterator[tuple[Key, str, str, Address, Transport, int]]:
+    def _non_frontends(self) -> Iterator[_Spot]:
         port = self.unused_port
         by_address = {each.address: each for each in reversed(self._catalog.frontends)}
         for address, frontend in reversed(by_address.items()):
             if address and port:
                 key, target = frontend.offer.service.key, f"unused port of the {frontend.kind}"
-                yield key, key, target, address, Transport.TCP, port
+                yield _Spot(key, key, target, address, Transport.TCP, port)
         for whole in self._catalog.ranged:
             offer, target = whole.offer, f"unused port beside a range of the {whole.kind}"
             beside = {port for each in offer.ranges for port in (each.start - 1, each.stop)}
             for port in sorted(beside - {0, 65536}):
-                yield (
-                    offer.service.key,
-                    offer.name,
-                    target,
-                    whole.address or b"",
-                    offer.protocol,
-                    port,
-                )
+                address = whole.address or b""
+                yield _Spot(offer.service.key, offer.name, target, address, offer.protocol, port)
+        target = "load balancer IP in ipMode Proxy"
         for key, service in self._cluster.services.items():
             ingress = service.status.load_balancer.ingress
             proxied = (entry.ip for entry in ingress if entry.ip_mode == "Proxy")
             for address in parsed(parse_service_address, proxied):
                 for entry in service.spec.ports[:1]:
                     protocol = Transport.__members__.get(entry.protocol, Transport.TCP)
-                    yield (
-                        key,
-                        key,
-                        "load balancer IP in ipMode Proxy",
-                        address,
-                        protocol,
-                        entry.port,
-                    )
+                    yield _Spot(key, key, target, address, protocol, entry.port)
         for cidr in self._catalog.service_ranges:
             if address := _last_free(cidr, self._taken):
-                yield "", f"ServiceCIDR {cidr}", "unallocated address", address, Transport.TCP, 80
+                subject = f"ServiceCIDR {cidr}"
+                yield _Spot("", subject, "unallocated address", address, Transport.TCP, 80)
 
     def _outsider(self, ranges: Iterable[Cidr]) -> Address | None:
         candidates = (

@@ -29,6 +29,9 @@ def as_json(suites: Sequence[Suite]) -> str:
             "name": suite.name,
             "mode": suite.mode,
             "checks": suite.checks,
+            "walked": suite.checks - suite.inferred,
+            "inferred": suite.inferred,
+            "suspect": suite.suspect,
             "failures": [{"subject": name, **to_builtins(each)} for name, each in suite.failures],
             "warnings": [_entry(finding) for finding in suite.warnings],
             "guesses": suite.guesses,
@@ -49,6 +52,8 @@ def as_junit(suites: Sequence[Suite], *, warnings_fail: bool = False) -> str:
                 message = f"{len(entry.failures)} of {counted(entry.checks, 'check')} failed"
                 lines = (printable(str(failure)) for failure in entry.failures)
                 SubElement(case, "failure", message=message).text = "\n".join(lines)
+        if suite.inferred:
+            SubElement(element, "system-out").text = _how_many_were_walked(suite)
         for finding in suite.warnings:
             title = printable(f"{_key(finding)} {finding.code}")
             case = SubElement(element, "testcase", classname=name, name=title)
@@ -60,6 +65,8 @@ def as_junit(suites: Sequence[Suite], *, warnings_fail: bool = False) -> str:
 def _lines(suite: Suite) -> Iterator[str]:
     status = "FAIL" if suite.failures else "ok  "
     yield f"{status}  {suite.name} ({suite.mode}): {counted(suite.checks, 'check')}"
+    if suite.inferred:
+        yield f"  {_how_many_were_walked(suite)}"
     for subject, entry in suite.subjects.items():
         if entry.failures:
             yield f"  {subject}"
@@ -74,6 +81,13 @@ def _lines(suite: Suite) -> Iterator[str]:
         yield f"  and makes {rest:,} more guesses, which --output json lists"
     for finding in suite.findings:
         yield f"  {'note' if finding.severity is Severity.NOTE else 'warning'}: {_warning(finding)}"
+
+
+def _how_many_were_walked(suite: Suite) -> str:
+    walked = suite.checks - suite.inferred
+    said = f"{walked:,} walked, and {suite.inferred:,} inferred from a node of the same kind"
+    doubt = f", {suite.suspect:,} of them from one that failed" if suite.suspect else ""
+    return f"{said}{doubt}; --exhaustive walks them all"
 
 
 def _warning(finding: Finding) -> str:

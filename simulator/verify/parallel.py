@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # A second or two of work, which is worth a process.
-_CALLS_PER_WORKER = 2000
-_CALLS_PER_BATCH = 200
+_CALLS_PER_WORKER = 300
+_CALLS_PER_BATCH = 30
 # Each ends up with its own copy of much of the simulation.
 _MOST_WORKERS = 4
 

@@ -18,8 +18,13 @@ class Failure(Struct, frozen=True):
 class Subject(Struct):
     """The checks of one Service port, or of one step of a scenario."""
 
-    checks: int = 0
+    walked: int = 0
+    inferred: int = 0
     failures: list[Failure] = []
+
+    @property
+    def checks(self) -> int:
+        return self.walked + self.inferred
 
 
 class Suite(Struct, kw_only=True):
@@ -31,10 +36,12 @@ class Suite(Struct, kw_only=True):
     findings: list[Finding] = []
     # What checks that passed on a dump rest on, as clauses, the commonest first.
     guesses: list[str] = []
+    # How many of the inferred checks are on nodes of a kind that failed one.
+    suspect: int = 0
 
     def record(self, subject: str, failure: Failure | None) -> None:
         entry = self.subjects.get(subject) or self.subjects.setdefault(subject, Subject())
-        entry.checks += 1
+        entry.walked += 1
         if failure:
             entry.failures.append(failure)
 
@@ -46,6 +53,10 @@ class Suite(Struct, kw_only=True):
     @property
     def checks(self) -> int:
         return sum(subject.checks for subject in self.subjects.values())
+
+    @property
+    def inferred(self) -> int:
+        return sum(subject.inferred for subject in self.subjects.values())
 
     @property
     def failures(self) -> list[tuple[str, Failure]]:

@@ -1,13 +1,15 @@
-"""Walk every case, and hold it against the oracle."""
+"""Walks the cases of one node of each kind, and infers the rest."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import sys
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
-from typing import TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from proxy.net import Transport, family_of, format_host_port
+from proxy.cluster.objects import Key
+from proxy.net import Transport, family_of
 from proxy.settings import Settings
 from simulator.check.engine import findings_in
 from simulator.check.suppression import Annotations
@@ -16,28 +18,33 @@ from simulator.dumps.dump import Dump
 from simulator.dumps.simulation import simulate_dumps
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
-from simulator.model.outcome import ASSUMES, Outcome, Verdict
+from simulator.model.outcome import ASSUMES
 from simulator.policy.reading import without_policies
-from simulator.verify.blame import RealNodes, blame, refused_by_policy
+from simulator.verify.affinity import AffinityCheck
+from simulator.verify.blame import RealNodes
 from simulator.verify.cases import Case, Cases, Source, with_clients
-from simulator.verify.endings import agree, describe, endings_of
 from simulator.verify.hashes import Pick, Picks, clients_that_must_part, pick_in
+from simulator.verify.jobs import Job, Progress, is_small, run_jobs
+from simulator.verify.judge import Judge, Verdicts, connection_of
+from simulator.verify.kinds import Kin, Kinds
+from simulator.verify.likeness import Likeness
 from simulator.verify.oracle.annotations import NOTHING
 from simulator.verify.oracle.catalog import Kind
-from simulator.verify.oracle.predict import Draw, Ending, Endings, Oracle
-from simulator.verify.parallel import results_of
+from simulator.verify.oracle.predict import Draw, Oracle
 from simulator.verify.report import Failure, Suite
 
-# Yields the cases that it is given, and may show how far they have got.
-Progress: TypeAlias = Callable[[Sequence[Case]], Iterable[Case]]
-_Verdicts: TypeAlias = Iterator[tuple[Case, Failure | None]]
-
-# How many of a port's endpoints a client is pinned to in turn. Each costs a walk to all the others.
-_MOST_PINS = 3
 # Of those whose hashes are compared from node to node.
 _FEWEST_CLIENTS = 16
-# Below the ports that traces send from.
-_FIRST_PORT = 1024
+# After failures, the nodes of the same kinds are walked too, for up to about a minute.
+_MOST_JOBS_AFTER_FAILURES = 10_000
+
+
+class _Look(NamedTuple):
+    case: Case
+    failure: Failure | None
+    # A failure names its own guesses, so these are those that a pass rests on.
+    guesses: list[str]
+    pick: Pick | None
 
 
 class Verifier:
@@ -49,8 +56,9 @@ class Verifier:
         settings: Settings,
         nodes: Collection[str] = (),
         dumps: Mapping[str, Dump] = {},
+        is_exhaustive: bool = False,
     ) -> None:
-        """It checks `nodes`, or else the nodes that run on `dumps`, or else all."""
+        """It walks `nodes`, or else the nodes that run on `dumps`, or else one of each kind."""
         self._given = cluster, settings
         [cluster] = with_clients(cluster)
         self.simulation = simulate_dumps(cluster, settings, dumps, rules_only=True)
@@ -60,11 +68,19 @@ class Verifier:
             rules = "kube-proxy's own rules, which ignore the kube-proxy-py annotations"
             cluster.assumptions.append(f"The dumps of {some_of(upstream)} have {rules}.")
         sites = self._oracle.catalog.sites
-        self._real = RealNodes(dumps, self.simulation, sites) if dumps else None
-        cases = Cases(cluster, self._oracle.catalog, nodes or list(dumps))
-        self._cases, self._outsiders = list(cases), cases.outsiders
+        real = RealNodes(dumps, self.simulation, sites) if dumps else None
+        self._judge = Judge(self.simulation, self._oracle, real)
+        self._affinity = AffinityCheck(self.simulation, self._oracle, self._judge)
+        self._cases = cases = Cases(cluster, self._oracle.catalog)
+        is_exhaustive = is_exhaustive or is_small(cluster)
+        self._nodes = set(nodes or dumps or (cluster.nodes if is_exhaustive else ()))
+        if is_exhaustive:
+            self.simulation.fleet.room = sys.maxsize
+        self._picks = Picks()
         self._guesses: Counter[str] = Counter()
-        self._connections: Counter[object] = Counter()
+        # By subject, the checks that weren't walked; and how many of them are like a failed one.
+        self._inferred: Counter[str] = Counter()
+        self._suspect = 0
         # A program on each node listens on the unused port, so only a rule can reject it.
         listeners = {(name, Transport.TCP, cases.unused_port) for name in cluster.nodes}
         self.simulation.network.listeners |= listeners
@@ -79,156 +95,84 @@ class Verifier:
         suite.findings = [finding for finding in found if not annotations.cover(finding)]
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)
+        for subject, count in self._inferred.items():
+            suite.subjects[subject].inferred = count
+        suite.suspect = self._suspect
         suite.guesses = [guess for guess, _ in self._guesses.most_common()]
         return suite
 
-    def check(self, progress: Progress = iter) -> _Verdicts:
-        results = results_of(self._first_look, len(self._cases))
-        # The results come first, so that workers are forked before a progress bar has a thread.
-        picks, hashed = Picks(), {}
-        for (failure, guesses, pick), case in zip(results, progress(self._cases), strict=True):
-            self._guesses.update(guesses)
-            if pick and not failure and (draw := self._oracle.draw(case.probe)):
-                problem = picks.disagreement(case, draw, pick)
-                failure = Failure(_connection(case), problem) if problem else None
+    def check(self, progress: Progress = iter) -> Verdicts:
+        """The checks that are walked. Nothing is inferred from a failure while there is time."""
+        jobs = self._jobs()
+        shared = {(key, kin.family, kin.node): kin for key, kin in jobs if kin.peers}
+        failed: dict[Kin, Key] = {}
+        counts: Counter[tuple[Kin, str]] = Counter()
+        for case, failure in self._walk(jobs, progress):
+            if kin := shared.get((case.service, family_of(case.probe.address), case.node)):
+                counts[kin, case.subject] += 1
+                if failure:
+                    failed[kin] = case.service
+            yield case, failure
+        jobs, spelled_out = [], set()
+        for kin, key in failed.items():
+            if len(jobs) + kin.peers <= _MOST_JOBS_AFTER_FAILURES:
+                jobs += [Job(key, other) for other in kin.each_other()]
+                spelled_out.add(kin)
+        yield from self._walk(jobs, progress)
+        for (kin, subject), count in counts.items():
+            if kin not in spelled_out:
+                self._inferred[subject] += count * kin.peers
+                self._suspect += count * kin.peers * (kin in failed)
+
+    def _jobs(self) -> list[Job]:
+        likeness = Likeness(self.simulation, self._oracle.catalog)
+        kinds = Kinds([likeness], self._nodes, apart=self._nodes | self.simulation.opened)
+        topics = self._cases.topics
+        return [Job(key, kin) for key, family in topics for kin in kinds.of([key], family)]
+
+    def _walk(self, jobs: Sequence[Job], progress: Progress) -> Verdicts:
+        sticky, hashed = [], {}
+        for looks in run_jobs(self._look_at, jobs, [self.simulation], progress):
+            for case, failure, guesses, pick in looks:
+                self._guesses.update(guesses)
+                sticky += [case] if case.affinity_seconds else []
+                if not (pick and (draw := self._oracle.draw(case.probe))):
+                    yield case, failure
+                    continue
+                yield case, _failure(case, self._picks.disagreement(case, draw, pick))
                 if case.source is Source.OUTSIDE and case.target != Kind.LOAD_BALANCER:
                     hashed[case.subject, case.node, frozenset(draw)] = case, draw
-            yield case, failure
         for case, draw in hashed.values():
-            yield from self._check_crowd(case, draw, picks)
-        by_timeout: dict[int, list[list[Case]]] = defaultdict(list)
-        for visits in visits_with_affinity(filter(self._is_sticky, self._cases)):
-            by_timeout[visits[0].affinity_seconds].append(visits)
-        for seconds, groups in sorted(by_timeout.items()):
-            yield from self._check_affinity(seconds, groups)
+            yield case, _failure(case, self._crowds_problem(case, draw))
+        yield from self._affinity.of(sticky)
 
-    def _first_look(self, number: int) -> tuple[Failure | None, list[str], Pick | None]:
-        """A failure names its own guesses, so these are those that a pass rests on."""
-        case = self._cases[number]
+    def _look_at(self, job: Job) -> list[_Look]:
+        return list(map(self._look, self._cases.of(job.service, job.kin.family, job.kin.node)))
+
+    def _look(self, case: Case) -> _Look:
         outcomes = self.simulation.trace(case.probe)
-        failure = self._judge(case, outcomes)
-        caveats = {each for outcome in outcomes for each in outcome.caveats if not failure}
+        if failure := self._judge.judge(case, outcomes):
+            return _Look(case, failure, [], None)
+        caveats = {each for outcome in outcomes for each in outcome.caveats}
         guesses = sorted(c.removeprefix(ASSUMES) for c in caveats if c.startswith(ASSUMES))
-        return failure, guesses, pick_in(outcomes[0])
+        return _Look(case, None, guesses, pick_in(outcomes[0]) if self._oracle.has_hashes else None)
 
-    def _check_crowd(self, case: Case, draw: Draw, picks: Picks) -> _Verdicts:
+    def _crowds_problem(self, case: Case, draw: Draw) -> str:
         """One client may agree by luck, and would if the rules gave all of them one endpoint."""
         enough, probe = clients_that_must_part(draw.values()), case.probe
-        clients = islice(self._outsiders(family_of(probe.address)), max(enough, _FEWEST_CLIENTS))
+        outsiders = self._cases.outsiders(family_of(probe.address))
         chosen, problem = set(), ""
-        for count, address in enumerate(clients, 1):
+        for count, address in enumerate(islice(outsiders, max(enough, _FEWEST_CLIENTS)), 1):
             other = replace(probe, sender=replace(probe.sender, address=address))
             if pick := pick_in(self.simulation.trace(other)[0]):
                 chosen.add(pick.endpoint)
-                problem = problem or picks.disagreement(case, draw, pick)
+                problem = problem or self._picks.disagreement(case, draw, pick)
             if count >= _FEWEST_CLIENTS and len(chosen) > 1:
                 break
         if enough and len(chosen) == 1:
-            problem = f"expected a hash to part {enough} clients; got {chosen.pop()} for them all"
-        yield case, Failure(_connection(case), problem) if problem else None
-
-    def _why(self, case: Case, expected: Endings, outcomes: list[Outcome]) -> str:
-        if self._real:
-            return blame(case.node, expected, outcomes)
-        reasons = (each.reason for each in outcomes if each.verdict is not Verdict.DELIVERED)
-        return min(reasons, default="")
-
-    def _is_sticky(self, case: Case) -> bool:
-        """A pin is learnt from a delivery, so every ending must be one."""
-        return bool(case.affinity_seconds) and all(
-            ending.destination for ending in self._oracle.predict(case.probe)
-        )
-
-    def _check_affinity(self, seconds: int, groups: Sequence[Sequence[Case]]) -> _Verdicts:
-        """Each group is one client's ways to one Service port through one node."""
-        pools = [
-            sorted(map(_destination, self._oracle.predict(first.probe))) for first, *_ in groups
-        ]
-        for turn in range(_MOST_PINS):
-            due = [
-                (visits, pool[turn])
-                for visits, pool in zip(groups, pools, strict=True)
-                if turn < (1 if self._is_for_ever(visits[0]) else len(pool))
-            ]
-            for visits, endpoint in due:
-                yield from self._visit(visits, endpoint)
-            self._outwait(seconds)
-        pins = [(first, self._connect(first)) for first, *_ in groups]
-        for moment in ("just within the timeout", "just within the renewed timeout"):
-            self.simulation.wait(seconds - 0.25)
-            for first, pin in pins:
-                yield first, self._compare(first, pin, moment)
-                self._connect(first)
-        self._outwait(seconds)
-        for first, pin in pins:
-            kept = pin if self._is_for_ever(first) else None
-            yield first, self._compare(first, kept, "after the timeout")
-
-    def _is_for_ever(self, case: Case) -> bool:
-        return self._oracle.traits_on(case.node).is_windows
-
-    def _visit(self, visits: Sequence[Case], endpoint: str) -> _Verdicts:
-        """Call each frontend twice, and end up at `endpoint` wherever there is a choice."""
-        pin = None
-        for case in visits:
-            if pin:
-                traits = self._oracle.traits_on(case.node)
-                shared = pin if traits.shares_affinity_between_frontends else None
-                yield case, self._compare(case, shared, "after calling another frontend")
-            pin = self._connect(case, endpoint)
-            yield case, self._compare(case, pin, "on returning")
-
-    def _connect(self, case: Case, endpoint: str | None = None) -> str | None:
-        """From a port of its own, so that no later connection is taken for part of this flow."""
-        client = case.subject, case.probe.sender
-        self._connections[client] += 1
-        sender = replace(case.probe.sender, port=_FIRST_PORT + self._connections[client])
-        self.simulation.send(replace(case.probe, sender=sender), endpoint)
-        sent = self.simulation.sent
-        # A client is pinned even if a network policy then refuses it.
-        return (sent.destination or refused_by_policy(sent)) if sent else None
-
-    def _outwait(self, seconds: int) -> None:
-        self.simulation.wait(seconds + self._oracle.traits.affinity_slack_seconds)
-
-    def _compare(self, case: Case, pinned: str | None = None, moment: str = "") -> Failure | None:
-        return self._judge(case, self.simulation.trace(case.probe), pinned, moment)
-
-    def _judge(
-        self, case: Case, outcomes: list[Outcome], pinned: str | None = None, moment: str = ""
-    ) -> Failure | None:
-        arriving = self._real.as_it_arrives(case.probe, outcomes[0]) if self._real else case.probe
-        expected = self._oracle.predict(arriving, pinned)
-        if self._real:
-            outcomes = [self._real.excuse(outcome, expected, case) for outcome in outcomes]
-        actual = endings_of(outcomes, like=expected)
-        is_hashed = len(expected) > 1 and self._oracle.draw(arriving)
-        is_spread = self._oracle.spreads_evenly and not is_hashed
-        if agree(expected, actual, is_spread=is_spread) and not (is_hashed and len(actual) > 1):
-            return None
-        wanted = f"{'a hash to pick one of ' if is_hashed else ''}{describe(expected)}"
-        why = self._why(case, expected, outcomes)
-        return Failure(
-            f"{_connection(case)} {moment}".strip(),
-            f"expected {wanted}; got {describe(actual)}" + (why and f" ({why})"),
-        )
+            return f"expected a hash to part {enough} clients; got {chosen.pop()} for them all"
+        return problem
 
 
-def _connection(case: Case) -> str:
-    probe = case.probe
-    spot = f"{format_host_port(probe.address, probe.port)}/{probe.protocol.name}"
-    return f"{case.target} {spot} from {case.source} on {case.node}"
-
-
-def _destination(ending: Ending) -> str:
-    return ending.destination or ""
-
-
-def visits_with_affinity(cases: Iterable[Case]) -> list[list[Case]]:
-    """The cases with affinity, grouped by Service port, family, node and client."""
-    groups: dict[object, list[Case]] = defaultdict(list)
-    for case in cases:
-        if case.affinity_seconds:
-            probe = case.probe
-            groups[case.subject, len(probe.address), case.node, probe.sender].append(case)
-    return list(groups.values())
+def _failure(case: Case, problem: str) -> Failure | None:
+    return Failure(connection_of(case), problem) if problem else None

@@ -80,9 +80,9 @@ def failures(notes, rules_of, **spec):
     )
     verifier = Verifier(wanted, Settings())
     simulation, [*_, node] = verifier.simulation, wanted.nodes
-    cluster, simulation.cluster = simulation.cluster, replace(wanted, services=other.services)
+    cluster, simulation.fleet.cluster = simulation.cluster, replace(wanted, services=other.services)
     simulation.kernel(node)
-    simulation.cluster = cluster
+    simulation.fleet.cluster = cluster
     return [failure.problem for _, failure in verifier.check() if failure]
 
 

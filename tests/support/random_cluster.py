@@ -88,7 +88,13 @@ class RandomCluster:
     """
 
     def __init__(
-        self, seed, mode="nftables", protocols=("TCP", "UDP"), conflicts=True, annotated=False
+        self,
+        seed,
+        mode="nftables",
+        protocols=("TCP", "UDP"),
+        conflicts=True,
+        annotated=False,
+        more_nodes=0,
     ):
         self._is_annotated = annotated
         self._conflicts = conflicts
@@ -98,7 +104,7 @@ class RandomCluster:
         self._protocols = protocols
         both = list(Family)
         self._families = self._random.choice([both, both, both[::-1], both[:1], both[1:]])
-        self._numbers = range(1, self._random.randint(2, 3) + 1)
+        self._numbers = range(1, self._random.randint(2, 3) + more_nodes + 1)
         self._fixed = [*map(self._node, self._numbers), self._service_cidr()]
         self._pods = {pod.key: pod for number in self._numbers for pod in self._pods_of(number)}
         self._services = {n: self._service(n) for n in range(1, self._random.randint(3, 7) + 1)}
@@ -106,9 +112,9 @@ class RandomCluster:
         self.settings = settings_from_flags(self.flags)
         self.cluster = self._assemble()
 
-    def change(self):
+    def change(self, count=5):
         """Replace `cluster` with one in which Services have come, gone and changed."""
-        for number in self._random.sample(range(1, 9), 5):
+        for number in self._random.sample(range(1, 9), count):
             if number not in self._services or self._chance(0.3):
                 self._services[number] = self._service(number)
             elif self._chance(0.3) and len(self._services) > 1:

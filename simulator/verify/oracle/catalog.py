@@ -88,6 +88,9 @@ class Catalog:
         self.frontends = [claim for claim in claims if self._owners[_spot(claim)] is claim]
         # One for each address and protocol that has ranges, with the port 0.
         self.ranged = [each for each in self._owners.values() if each.offer.ranges]
+        self.by_service: dict[Key, list[Frontend]] = {}
+        for each in (*self.frontends, *self.ranged):
+            self.by_service.setdefault(each.offer.service.key, []).append(each)
         # Each as the loser and the winner.
         self.collisions = [
             (claim, owner)

@@ -64,7 +64,7 @@ class Oracle:
         )
         self._modes = {name: mode_on(cluster, settings, name) for name in cluster.nodes}
         served = [*self.catalog.frontends, *self.catalog.ranged]
-        self._has_hashes = any(each.offer.asks.balance for each in served)
+        self.has_hashes = any(each.offer.asks.balance for each in served)
         self._pods = cluster.pods
         self._settings = settings
 
@@ -81,7 +81,7 @@ class Oracle:
 
     def draw(self, probe: Probe) -> Draw | None:
         """None unless a hash, and not chance, decides among several endpoints."""
-        if not self._has_hashes:
+        if not self.has_hashes:
             return None
         arrival = self._arrival(probe)
         frontend = self._frontend(probe, arrival.node)

@@ -111,7 +111,7 @@ def test_input_that_would_check_nothing_is_refused(verify, failing, tmp_path):
 
 
 def test_only_a_long_run_on_a_terminal_shows_progress(verify, monkeypatch):
-    monkeypatch.setattr(progress, "_FEWEST_WORTH_A_BAR", 10)
+    monkeypatch.setattr(progress, "_FEWEST_WORTH_A_BAR", 2)
     assert verify(*EXAMPLE)[2] == ""
 
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

@@ -102,7 +102,7 @@ def test_every_frontend_is_tried_from_every_class_of_source_on_every_node():
 def test_a_failure_says_what_was_expected_and_what_happened():
     story = scenario(endpoints={"web": ["web-1"]})
     verifier = Verifier(story.cluster, story.options.settings("nftables"), ["node-1"])
-    verifier.simulation.settings = replace(verifier.simulation.settings, masquerade_all=True)
+    verifier.simulation.fleet.settings = replace(verifier.simulation.settings, masquerade_all=True)
 
     [(subject, failure)] = verifier.suite("cluster").failures
 

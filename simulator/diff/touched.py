@@ -1,0 +1,81 @@
+"""Which Services a change can reach. The rest have the same rules and surroundings as before."""
+
+from collections.abc import Hashable, Mapping
+from typing import TypeVar
+
+from proxy.cluster.objects import Key
+from proxy.net import Address, Family
+from simulator.diff.side import Side
+from simulator.running.directory import places_of
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Touched:
+    def __init__(self, old: Side, new: Side, is_exhaustive: bool = False) -> None:
+        self._sides = old, new
+        was, now = old.simulation.cluster, new.simulation.cluster
+        self._edited = _differing(was.services, now.services)
+        places = {place for key in self._edited for place in self._places(key)}
+        # In IPVS mode, a Service that takes a host's address cuts that host off.
+        takes_a_host = any(
+            isinstance(place, bytes) and side.simulation.network.node_for(place)
+            for place in places
+            for side in self._sides
+        )
+        self._is_all = is_exhaustive or takes_a_host or _ground(old) != _ground(new)
+        self._keys = set() if self._is_all else self._reached(places)
+
+    def __contains__(self, key: Key) -> bool:
+        return self._is_all or key in self._keys
+
+    def rivals(self, key: Key) -> list[Key]:
+        """Those that it may win an address or a node port from, or lose one to."""
+        if not self._edited or key not in self:
+            return []
+        sharers = self._at(self._places(key)) - {key}
+        return sorted(sharers if key in self._edited else sharers & self._edited)
+
+    def _reached(self, places: set[Address | int]) -> set[Key]:
+        """`places` are those of the Services that were edited."""
+        was, now = (side.simulation for side in self._sides)
+        moved = places | _differing(was.network.pods, now.network.pods)
+        moved |= _differing(was.network.lost_pods, now.network.lost_pods)
+        moved |= was.network.outside ^ now.network.outside
+        moved |= {port for _, _, port in was.network.listeners ^ now.network.listeners}
+        slices = _differing(was.cluster.slices, now.cluster.slices)
+        owners = (side.cluster.slices.get(name) for name in slices for side in (was, now))
+        reslotted = {each.service_key or "" for each in owners if each}
+        moved |= {place for key in reslotted for place in self._places(key)}
+        leading_there = {
+            key
+            for key, frontends in self._sides[1].catalog.by_service.items()
+            for frontend in frontends
+            if any(each.address in moved or each.port in moved for each in frontend.offer.endpoints)
+        }
+        on_hosts = self._at({*now.network.nodes, *now.network.gateways})
+        # The ServiceCIDRs' cases belong to no Service.
+        return {""} | self._edited | reslotted | self._at(moved) | leading_there | on_hosts
+
+    def _places(self, key: Key) -> set[Address | int]:
+        versions = (side.simulation.cluster.services.get(key) for side in self._sides)
+        return {place for service in versions if service for place in places_of(service)}
+
+    def _at(self, places: set[Address | int]) -> set[Key]:
+        return {key for side in self._sides for key in side.simulation.fleet.directory.at(places)}
+
+
+def _differing(old: Mapping[K, object], new: Mapping[K, object]) -> set[K]:
+    return {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+
+
+def _ground(side: Side) -> object:
+    """What bears on every Service's connections."""
+    cluster, network = side.simulation.cluster, side.simulation.network
+    return (
+        side.simulation.settings,
+        {name: (e.metadata.labels, e.spec, e.status) for name, e in cluster.nodes.items()},
+        side.catalog.service_ranges,
+        (network.claims, network.listening_ranges),
+        (side.cases.unused_port, [side.cases.usual_outsider(family) for family in Family]),
+    )
