@@ -13,6 +13,7 @@ from e2e.bench import results
 from e2e.bench.comparison import FLOOR, compare
 from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
+from e2e.bench.simulator.main import main as time_simulator
 from e2e.bench.trial import Limits
 from e2e.lab import bulk
 from e2e.lab.control_plane import ControlPlane
@@ -32,6 +33,9 @@ _VM_SECONDS = 6 * 3600
 
 
 def main() -> None:
+    if "--simulator" in sys.argv:
+        time_simulator([word for word in sys.argv[1:] if word != "--simulator"])
+        return
     options = _parser().parse_args()
     options.output.mkdir(parents=True, exist_ok=True)
     if options.flows:
@@ -125,6 +129,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--churn", type=float, default=20, help="seconds of 100 endpoint changes a second")
     add("--flows", type=int, help="instead of the loads, change UDP Services among so many flows")
+    add(
+        "--simulator",
+        action="store_true",
+        default=None,
+        help="time the simulator instead, without root; it has its own --help",
+    )
     add("--cap", type=float, default=400, help="the most seconds to wait for anything")
     add("--output", type=Path, default=Path("build/bench"), help="the folder for the results")
     add("--dump", choices=PROGRAMS, help="save this proxy's rules there too, as `collect` does")

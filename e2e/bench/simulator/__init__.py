@@ -1,0 +1,1 @@
+"""The simulator's commands, timed from outside on generated clusters."""
