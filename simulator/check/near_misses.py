@@ -104,7 +104,8 @@ def _with_other_labels(scope: Scope, key: Key) -> Iterator[NearMiss]:
 def _candidates(scope: Scope, namespace: str, name: str) -> list[PodSet]:
     every = scope.pod_sets.by_namespace.get(namespace, [])
     if len(every) > _MOST_CANDIDATES:
-        every = sorted(every, key=lambda each: each.name != name)[:_MOST_CANDIDATES]
+        namesakes = scope.pod_sets.by_key.get(f"{namespace}/{name}", [])
+        every = list(dict.fromkeys(namesakes + every[:_MOST_CANDIDATES]))[:_MOST_CANDIDATES]
     return every
 
 

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 
 from msgspec import Struct
 
+from proxy.cluster.objects import Key
 from simulator.inputs.selection import LabelIndex
 from simulator.model.cluster import Cluster, Identity
 from simulator.model.pods import Basis, ContainerPort, Pod, Workload
@@ -63,6 +65,13 @@ class PodSets:
         found = defaultdict(list)
         for each in self._grouped(self._pods):
             found[each.sample.namespace].append(each)
+        return dict(found)
+
+    @cached_property
+    def by_key(self) -> dict[Key, list[PodSet]]:
+        found = defaultdict(list)
+        for each in chain.from_iterable(self.by_namespace.values()):
+            found[each.identity[1]].append(each)
         return dict(found)
 
     def _grouped(self, pods: Iterable[Pod]) -> list[PodSet]:

@@ -15,8 +15,10 @@ from simulator.check.listening import Listening
 from simulator.check.pod_sets import PodSet, PodSets
 from simulator.check.suppliers import Suppliers
 from simulator.inputs import schema
+from simulator.inputs.selection import LabelIndex
 from simulator.model.cluster import Cluster, Identity
-from simulator.model.sourced import FieldPath, Place
+from simulator.model.sourced import FieldPath, Place, Refusal
+from simulator.model.systems import windows_nodes
 from simulator.verify.oracle.catalog import Catalog, Frontend
 
 
@@ -38,6 +40,10 @@ class Scope:
     @cached_property
     def catalog(self) -> Catalog:
         return Catalog(self.cluster, self.settings.mode)
+
+    @cached_property
+    def windows_nodes(self) -> Collection[str]:
+        return dict.fromkeys(windows_nodes(self.cluster, self.settings))
 
     @cached_property
     def frontends(self) -> dict[Key, list[Frontend]]:
@@ -112,13 +118,17 @@ class Scope:
 
     def selects_a_refused_object(self, key: Key) -> bool:
         """That has a finding of its own."""
-        selector = self.specs[key].selector.items()
-        return any(
-            isinstance(labels := refusal.source.get(*path, "metadata", "labels"), dict)
-            and all(labels.get(name) == value for name, value in selector)
+        return bool(self._refused_objects.select("", self.specs[key].selector))
+
+    @cached_property
+    def _refused_objects(self) -> LabelIndex[Refusal]:
+        """All under one namespace, since what is wrong may be their own."""
+        return LabelIndex(
+            ("", {name: value for name, value in labels.items() if isinstance(value, str)}, refusal)
             for refusal in self.cluster.refused
             if refusal.source.get("kind") != "Service"
             for path in ((), ("spec", "template"))
+            if isinstance(labels := refusal.source.get(*path, "metadata", "labels"), dict)
         )
 
     def written(self, identity: Identity, *field: str | int) -> object:

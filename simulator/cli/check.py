@@ -6,6 +6,7 @@ from proxy.config.rule_flags import settings_from_arguments
 from simulator.check.judging import judge
 from simulator.check.suppression import ANNOTATION, Suppression, find_config
 from simulator.cli.options import add_shared_options, survey
+from simulator.cli.progress import while_busy
 from simulator.cli.reporting import add_report_options, publish
 from simulator.cli.what_if import add_what_if_options, each_supposed
 from simulator.inputs.reader import collector_paused
@@ -29,7 +30,8 @@ def run(arguments: argparse.Namespace) -> int:
     arguments.exclude = [*arguments.exclude, *suppression.exclude]
     found = survey(arguments)
     found = found._replace(clusters=each_supposed(arguments, found.clusters))
-    report = judge(found, settings_from_arguments(arguments), suppression)
+    with while_busy("Checking", sum(len(each.sources) for each in found.clusters)):
+        report = judge(found, settings_from_arguments(arguments), suppression)
     publish(report, arguments, suppression)
     is_unread = any(finding.code == "not-read" for finding in report.findings)
     if is_unread and "Service" not in report.judged and not report.exit_status:

@@ -3,12 +3,14 @@
 import argparse
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
 from proxy.config.rule_flags import add_rule_flags, settings_from_arguments
 from proxy.net import Address, parse_address
 from proxy.settings import UNTRIED_ON_WINDOWS, Settings
+from simulator.cli.progress import while_busy, with_progress
 from simulator.inputs import Sourced, build_cluster
 from simulator.inputs.repository import Contents, Reading, read_contents
 from simulator.inputs.survey import Survey, survey_of
@@ -128,9 +130,11 @@ def read_cluster(
     if documents is None:
         documents = read_documents(arguments, arguments.files)
     documents = [*_live_documents(arguments), *documents]
-    cluster = build_cluster(
-        documents, arguments.nodes, previous, settings.cluster_cidrs, namespace=arguments.namespace
-    )
+    pod_cidrs, namespace = settings.cluster_cidrs, arguments.namespace
+    with _while_building(documents):
+        cluster = build_cluster(
+            documents, arguments.nodes, previous, pod_cidrs, namespace=namespace
+        )
     say(arguments, cluster.assumptions)
     return cluster
 
@@ -147,7 +151,15 @@ def survey(arguments: argparse.Namespace) -> Survey:
         keep_going=True,
     )
     contents = read_contents(arguments.files, _reading(arguments, keep_going=True))
-    return survey_of(contents, _live_documents(arguments), build)
+    live = _live_documents(arguments)
+    with _while_building([*live, *contents.documents]):
+        return survey_of(contents, live, build)
+
+
+def _while_building(documents: Sequence[Sourced]) -> AbstractContextManager[object]:
+    lists = (each.get("items") for each in documents)
+    objects = sum(len(items) if isinstance(items, list) else 1 for items in lists)
+    return while_busy("Building the cluster", objects)
 
 
 def read_documents(arguments: argparse.Namespace, files: Sequence[str | Path]) -> list[Sourced]:
@@ -165,7 +177,8 @@ def read_files(arguments: argparse.Namespace, files: Sequence[str | Path]) -> Co
 
 def _reading(arguments: argparse.Namespace, keep_going: bool = False) -> Reading:
     exclude = tuple(arguments.exclude)
-    return Reading(not arguments.no_render, exclude, arguments.namespace, keep_going)
+    render = not arguments.no_render
+    return Reading(render, exclude, arguments.namespace, keep_going, progress=with_progress)
 
 
 def with_cluster_cidr(

@@ -88,22 +88,15 @@ def _cluster_families(inventory: Inventory) -> list[Family]:
 def _place_pods(inventory: Inventory, idle: list[schema.Workload], previous: Cluster) -> None:
     holders = pod_ranges.RangeIndex(inventory)
     inference.infer_pods(inventory, holders.node_holding)
+    nodes = reversed(inventory.nodes.items())
+    hosts = {address: name for name, node in nodes for address in node_steps.ips_of(node)}
     for pod in inventory.pods.values():
-        if not pod.spec.node_name:
-            pod.spec.node_name = _node_shown_by_address(inventory, pod, holders) or ""
+        if not pod.spec.node_name and (addresses := pods.addresses_of(pod)):
+            node_of = hosts.get if pod.spec.host_network else holders.node_holding
+            pod.spec.node_name = node_of(addresses[0]) or ""
     scheduler = workloads.Scheduler(inventory, previous.pods)
     workloads.place_pods(inventory, scheduler)
     workloads.run_workloads(inventory, idle, scheduler)
-
-
-def _node_shown_by_address(
-    inventory: Inventory, pod: schema.Pod, holders: pod_ranges.RangeIndex
-) -> str | None:
-    addresses = pods.addresses_of(pod)
-    if addresses and pod.spec.host_network:
-        nodes = inventory.nodes.items()
-        return next((name for name, node in nodes if addresses[0] in node_steps.ips_of(node)), None)
-    return holders.node_holding(addresses[0]) if addresses else None
 
 
 def _give_addresses(

@@ -25,11 +25,12 @@ _TYPE_NAMES = {
 
 
 def decode(source: Sourced, shape: type[T]) -> T:
+    value = source.unpacked
     try:
-        return msgspec.convert(source.value, shape)
+        return msgspec.convert(value, shape)
     except msgspec.ValidationError:
         # Templates leave many fields null, which Kubernetes reads as left out.
-        value = without_nulls(source.value)
+        value = without_nulls(value)
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:

@@ -187,7 +187,7 @@ class Inventory:
                 self.assumptions.add("Where a key is given twice, the later one counts", name)
 
     def _note_replacement(self, new: schema.Object, earlier: Sourced, later: Sourced) -> None:
-        if earlier.value == later.value:
+        if earlier.unpacked == later.unpacked:
             return
         self.replaced.append((earlier, later))
         statement = "Where an object is given twice, the later one counts"

@@ -1,6 +1,8 @@
-"""How much input is taken. Each limit is well above the largest supported Kubernetes cluster."""
+"""How much input is taken."""
 
 MAX_BYTES = 256 << 20
+# A file that holds one List is read an item at a time.
+MAX_LIST_BYTES = 1 << 30
 MAX_FILES = 100_000
 MAX_DEPTH = 200
 MAX_PODS = 500_000

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from proxy import safe_yaml
+from simulator.inputs import plain_yaml
 from simulator.inputs.limits import MAX_DEPTH
 from simulator.model.sourced import Place, Sourced
 
@@ -73,7 +74,7 @@ def _without(text: str, key: str) -> str:
     return text[:start] + "\n" * text.count("\n", start, end) + text[end:]
 
 
-def _values(whole: Sourced) -> list[safe_yaml.Document]:
+def parse_piece(whole: Sourced) -> list[safe_yaml.Document]:
     reading = safe_yaml.cautiously if whole.is_sketch else safe_yaml.as_kubectl
     try:
         found = _load(whole.text, reading)
@@ -90,7 +91,7 @@ def _values(whole: Sourced) -> list[safe_yaml.Document]:
 
 def _documents(whole: Sourced, memory: Memory) -> Iterator[Sourced]:
     if (key := (whole.text, whole.is_sketch)) not in memory:
-        memory[key] = _values(whole)
+        memory[key] = parse_piece(whole)
     for index, (value, repeated) in enumerate(memory[key]):
         if value is not None:
             is_sketch = whole.is_sketch or is_scenario(value)
@@ -123,6 +124,8 @@ def _refuse_losses(document: Sourced) -> None:
 
 def _load(text: str, reading: safe_yaml.Reading) -> list[safe_yaml.Document]:
     if not _JSON_START.match(text):
+        if reading is safe_yaml.as_kubectl and (value := plain_yaml.load(text)):
+            return [safe_yaml.Document(value, ())]
         return safe_yaml.load_all(text, _LIMITS, reading)
     too_deep = safe_yaml.YamlError(f"nested more than {MAX_DEPTH} levels deep", 1)
     try:
@@ -136,7 +139,7 @@ def _load(text: str, reading: safe_yaml.Reading) -> list[safe_yaml.Document]:
         except safe_yaml.YamlError:
             reason, line = getattr(error, "msg", error), getattr(error, "lineno", 1)
             raise safe_yaml.YamlError(f"not valid JSON: {reason}", line) from None
-    if _is_too_deep(values):
+    if is_too_deep(values):
         raise too_deep
     return [safe_yaml.Document(value, ()) for value in values]
 
@@ -150,7 +153,7 @@ def _json_values(text: str) -> Iterator[Any]:
         yield value
 
 
-def _is_too_deep(values: list[Any]) -> bool:
+def is_too_deep(values: list[Any]) -> bool:
     level: list[Any] = [values]
     for _ in range(MAX_DEPTH + 1):
         level = [

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from proxy.cluster.objects import Key
-from proxy.net import Address, Cidr, Family, family_of, format_address
+from proxy.net import Address, Cidr, Family, family_of, format_address, parse_address
 from simulator.inputs import schema
 from simulator.inputs.inventory import Inventory
 from simulator.inputs.nodes import primary_ips, ranges_of
@@ -31,7 +31,11 @@ def is_ready(pod: schema.Pod) -> bool:
 
 
 def addresses_of(pod: schema.Pod) -> list[Address]:
-    return addresses_in(pod.status.pod_addresses)
+    status = pod.status
+    # Each step asks this of every pod, and admission has refused any address that is malformed.
+    if len(listed := status.pod_ips) == 1:
+        return [parse_address(listed[0].ip)]
+    return addresses_in(status.pod_addresses) if listed or status.pod_ip else []
 
 
 def set_addresses(pod: schema.Pod, addresses: list[Address]) -> None:
@@ -41,11 +45,13 @@ def set_addresses(pod: schema.Pod, addresses: list[Address]) -> None:
 
 def address_pods(inventory: Inventory, earlier: Mapping[Key, Pod]) -> None:
     """Give each pod that has no address one in each of its node's families."""
-    taken = {address for pod in inventory.pods.values() for address in addresses_of(pod)}
     waiting: dict[str, list[schema.Pod]] = {}
-    for _, pod in sorted(inventory.pods.items()):
-        if not pod.status.pod_addresses:
-            waiting.setdefault(pod.spec.node_name, []).append(pod)
+    for key in sorted(key for key, pod in inventory.pods.items() if not pod.status.pod_addresses):
+        pod = inventory.pods[key]
+        waiting.setdefault(pod.spec.node_name, []).append(pod)
+    if not waiting:
+        return
+    taken = {address for pod in inventory.pods.values() for address in addresses_of(pod)}
     numbers = {
         family: {int.from_bytes(each) for each in taken if family_of(each) is family}
         for family in Family

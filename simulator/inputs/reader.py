@@ -1,6 +1,8 @@
 """Reads a file, or standard input, within the limit of size."""
 
+import codecs
 import gc
+import json
 import os
 import sys
 from collections.abc import Iterator
@@ -9,14 +11,16 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from proxy.safe_yaml import to_text
-from simulator.inputs.limits import MAX_BYTES
+from simulator.inputs.limits import MAX_BYTES, MAX_LIST_BYTES
+from simulator.inputs.long_lists import Progress, read_long_list, silently
+from simulator.inputs.long_lists.layout import begins_a_list
+from simulator.inputs.parsing import Memory, parse
 from simulator.inputs.parsing import is_scenario as is_scenario
-from simulator.inputs.parsing import parse
 from simulator.inputs.wording import printable, suggestion
 from simulator.model.sourced import InputError, Sourced
 
 STDIN = "<stdin>"
+_CHUNK = 1 << 16
 
 
 @contextmanager
@@ -31,23 +35,38 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def read_file(path: str | Path, is_sketch: bool = False) -> list[Sourced]:
-    return parse(_read_bytes(path), str(path), is_sketch)
+def read_file(
+    path: str | Path, is_sketch: bool = False, progress: Progress = silently
+) -> list[Sourced]:
+    return documents_in(_read_path(path, takes_lists=True), str(path), is_sketch, progress)
+
+
+def documents_in(
+    data: bytearray, origin: str, is_sketch: bool, progress: Progress, memory: Memory | None = None
+) -> list[Sourced]:
+    """`data` is from `read_utf8`."""
+    if not is_sketch and (found := read_long_list(data, origin, progress)):
+        return [found]
+    _check_size(len(data), origin, is_list=False)
+    return parse(data.decode(), origin, is_sketch, memory)
 
 
 def read_text(source: str | Path) -> str:
-    """All of a file, or of "-", standard input, in whichever Unicode encoding it has."""
+    return read_utf8(source, takes_lists=False).decode()
+
+
+def read_utf8(source: str | Path, takes_lists: bool = True) -> bytearray:
+    """All of a file, or of "-", standard input, from whichever Unicode encoding it has."""
     if str(source) != "-":
-        return to_text(_read_bytes(source), "replace")
+        return _read_path(source, takes_lists)
     # It is None if it was closed.
-    return to_text(_read_bounded(sys.stdin.buffer, STDIN), "replace") if sys.stdin else ""
+    return _read_bounded(sys.stdin.buffer, STDIN, takes_lists) if sys.stdin else bytearray()
 
 
-def _read_bytes(path: str | Path) -> bytes:
+def _read_path(path: str | Path, takes_lists: bool) -> bytearray:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path is slow to make
-            _check_size(os.fstat(file.fileno()).st_size, str(path))
-            return _read_bounded(file, str(path))
+        with open(path, "rb") as file:  # noqa: PTH123 - a Path is slow to make
+            return _read_bounded(file, str(path), takes_lists, os.fstat(file.fileno()).st_size)
     except FileNotFoundError:
         siblings = map(str, islice(Path(path).parent.glob("*"), 1000))
         raise _error(path, f"no such file or folder{suggestion(str(path), siblings)}") from None
@@ -59,15 +78,22 @@ def _error(place: str | Path, reason: str) -> InputError:
     return InputError(printable(f"{place}: {reason}"))
 
 
-def _check_size(size: int, origin: str) -> None:
-    if size > MAX_BYTES:
-        raise _error(origin, f"larger than the limit of {MAX_BYTES >> 20} MiB")
+def _check_size(size: int, origin: str, is_list: bool) -> None:
+    limit = MAX_LIST_BYTES if is_list else MAX_BYTES
+    if size > limit:
+        raise _error(origin, f"larger than the limit of {limit >> 20} MiB")
 
 
-def _read_bounded(file: BinaryIO, origin: str) -> bytes:
-    chunks, size = [], 0
-    while chunk := file.read(1 << 20):
+def _read_bounded(file: BinaryIO, origin: str, takes_lists: bool, known_size: int = 0) -> bytearray:
+    """A piece at a time, since a second copy of a large export would not fit."""
+    chunk = file.read(_CHUNK)
+    # Every field that matters is ASCII, so a comment in a legacy code page need stop nothing.
+    decode = codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace").decode
+    data, size = bytearray(decode(chunk).encode()), len(chunk)
+    is_list = takes_lists and size == _CHUNK and begins_a_list(data)
+    while chunk:
+        _check_size(max(size, known_size), origin, is_list)
+        chunk = file.read(_CHUNK)
+        data += decode(chunk, not chunk).encode()
         size += len(chunk)
-        _check_size(size, origin)
-        chunks.append(chunk)
-    return b"".join(chunks)
+    return data

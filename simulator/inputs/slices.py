@@ -68,19 +68,22 @@ def _mirrored(endpoints: schema.Endpoints) -> _Groups:
 
 def derive_slices(inventory: Inventory) -> None:
     described = inventory.services_with_slices()
+    lacking = [
+        (key, service)
+        for key, service in sorted(inventory.services.items())
+        if key not in described and service.spec.selector and service.spec.type != "ExternalName"
+    ]
     pods = LabelIndex(
         (pod.metadata.namespace, pod.metadata.labels, pod)
-        for _, pod in sorted(inventory.pods.items())
+        for pod in map(inventory.pods.__getitem__, sorted(inventory.pods) if lacking else ())
     )
     selections, total = [], 0
-    for key, service in sorted(inventory.services.items()):
-        spec = service.spec
-        if key not in described and spec.selector and spec.type != "ExternalName":
-            chosen = pods.select(service.metadata.namespace, spec.selector)
-            selections.append((key, service, chosen))
-            if (total := total + len(chosen)) > MAX_DERIVED_ENDPOINTS:
-                reason = f"brings the cluster past the limit of {MAX_DERIVED_ENDPOINTS:,} endpoints"
-                raise inventory.error(service, reason, "spec", "selector")
+    for key, service in lacking:
+        chosen = pods.select(service.metadata.namespace, service.spec.selector)
+        selections.append((key, service, chosen))
+        if (total := total + len(chosen)) > MAX_DERIVED_ENDPOINTS:
+            reason = f"brings the cluster past the limit of {MAX_DERIVED_ENDPOINTS:,} endpoints"
+            raise inventory.error(service, reason, "spec", "selector")
     for key, service, chosen in selections:
         _add_slices(inventory, service, SLICE_CONTROLLER, _selected(inventory, service, chosen))
         inventory.assumptions.add("Made EndpointSlices from the selectors of", key)

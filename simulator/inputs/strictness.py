@@ -96,6 +96,8 @@ def _check_address(text: Any, *field: str | int) -> None:
     """StrictIPCIDRValidation. What is no address or range at all is refused elsewhere."""
     if not text or not (plain := _plain_spelling(text := text.strip())):
         return
+    if text == plain and ":" not in text:
+        return
     try:
         first = ip_network(text).network_address if "/" in text else ip_address(text)
         is_clear = not getattr(first, "ipv4_mapped", None)

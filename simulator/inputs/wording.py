@@ -31,8 +31,13 @@ def counted(count: int, noun: str) -> str:
 
 
 def some_of(names: Collection[str], shown: int = 3) -> str:
+    return first_of(names, len(names), shown)
+
+
+def first_of(names: Iterable[str], count: int, shown: int) -> str:
+    """As `some_of`, for `count` names that it would be wasteful to list."""
     listed = ", ".join(islice(names, shown))
-    return listed if len(names) <= shown else f"{listed} and {len(names) - shown} more"
+    return listed if count <= shown else f"{listed} and {count - shown} more"
 
 
 class Assumptions:

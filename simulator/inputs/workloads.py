@@ -1,5 +1,6 @@
 """Makes the pods that controllers would make, and places pods as the scheduler might."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ class Scheduler:
         self._are_labels_known = inventory.has_given_nodes
 
     def eligible(self, spec: schema.PodSpec, subject: str, is_daemon: bool = False) -> list[str]:
+        """The names of nodes, in order."""
         if spec.node_name:
             return [spec.node_name]
         names = self._fitting(spec.node_selector, spec.tolerations, is_daemon)
@@ -43,7 +45,7 @@ class Scheduler:
 
     def choose(self, pod: Key, eligible: list[str], group: str, replica: int) -> str:
         """Replicas go round the nodes, from a start that other workloads don't affect."""
-        if (old := self._earlier.get(pod)) and old.node in eligible:
+        if (old := self._earlier.get(pod)) and _holds(eligible, old.node):
             return old.node
         return eligible[(stable_number(group) + replica) % len(eligible)]
 
@@ -58,6 +60,11 @@ class Scheduler:
                 if matches(selector, node.metadata.labels) and _admits(node, tolerations, is_daemon)
             ]
         return self._eligible[question]
+
+
+def _holds(in_order: list[str], name: str) -> bool:
+    at = bisect_left(in_order, name)
+    return in_order[at : at + 1] == [name]
 
 
 def _admits(node: schema.Node, tolerations: list[schema.Toleration], is_daemon: bool) -> bool:

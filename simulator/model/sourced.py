@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
 from proxy.safe_yaml import FieldPath as FieldPath
@@ -28,6 +28,7 @@ class Place(NamedTuple):
 
 
 class Sourced(Struct, frozen=True):
+    # In a long List, bulky fields are left as JSON, which `get` and `unpacked` decode on demand.
     value: Any
     # A file's name, or whatever else tells the user where to look.
     origin: str
@@ -43,7 +44,7 @@ class Sourced(Struct, frozen=True):
     repeated: tuple[FieldPath, ...] = ()
     # A scenario's objects need only make sense; they are never given to kubectl.
     is_sketch: bool = False
-    # For a rendered document: where each of its fields was written.
+    # For a rendered document or a long List: where each of its fields was written.
     tracer: Callable[[FieldPath], Place] | None = None
 
     def __repr__(self) -> str:
@@ -55,14 +56,23 @@ class Sourced(Struct, frozen=True):
         try:
             for step in field:
                 value = value[step] if isinstance(value, dict | list) else None  # type: ignore[index]
+                if type(value) is Raw:
+                    value = json.decode(value)
         except (LookupError, TypeError):
             return None
         return value
 
     @property
+    def unpacked(self) -> Any:
+        value = self.value
+        if type(value) is not dict or Raw not in map(type, value.values()):
+            return value
+        return {name: self.get(name) for name in value}
+
+    @property
     def was_applied(self) -> bool:
         """Whether it came out of an API server."""
-        return any(self.get("metadata", name) for name in ("uid", "resourceVersion"))
+        return bool(self.get("metadata", "uid") or self.get("metadata", "resourceVersion"))
 
     def child(self, *path: str | int) -> "Sourced":
         within = self.within + path if self.subject else ()

@@ -7,10 +7,9 @@ from proxy.net import Cidr, family_of, format_host_port
 from simulator.check.finding import Finding, Severity
 from simulator.check.scope import Scope
 from simulator.inputs.kinds import SOURCE_RANGES_ANNOTATION
-from simulator.inputs.wording import some_of
-from simulator.model.systems import windows_nodes
+from simulator.inputs.wording import first_of
 from simulator.verify.oracle.catalog import Frontend, Kind, cluster_ips_of, parse_service_address
-from simulator.verify.oracle.endpoints import any_usable, local_pool
+from simulator.verify.oracle.endpoints import any_usable
 from simulator.verify.oracle.sites import parsed
 from simulator.verify.oracle.traits import TRAITS
 
@@ -82,15 +81,16 @@ def _local_drops(scope: Scope, key: Key, frontend: Frontend) -> Iterator[Finding
     endpoints = frontend.offer.endpoints
     if not frontend.is_local or not any_usable(endpoints):
         return
-    falls_back = frontend.offer.asks.local_fallback
-    strict = windows_nodes(scope.cluster, scope.settings) if falls_back else scope.cluster.nodes
-    if not (bare := [node for node in strict if not local_pool(endpoints, node)]):
+    strict = scope.windows_nodes if frontend.offer.asks.local_fallback else scope.cluster.nodes
+    served = {each.node for each in endpoints if each.node in strict and any_usable([each])}
+    if len(served) == len(strict):
         return
+    bare = first_of((node for node in strict if node not in served), len(strict) - len(served), 5)
     is_internal = frontend.kind is Kind.CLUSTER_IP
     policy, traffic = ("internal", "ClusterIP") if is_internal else ("external", "outside")
     message = (
         f"{policy}TrafficPolicy is Local, so {traffic} traffic is dropped where there is no "
-        f"ready endpoint: {some_of(bare, 5)}"
+        f"ready endpoint: {bare}"
     )
     is_per_node = any(each.identity[0] == "DaemonSet" for each in scope.selected.get(key, ()))
     if not is_internal and scope.specs[key].type == "LoadBalancer":
@@ -108,7 +108,7 @@ def _node_address(scope: Scope, key: Key, frontend: Frontend) -> Iterator[Findin
     if (
         owner
         and TRAITS[scope.settings.mode].binds_service_addresses
-        and scope.cluster.nodes.keys() - {owner}
+        and any(node != owner for node in scope.cluster.nodes)
     ):
         yield scope.finding(
             "node-address-taken",

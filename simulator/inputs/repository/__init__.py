@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from simulator.inputs.parsing import parse
-from simulator.inputs.reader import STDIN, collector_paused, read_file, read_text
+from simulator.inputs.reader import STDIN, collector_paused, documents_in, read_utf8
 from simulator.inputs.repository.folder import Folder
 from simulator.inputs.repository.helm import CHART_FILE
 from simulator.inputs.repository.kustomize import KUSTOMIZATION_FILES
@@ -54,6 +53,6 @@ def _folder_meant(source: str | Path) -> Path | None:
 
 
 def _named_file(source: str | Path, reading: Reading) -> Part:
-    if str(source) == "-":
-        return Part(STDIN, parse(read_text(source), STDIN, reading.is_sketch), is_named=True)
-    return Part(str(source), read_file(source, reading.is_sketch), is_named=True)
+    name = STDIN if str(source) == "-" else str(source)
+    documents = documents_in(read_utf8(source), name, reading.is_sketch, reading.progress)
+    return Part(name, documents, is_named=True)

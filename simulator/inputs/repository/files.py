@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from simulator.inputs.kinds import KINDS
-from simulator.inputs.parsing import SCENARIO_KEY, Memory, is_scenario, parse
-from simulator.inputs.reader import read_text
+from simulator.inputs.limits import MAX_BYTES
+from simulator.inputs.parsing import SCENARIO_KEY, Memory, is_scenario
+from simulator.inputs.reader import documents_in, read_utf8
+from simulator.inputs.repository.parts import Reading
 from simulator.model.sourced import InputError, Sourced
 
 _KINDS = "|".join((*KINDS, "Ingress", "NetworkPolicy", r"\w+Route", "Rollout"))
@@ -16,7 +18,7 @@ _WANTED = re.compile(
     rf"""^[-\s{{,]*"?kind"? *: *["']?(?:{_KINDS})["',\s]|^{SCENARIO_KEY} *:""", re.M
 )
 # Looking for these is far quicker than parsing.
-_SIGNS = ("apiVersion", "kind:", '"kind"', SCENARIO_KEY, "expect:")
+_SIGNS = (b"apiVersion", b"kind:", b'"kind"', SCENARIO_KEY.encode(), b"expect:")
 _TEMPLATE = re.compile(r"\{\{|\{%|<%|%\{|^\s*\$\{|^#@", re.M)
 _LINES_LATE = 3
 
@@ -32,15 +34,15 @@ class UnreadableError(Exception):
 class Files:
     """Each is parsed once, however many overlays share it."""
 
-    def __init__(self, is_sketch: bool) -> None:
-        self._is_sketch = is_sketch
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self._documents: dict[Path, list[Sourced]] = {}
         self._memory: Memory = {}
 
     def documents(self, path: Path) -> list[Sourced]:
         """All that it holds, or InputError."""
         if path not in self._documents:
-            self._documents[path] = self._parse(text_of(path), path)
+            self._documents[path] = self._parse(_utf8_of(path), path)
         return self._documents[path]
 
     def fault_in(self, path: Path) -> InputError | None:
@@ -60,23 +62,26 @@ class Files:
     def objects(self, path: Path) -> list[Sourced]:
         """Its objects and scenarios. InputError means a manifest that matters and is broken."""
         try:
-            text = text_of(path)
+            data = _utf8_of(path)
         except InputError as error:
             raise UnreadableError(str(error).removeprefix(f"{path}: ")) from None
-        if not any(word in text for word in _SIGNS):
+        if not any(word in data for word in _SIGNS):
             raise NoManifestError("it holds no Kubernetes object")
         try:
-            found = [each for each in self._parse(text, path) if _counts(each.value)]
+            found = [each for each in self._parse(data, path) if _counts(each.value)]
         except InputError as error:
-            raise _verdict_on(text, error) from None
+            if len(data) > MAX_BYTES:
+                raise UnreadableError(str(error).removeprefix(f"{path}: ")) from None
+            raise _verdict_on(data.decode(), error) from None
         if any("{{" in str(each.get("metadata", "name")) for each in found):
             raise NoManifestError("it is a template")
         if not found:
             raise NoManifestError("it holds no Kubernetes object")
         return found
 
-    def _parse(self, text: str, path: Path) -> list[Sourced]:
-        return parse(text, str(path), self._is_sketch, self._memory)
+    def _parse(self, data: bytearray, path: Path) -> list[Sourced]:
+        reading = self._reading
+        return documents_in(data, str(path), reading.is_sketch, reading.progress, self._memory)
 
 
 def _verdict_on(text: str, error: InputError) -> Exception:
@@ -93,10 +98,14 @@ def _verdict_on(text: str, error: InputError) -> Exception:
 
 
 def text_of(path: Path) -> str:
+    return _utf8_of(path).decode()
+
+
+def _utf8_of(path: Path) -> bytearray:
     # Opening a pipe would wait for ever.
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises for overlong names
         raise InputError(f"{path}: is not a file")
-    return read_text(path) if path.name != "-" else ""
+    return read_utf8(path) if path.name != "-" else bytearray()
 
 
 def _counts(value: Any) -> bool:

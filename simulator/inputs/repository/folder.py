@@ -24,7 +24,7 @@ class Folder:
         self._root = root
         self._reading = reading
         self._contents = contents
-        self._files = Files(reading.is_sketch)
+        self._files = Files(reading)
         self._kustomizations = kustomize.Kustomizations(self._files)
         self._charts: list[helm.Chart] = []
         # By name, since paths are slow to hash.

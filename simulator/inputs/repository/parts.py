@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from simulator.inputs.long_lists import Progress, silently
 from simulator.inputs.wording import some_of
 from simulator.model.sourced import Refusal, Sourced
 
@@ -24,6 +25,7 @@ class Reading(Struct, frozen=True):
     keep_going: bool = False
     # A scenario's folders hold plain files, whatever their names.
     is_sketch: bool = False
+    progress: Progress = silently
 
     def excludes(self, path: Path, root: Path) -> bool:
         """A glob may match the path as it is shown, or any run of its names below `root`."""
