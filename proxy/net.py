@@ -36,6 +36,8 @@ class Transport(IntEnum):
         return self.name.lower()
 
 
+TRANSPORTS = {each.name: each for each in Transport}
+
 _IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _IPV6_LOOPBACK = bytes(15) + b"\x01"
 

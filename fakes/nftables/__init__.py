@@ -2,7 +2,7 @@
 
 import errno
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TypeAlias
 
 from fakes.clock import FakeClock
@@ -38,7 +38,8 @@ class FakeNftables:
         self.quotes: Quotes = {}
         self.generation = 0
 
-    def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
+    def commit(self, table: TableId, operations: Iterable[Operation]) -> None:
+        operations = list(operations)
         self._faults.check("nftables commit")
         transaction = Transaction(table, self.tables.get(table))
         result = transaction.run(operations)

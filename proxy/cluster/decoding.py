@@ -13,6 +13,7 @@ from proxy.cluster.client import ApiError, Failure
 from proxy.cluster.lenient_json import decode
 from proxy.cluster.objects import ApiObject, Key, Metadata
 from proxy.cluster.resources import Resource, T
+from proxy.cluster.sharing import share_values
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,8 @@ class ReplyDecoder(Generic[T]):
         array = b"[" + unread[start:end] + b"]"
         try:
             objects = decode(self._many, array)
+            for each in objects:
+                share_values(each)
         except ValueError:
             try:
                 objects = self._decode_each(decode(_RAW_ITEMS, array))
@@ -117,11 +120,13 @@ class ReplyDecoder(Generic[T]):
 
     def _decode(self, raw: Raw) -> T | None:
         try:
-            return decode(self._one, raw)
+            decoded = decode(self._one, raw)
         except ValueError as error:
             fields = {"kind": self._kind, "object": _identify(raw).key, "err": str(error)}
             log.warning("Skipping a malformed object", extra=fields)
             return None
+        share_values(decoded)
+        return decoded
 
     def _decode_events(self, lines: list[bytearray]) -> Iterator[list[WatchEvent[T]]]:
         events = []

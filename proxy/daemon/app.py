@@ -189,23 +189,30 @@ class Daemon:
         return relays
 
     def _sync_for_ever(self, loop: SyncLoop, lock: Lock) -> NoReturn:
-        while not loop.has_synced:
-            loop.wait()
-            loop.step()
+        _sync_at_first(loop)
         log.info("The rules are in place")
         # Only now, so that no connection finds the node without rules.
         platform, settings = self._platform.name, self._options.settings
         kernel = self._platform.open_kernel(beside=self._kernel)
         attempt = partial(succeed_others, platform, kernel, self._families, settings, self._flows)
         start_sweep(attempt, self._options.sync_period)
-        # What exists now mostly stays, and a collection that walked it would delay a sync.
-        gc.freeze()
         while True:
             repairs = loop.repairs
             loop.wait()
             loop.step()
             if not lock.keep(after_repair=loop.repairs > repairs):
                 raise FatalError("another instance has begun to write this node's rules")
+
+
+def _sync_at_first(loop: SyncLoop) -> None:
+    """What this makes is much, and mostly stays. A collection that walked it would delay a sync."""
+    while not loop.has_synced:
+        loop.wait()
+        gc.disable()
+        loop.step()
+        if loop.has_synced:
+            gc.freeze()
+        gc.enable()
 
 
 def _watch_config(options: Options) -> NoReturn:

@@ -110,10 +110,7 @@ class SyncLoop:
         started = self._clock()
         node = self._do_chores() if started >= self._chores_at else self._node
         has_news = self._pending.is_ready and started >= self._pace.due_at
-        news = self._pending.take() if has_news else News(Changes())
-        if news.node:
-            node = replace(node, zone=news.node.zone, ips=news.node.ips)
-        changed, altered = self._replan(news.changes, node)
+        changed, altered = self._replan(has_news, node)
         planning_seconds = self._clock() - started
         for name, family in self._families.items():
             # An empty sync is free, unless it must be full, and tells health that nothing is owed.
@@ -155,14 +152,14 @@ class SyncLoop:
             return self._node
 
     def _replan(
-        self, changes: Changes, node: NodeFacts
+        self, has_news: bool, node: NodeFacts
     ) -> tuple[dict[Family, list[Key]], set[Family]]:
         """The Services that changed in each family, and the families that changed in any way."""
         plans = self._planner.plans
         before = {family: plan.node for family, plan in plans.items()}
-        self._observer.taken(changes)
-        update = self._planner.update(changes, node)
-        self._node = node
+        # No name here holds the news, so that the plans can reuse the Service objects' memory.
+        self._take_in(self._pending.take() if has_news else News(Changes()), node)
+        update = self._planner.replan()
         for problem in update.new_problems:
             self._observer.found(problem)
         altered = {
@@ -171,6 +168,11 @@ class SyncLoop:
             if update.changed[family] or plan.node != before[family]
         }
         return update.changed, altered
+
+    def _take_in(self, news: News, node: NodeFacts) -> None:
+        self._node = replace(node, zone=news.node.zone, ips=news.node.ips) if news.node else node
+        self._observer.taken(news.changes)
+        self._planner.take_in(news.changes, self._node)
 
     def _report(self, sync: Callable[[], SyncResult], planning_seconds: float = 0) -> None:
         started = self._clock()

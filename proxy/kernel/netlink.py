@@ -67,7 +67,7 @@ def string(kind: int, text: str) -> bytes:
 
 
 def be32(kind: int, number: int) -> bytes:
-    return attribute(kind, number.to_bytes(4))
+    return _ATTRIBUTE_HEADER.pack(8, kind) + number.to_bytes(4)
 
 
 def be64(kind: int, number: int) -> bytes:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from proxy.cluster.objects import Service
+from proxy.cluster.objects import Annotations, Service
 from proxy.net import Transport
 from proxy.plan.capabilities import Extra
 from proxy.plan.model import PortRange
@@ -37,10 +37,13 @@ class Extras(Struct, frozen=True, gc=False):
 
 
 NO_EXTRAS = Extras()
+_NO_ANNOTATIONS = Annotations()
 
 
 def read_extras(service: Service, honoured: frozenset[Extra], problems: list[Problem]) -> Extras:
     """One that is malformed, or that the mode can't honour, counts as absent."""
+    if service.metadata.annotations == _NO_ANNOTATIONS:
+        return NO_EXTRAS
     values = {}
     for extra, name, parse in _PARSERS:
         if (text := getattr(service.metadata.annotations, name)) is None:

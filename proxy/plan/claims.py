@@ -1,7 +1,6 @@
 """Settles which Service gets an address and port that several ask for."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from msgspec import Struct
 
 from proxy.cluster.objects import Key
 from proxy.plan.model import FrontendKind
@@ -10,7 +9,7 @@ from proxy.plan.services import Listener, Request
 _PRECEDENCE = {kind: rank for rank, kind in enumerate(FrontendKind)}
 
 
-class Claim(NamedTuple):
+class Claim(Struct, frozen=True, order=True, gc=False):
     """The least claim wins. Nothing in it depends on the node or on the order of events."""
 
     precedence: int
@@ -24,17 +23,23 @@ class Claims:
         self._by_listener: dict[Listener, tuple[Claim, ...]] = {}
 
     def replace(self, old: Request | None, new: Request | None) -> set[Key]:
-        """Swap one Service's claims, and return the Services that win or lose by it."""
-        winners_before: dict[Listener, Claim | None] = {}
+        """Swap one Service's claims, and return the others that win or lose by it."""
+        winners_before: dict[Listener, Claim] = {}
         for listener, claim in _claims(old):
             claims = self._by_listener.pop(listener)
-            winners_before.setdefault(listener, claims[0])
             if rest := tuple([other for other in claims if other != claim]):
+                winners_before.setdefault(listener, claims[0])
                 self._by_listener[listener] = rest
         for listener, claim in _claims(new):
-            claims = self._by_listener.get(listener, ())
-            winners_before.setdefault(listener, claims[0] if claims else None)
-            self._by_listener[listener] = tuple(sorted([*claims, claim]))
+            if claims := self._by_listener.get(listener, ()):
+                winners_before.setdefault(listener, claims[0])
+            self._by_listener[listener] = tuple(sorted([*claims, claim])) if claims else (claim,)
+        return self._upset(winners_before) if winners_before else set()
+
+    def winner(self, listener: Listener) -> Claim:
+        return self._by_listener[listener][0]
+
+    def _upset(self, winners_before: dict[Listener, Claim]) -> set[Key]:
         return {
             claim.service
             for listener, before in winners_before.items()
@@ -42,12 +47,12 @@ class Claims:
             for claim in claims
         }
 
-    def winner(self, listener: Listener) -> Claim:
-        return self._by_listener[listener][0]
 
-
-def _claims(request: Request | None) -> Iterator[tuple[Listener, Claim]]:
-    if request is not None:
-        for port in request.ports:
-            for listener, kind in port.listeners.items():
-                yield listener, Claim(_PRECEDENCE[kind], request.created, request.key, port.name)
+def _claims(request: Request | None) -> list[tuple[Listener, Claim]]:
+    if request is None:
+        return []
+    return [
+        (listener, Claim(_PRECEDENCE[kind], request.created, request.key, port.name))
+        for port in request.ports
+        for listener, kind in port.listeners.items()
+    ]

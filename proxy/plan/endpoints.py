@@ -1,17 +1,20 @@
 """Chooses, from a Service's slices, the endpoints that may take new connections."""
 
 from collections.abc import Callable, Iterable, Sequence, Sized
+from operator import attrgetter
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from proxy.cluster.node_facts import NodeFacts
 from proxy.cluster.objects import EndpointSlice, Hint, Hints, Reference, SliceEndpoint
-from proxy.net import Address, Family, Transport, parse_address
+from proxy.net import TRANSPORTS, Address, Family, Transport, parse_address
 from proxy.plan.model import Endpoint
 from proxy.plan.problems import Problem
 
-PortId: TypeAlias = tuple[str, str]  # name and protocol
+PortId: TypeAlias = tuple[str, Transport | None]
+
+_hints_of = attrgetter("hints")
 
 
 class Candidate(Struct, frozen=True, order=True, gc=False):
@@ -58,7 +61,7 @@ class Candidates:
                 self._read(endpoint_slice)
 
     def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
-        return sorted(self._by_port[name, protocol.name].values())
+        return sorted(self._by_port[name, protocol].values())
 
     def most_on_a_port(self) -> int:
         return max(map(len, self._by_port.values()), default=0)
@@ -68,22 +71,24 @@ class Candidates:
         for index, port in enumerate(endpoint_slice.ports or ()):
             if port.name is None or not port.port:
                 continue
-            found = self._by_port.get((port.name, port.protocol or "TCP"))
+            found = self._by_port.get((port.name, TRANSPORTS.get(port.protocol or "TCP")))
             if not 0 < port.port < 65536:
                 reason = f"{port.port} is not a port number"
                 self._skip(endpoint_slice, f"ports[{index}].port", reason)
             elif found is not None:
                 self._merge(found, self._fitting(entries, found, endpoint_slice), port.port)
-        for found in map(self._by_port.__getitem__, self._ranged):
+        for ranged in self._ranged:
+            found = self._by_port[ranged]
             self._merge(found, self._fitting(entries, found, endpoint_slice), 0)
 
     def _fitting(
         self, entries: list[tuple[Address, SliceEndpoint]], found: Sized, source: EndpointSlice
     ) -> list[tuple[Address, SliceEndpoint]]:
         room = self._most_per_port - len(found)
-        if len(entries) > room:
-            reason = f"its Service has room for {self._most_per_port} on each port"
-            self._skip(source, "endpoints", reason)
+        if len(entries) <= room:
+            return entries
+        reason = f"its Service has room for {self._most_per_port} on each port"
+        self._skip(source, "endpoints", reason)
         return entries[:room]
 
     def _addressed_entries(self, source: EndpointSlice) -> list[tuple[Address, SliceEndpoint]]:
@@ -141,9 +146,11 @@ def _liveliness(candidate: Candidate) -> tuple[bool, ...]:
 
 def choose_pools(candidates: Sequence[Candidate], node: NodeFacts, node_hints: bool) -> Pools:
     """Each pool holds ready endpoints, or failing that, those still serving while they end."""
-    ready = [each for each in candidates if each.ready]
-    cluster = [each.endpoint for each in _follow_hints(ready, node, node_hints)]
-    local = [each.endpoint for each in ready if each.endpoint.is_local]
+    cluster = ready = [each.endpoint for each in candidates if each.ready]
+    local = [endpoint for endpoint in ready if endpoint.is_local]
+    if any(map(_hints_of, candidates)):
+        hinted = _follow_hints([each for each in candidates if each.ready], node, node_hints)
+        cluster = [each.endpoint for each in hinted]
     if len(ready) < len(candidates):
         draining = [each.endpoint for each in candidates if each.serving and each.terminating]
         cluster = cluster or draining

@@ -67,7 +67,7 @@ class FamilyPlanner:
     def _candidates(self, request: Request, slices: Iterable[EndpointSlice]) -> Candidates:
         ports, ranged, frontends = [], [], 0
         for port in request.ports:
-            ports.append((port.name, port.protocol.name))
+            ports.append((port.name, port.protocol))
             frontends += len(port.listeners)
             if port.ranges:
                 ranged.append(ports[-1])

@@ -11,7 +11,6 @@ import hashlib
 import struct
 from bisect import insort
 from collections.abc import Sequence
-from itertools import pairwise
 
 from proxy.plan.model import HASH_BLOCKS, HASHES, Endpoint, Run
 
@@ -23,6 +22,7 @@ MAX_HASHED_FRONTENDS = 100
 # As percentages of a fair share. A first round with a low cap keeps any endpoint from being idle.
 _CAPS = (50, 119)
 _BLOCK_SIZE = HASHES // HASH_BLOCKS
+_BOUNDS = list(range(0, HASHES + 1, _BLOCK_SIZE))
 _unpack_bids = struct.Struct(f"!{HASH_BLOCKS}Q").unpack
 # A bid has 8 bytes: 4 for the amount, 2 for its block, and 2 for its endpoint's index.
 _BLANK_BIDS = b"".join(struct.pack("!4xH2x", block) for block in range(HASH_BLOCKS))
@@ -39,7 +39,7 @@ def share_out(hashes: range, endpoints: Sequence[Endpoint]) -> list[Run]:
     winners = [*map(auction.winners.__getitem__, ends), -1]
     return [
         Run(end, endpoints[winner])
-        for end, (winner, following) in zip(ends, pairwise(winners), strict=True)
+        for end, winner, following in zip(ends, winners, winners[1:], strict=False)
         if winner != following
     ]
 
@@ -47,31 +47,34 @@ def share_out(hashes: range, endpoints: Sequence[Endpoint]) -> list[Run]:
 class _Auction:
     def __init__(self, hashes: range, endpoints: Sequence[Endpoint]) -> None:
         self.winners: dict[int, int] = {}
-        self._stop = hashes.stop
         self._held = [0] * len(endpoints)
-        self._bids = list(zip(*map(_bids_of, endpoints, range(len(endpoints))), strict=True))
-        # By block, its first hash that is not yet sold.
-        blocks = range(hashes.start // _BLOCK_SIZE, -(-hashes.stop // _BLOCK_SIZE))
-        self._unsold = {block: max(block * _BLOCK_SIZE, hashes.start) for block in blocks}
+        self._bids = list(map(_bids_of, endpoints, range(len(endpoints))))
+        # By block, its first hash that is not yet sold, and its end.
+        first, last = hashes.start // _BLOCK_SIZE, (hashes.stop - 1) // _BLOCK_SIZE
+        self._starts, self._stops = _BOUNDS[:-1], _BOUNDS[1:]
+        self._starts[first], self._stops[last] = hashes.start, hashes.stop
+        # The highest bid for each block that is not sold out.
+        self._highest = sorted(list(map(max, zip(*self._bids, strict=True)))[first : last + 1])
 
     def hold(self, cap: int) -> None:
         """Take the bids, highest first, until all is sold or every endpoint has `cap` hashes."""
-        held, unsold = self._held, self._unsold
-        hungry = {index for index, count in enumerate(held) if count < cap}
-        queue = sorted([max(self._bids[block]) for block in unsold])
+        held, starts, stops, winners = self._held, self._starts, self._stops, self.winners
+        hungry = {index: bids for index, bids in enumerate(self._bids) if held[index] < cap}
+        queue = [bid for bid in self._highest if starts[at := bid >> 16 & 0xFFFF] < stops[at]]
         while queue and hungry:
             bid = queue.pop()
             block, index = bid >> 16 & 0xFFFF, bid & 0xFFFF
-            start, stop = unsold.pop(block), min((block + 1) * _BLOCK_SIZE, self._stop)
-            end = min(stop, start + cap - held[index])
-            if end > start:
-                held[index] += end - start
-                self.winners[end] = index
-            if held[index] >= cap:
-                hungry.discard(index)
-            if end < stop:
-                unsold[block] = end
-                insort(queue, max(map(self._bids[block].__getitem__, hungry), default=0))
+            stop = stops[block]
+            if index in hungry:
+                end = starts[block] + cap - held[index]
+                if end > stop:
+                    end = stop
+                else:
+                    del hungry[index]
+                held[index] += end - starts[block]
+                starts[block], winners[end] = end, index
+            if starts[block] < stop and hungry:
+                insort(queue, max([bids[block] for bids in hungry.values()]))
 
 
 def _bids_of(endpoint: Endpoint, index: int) -> tuple[int, ...]:

@@ -140,7 +140,7 @@ class Group(NamedTuple):
     endpoints: tuple[Endpoint, ...]
 
 
-class Run(NamedTuple):
+class Run(Struct, frozen=True, gc=False):
     """The hashes from the end of the run before, up to but without `end`."""
 
     end: int
@@ -159,8 +159,8 @@ class Spread(Struct, frozen=True, gc=False):
         if self.runs:
             hashes: Counter[Endpoint] = Counter()
             starts = [0, *(each.end for each in self.runs)]
-            for start, (end, endpoint) in zip(starts, self.runs, strict=False):
-                hashes[endpoint] += end - start
+            for start, run in zip(starts, self.runs, strict=False):
+                hashes[run.endpoint] += run.end - start
             return {each: Fraction(count, HASHES) for each, count in hashes.items()}
         total = sum(group.weight for group in self.groups)
         return {

@@ -44,20 +44,31 @@ class Planner:
         self._service_cidrs: dict[Key, list[Cidr]] = {}
         self._malformed: dict[Key, list[Problem]] = {}
         self._reported: dict[Key, set[Problem]] = {}
+        # What has been taken in since the last `replan`.
+        self._stale: set[Key] = set()
+        self._new_problems: list[Problem] = []
 
     def update(self, changes: Changes, node: NodeFacts | None = None) -> Update:
         """Bring `plans` up to date. `node` may be left out while it stays the same."""
-        update = Update({family: [] for family in self._families})
-        stale: set[Key] = set()
+        self.take_in(changes, node)
+        return self.replan()
+
+    def take_in(self, changes: Changes, node: NodeFacts | None = None) -> None:
+        """The first half of `update`, after which the Service objects are no longer needed."""
         for key, service_cidr in changes.service_cidrs.items():
-            self._set_service_cidr(key, service_cidr, update.new_problems)
+            self._set_service_cidr(key, service_cidr, self._new_problems)
         if changes.service_cidrs or node not in (None, self._node):
-            stale |= self._set_node(node or self._node)
+            self._stale |= self._set_node(node or self._node)
         for key, service in changes.services.items():
-            stale |= self._set_service(key, service)
+            self._stale |= self._set_service(key, service)
         for key, endpoint_slice in changes.slices.items():
-            self._set_slice(key, endpoint_slice, stale)
-        for key in sorted(stale):
+            self._set_slice(key, endpoint_slice, self._stale)
+
+    def replan(self) -> Update:
+        """The second half."""
+        update = Update({family: [] for family in self._families}, self._new_problems)
+        stale, self._stale, self._new_problems = sorted(self._stale), set(), []
+        for key in stale:
             self._replan(key, update)
         return update
 

@@ -85,11 +85,12 @@ class ServicePlanner:
         frontends = self._frontends(port, pools)
         targets = [route.target for frontend in frontends for route in frontend.routes]
         cluster = pools.cluster if Target.CLUSTER in targets else ()
-        local = pools.local if Target.LOCAL in targets else ()
-        if Feature.MIXED_PORTS in context.capabilities.refuses:
-            cluster, local = self._on_one_port(cluster), self._on_one_port(local)
-        if Feature.HOST_ENDPOINTS in context.capabilities.refuses:
-            self._report_host_endpoints(cluster + local)
+        local = pools.local if pools.local and Target.LOCAL in targets else ()
+        if refused := context.capabilities.refuses:
+            if Feature.MIXED_PORTS in refused:
+                cluster, local = self._on_one_port(cluster), self._on_one_port(local)
+            if Feature.HOST_ENDPOINTS in refused:
+                self._report_host_endpoints(cluster + local)
         cluster_spread = local_spread = None
         if extras.split or extras.balance:
             names = {each.endpoint: each.pod_name for each in candidates}
@@ -131,7 +132,7 @@ class ServicePlanner:
                 )
                 continue
             routes = self._routes(kind, bool(pools.cluster), bool(pools.local))
-            allowed = self._allowed if kind is FrontendKind.LOAD_BALANCER else ()
+            allowed = self._allowed if self._allowed and kind is FrontendKind.LOAD_BALANCER else ()
             frontends.append(Frontend(kind, listener.address, listener.port, routes, allowed))
         return tuple(frontends)
 

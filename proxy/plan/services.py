@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from proxy.cluster.objects import Key, Service, ServicePort
 from proxy.net import (
+    TRANSPORTS,
     Address,
     Cidr,
     Family,
@@ -27,7 +28,6 @@ MAX_EXTERNAL_ENTRIES = 250_000
 
 _DEFAULT_AFFINITY_SECONDS = 10800
 _MAX_AFFINITY_SECONDS = 86400
-_PROTOCOLS = {protocol.name: protocol for protocol in Transport}
 _WITHOUT = {
     Feature.AFFINITY: "each connection may reach a different endpoint",
     Feature.SOURCE_RANGES: "it lets in any client that the load balancer itself lets in",
@@ -116,8 +116,8 @@ class _Reader:
         ports, external = self._ports(), self._external_addresses()
         if self._extras.port_ranges:
             ports += _ports_for_ranges(self._extras)
-        ranges = list(self._source_ranges())
-        is_guarded = _keeps_some_out(ranges, external)
+        ranges = list(self._source_ranges()) if spec.load_balancer_source_ranges else []
+        is_guarded = ranges and _keeps_some_out(ranges, external)
         if is_guarded and self._refuses(Feature.SOURCE_RANGES, "spec.loadBalancerSourceRanges"):
             ranges = []
         if external and not self._fits(len(ports), external, len(ranges)):
@@ -135,7 +135,7 @@ class _Reader:
                 self._service.metadata.creation_timestamp or "",
                 cluster_ip,
                 self._port_requests(ports, cluster_ip, external),
-                tuple([cidr for cidr in ranges if cidr.family is family]),
+                tuple([cidr for cidr in ranges if cidr.family is family]) if ranges else (),
                 spec.internal_traffic_policy == "Local",
                 is_local,
                 affinity_seconds,
@@ -237,7 +237,7 @@ class _Reader:
         ports: dict[str, tuple[ServicePort, int]] = {}
         for index, port in enumerate(self._spec.ports):
             field = f"spec.ports[{index}]"
-            if port.protocol not in _PROTOCOLS:
+            if port.protocol not in TRANSPORTS:
                 self._skip(f"{field}.protocol", f"{port.protocol!r} is not TCP, UDP or SCTP")
             elif port.protocol == "SCTP" and self._refuses(Feature.SCTP, f"{field}.protocol"):
                 continue
@@ -256,7 +256,7 @@ class _Reader:
     ) -> tuple[PortRequest, ...]:
         requests = []
         for port, node_port in ports:
-            protocol = _PROTOCOLS[port.protocol]
+            protocol = TRANSPORTS[port.protocol]
             listeners = {Listener(cluster_ip, protocol, port.port): FrontendKind.CLUSTER_IP}
             for address, kind in external.items():
                 if len(address) == len(cluster_ip):

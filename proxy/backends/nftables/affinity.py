@@ -113,8 +113,8 @@ class StickyPick(ChainShape, frozen=True):
                 yield (Compare(Random(left), _FIRST),) if left > 1 else (), each
         elif self.spread.runs:
             client = client_hash(family, HASHES)
-            for end, each in self.spread.runs:
-                yield (Below(client, end),) if end < HASHES else (), each
+            for run in self.spread.runs:
+                yield (Below(client, run.end),) if run.end < HASHES else (), run.endpoint
         else:
             undrawn = Fraction(1)
             for each, share in self.spread.shares().items():

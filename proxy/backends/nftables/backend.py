@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Collection, Mapping
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from proxy.backends.api import Differences, Survey, two_sided
 from proxy.backends.nftables import affinity
@@ -17,7 +17,15 @@ from proxy.backends.nftables.sets import ON_DEMAND, OVERFLOWS, TABLE_NAME, set_s
 from proxy.backends.nftables.stages import stages
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
-from proxy.kernel.nftables.api import AddTable, Chain, DeleteTable, Nftables, Table, TableId
+from proxy.kernel.nftables.api import (
+    AddElements,
+    AddTable,
+    Chain,
+    DeleteTable,
+    Nftables,
+    Table,
+    TableId,
+)
 from proxy.net import Family
 from proxy.plan.model import Place, Plan
 from proxy.plan.problems import Problem
@@ -40,9 +48,9 @@ class NftablesBackend:
         found = self._nftables.read(self._id, elements_of=_OurSets(self._id.family))
         self._udp_frontends |= udp_frontends(found, self._id.family)
         self._contents.adopt_seniority(plan, found.chains if found else {})
-        wanted = self._contents.whole(plan)
         # Mending, rather than replacing, keeps the clients' pins.
         if found is not None and not found.is_dormant:
+            wanted = self._contents.whole(plan)
             try:
                 is_old = OLD_PINS in found.sets
                 return self._pass_through(
@@ -51,7 +59,7 @@ class NftablesBackend:
             except OSError as error:
                 if error.errno not in _MISREAD:
                     raise
-        self._replace(wanted)
+        self._replace(plan)
         return True
 
     def take_udp_frontends(self) -> Collection[Place]:
@@ -94,10 +102,12 @@ class NftablesBackend:
         agree = all(found.sets.get(name, spec) == spec for name, spec in wanted.sets.items())
         return stages(found, wanted) if agree else [found, wanted]
 
-    def _replace(self, wanted: Table) -> None:
-        contents = difference(Table(), wanted)
+    def _replace(self, plan: Plan) -> None:
+        table, rest = self._contents.whole_in_parts(plan)
         # Adding it first lets the deletion succeed whether or not there is a table.
-        self._nftables.commit(self._id, [AddTable(), DeleteTable(), AddTable(), *contents])
+        opening = [AddTable(), DeleteTable(), AddTable(), *difference(Table(), table)]
+        filling = (AddElements(name, elements) for name, elements in rest if elements)
+        self._nftables.commit(self._id, chain(opening, filling))
 
 
 class _OurSets:
@@ -113,7 +123,7 @@ class _OurSets:
 def rehearse(kernel: Kernel, plan: Plan) -> None:
     """Writes the rules into a table that no packet meets, and that the same commit deletes."""
     wanted = Contents().whole(plan)
-    wanted.chains = {name: Chain(chain.rules) for name, chain in wanted.chains.items()}
+    wanted.chains = {name: Chain(each.rules) for name, each in wanted.chains.items()}
     operations = [AddTable(), *difference(Table(), wanted), DeleteTable()]
     kernel.nftables.commit(TableId(plan.node.family, f"{TABLE_NAME}-rehearsal"), operations)
 

@@ -1,22 +1,27 @@
 """Remembers which Services are in the table, and works out the part that a change touches."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
 
 from proxy.backends.nftables import sets
 from proxy.backends.nftables.counters import counter_specs
 from proxy.backends.nftables.elements import Rendering
+from proxy.backends.nftables.pool_elements import PoolUse, pool_elements
 from proxy.backends.nftables.shapes import ChainShape, SetShape, Shape
 from proxy.backends.nftables.skeleton import skeleton
 from proxy.backends.nftables.slots import keep_order, order_as_found
 from proxy.cluster.objects import Key
-from proxy.kernel.nftables.api import Chain, Table
+from proxy.kernel.nftables.api import Chain, Elements, Table
 from proxy.net import Address
 from proxy.plan.model import NodePlan, Plan, ServicePlan
 
 _Shared = TypeVar("_Shared", bound=Hashable)
+_Item = TypeVar("_Item")
+
+_POOLS_AT_ONCE = 200
+_HAIRPINS_AT_ONCE = 10_000
 
 
 class Contents:
@@ -46,6 +51,16 @@ class Contents:
 
     def whole(self, plan: Plan) -> Table:
         """Take in the whole plan, and return the table that it comes to."""
+        table, rest = self.whole_in_parts(plan)
+        for name, elements in rest:
+            table.elements[name].update(elements)
+        return table
+
+    def whole_in_parts(self, plan: Plan) -> tuple[Table, Iterator[tuple[str, Elements]]]:
+        """The same, with the endpoints' elements apart and made as they are asked for.
+
+        Those are nearly all of a table, so a caller that doesn't keep them saves much memory.
+        """
         for key in self._services.keys() - plan.services.keys():
             self._take_in(key, None)
         rendering = Rendering(plan.node.counts_connections)
@@ -54,12 +69,15 @@ class Contents:
             rendering.add(self._services[key])
         for users in (self._first_shapes, self._shapes, self._hairpins, self._cluster_ips):
             users.clear()
+        self._hairpins.update(rendering.hairpins)
+        rest = _endpoint_elements(rendering.pools, self._hairpins)
+        rendering.pools, rendering.hairpins = [], []
         _, table = self._swap(Rendering(), rendering, plan.node)
         table.sets = sets.set_specs(plan.node.family) | table.sets
         if plan.node.counts_connections:
             table.sets |= counter_specs(plan.node.family)
         self._node = plan.node
-        return _with_node(table, plan.node, (), self._on_demand())
+        return _with_node(table, plan.node, (), self._on_demand()), rest
 
     def change(self, plan: Plan, changed: Collection[Key]) -> tuple[Table, Table]:
         """Take in some Services, and return their part of the table, before and after."""
@@ -129,8 +147,8 @@ def _part(
     hairpins: list[Address],
     cluster_ips: list[Address],
 ) -> Table:
-    elements = dict(rendering.elements)
-    elements[sets.HAIRPINS] = dict.fromkeys([address + address for address in hairpins])
+    elements = dict(rendering.elements) | pool_elements(rendering.pools)
+    elements[sets.HAIRPINS] = _hairpin_elements(hairpins)
     elements[sets.SERVICE_ADDRESSES] = dict.fromkeys(cluster_ips)
     specs = {}
     for each in shapes:
@@ -138,6 +156,25 @@ def _part(
             specs[each.name] = each.spec(node.family)
             elements.setdefault(each.name, each.elements())
     return Table(_chains(shapes, node), dict(sorted(specs.items())), elements)
+
+
+def _endpoint_elements(
+    pools: Iterable[PoolUse], hairpins: Iterable[Address]
+) -> Iterator[tuple[str, Elements]]:
+    for some in _batches(pools, _POOLS_AT_ONCE):
+        yield from pool_elements(some).items()
+    for addresses in _batches(hairpins, _HAIRPINS_AT_ONCE):
+        yield sets.HAIRPINS, _hairpin_elements(addresses)
+
+
+def _hairpin_elements(addresses: list[Address]) -> Elements:
+    return dict.fromkeys([address + address for address in addresses])
+
+
+def _batches(items: Iterable[_Item], size: int) -> Iterator[list[_Item]]:
+    left = iter(items)
+    while batch := list(islice(left, size)):
+        yield batch
 
 
 def _with_node(

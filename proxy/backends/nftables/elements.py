@@ -1,23 +1,20 @@
 """Turns planned Services into set elements, and the shapes that those lead to."""
 
-import struct
 from collections import defaultdict
 
 from proxy.backends.nftables import affinity, sets
 from proxy.backends.nftables.gates import gate
 from proxy.backends.nftables.guards import guard
-from proxy.backends.nftables.hash_slots import hash_slots
-from proxy.backends.nftables.pools import Pick, draw_of, sorter
+from proxy.backends.nftables.pool_elements import PoolUse
+from proxy.backends.nftables.pools import draw_of, sorter
 from proxy.backends.nftables.refusals import REFUSE, RESET, counted_refusal
-from proxy.backends.nftables.sets import ON_DEMAND, Door, frontend_key, pack_port
+from proxy.backends.nftables.sets import ON_DEMAND, Door, frontend_key
 from proxy.backends.nftables.shapes import Shape
 from proxy.kernel.nftables.api import Elements
 from proxy.kernel.nftables.rules import Verdict, VerdictKind, goto, jump
 from proxy.kernel.nftables.text import quotable
 from proxy.net import Address
-from proxy.plan.model import Endpoint, Frontend, ServicePlan, Target
-
-_pack_integer = struct.Struct("=I").pack
+from proxy.plan.model import Frontend, ServicePlan
 
 
 class Rendering:
@@ -27,6 +24,7 @@ class Rendering:
         self._counts = counts
         # No two Services have one of these in common.
         self.elements: defaultdict[str, Elements] = defaultdict(dict)
+        self.pools: list[PoolUse] = []
         # These they may share, so each is listed once for every use.
         self.shapes: list[Shape] = []
         self.hairpins: list[Address] = []
@@ -73,25 +71,11 @@ class Rendering:
             sticky = affinity.sticky_sorter(self._sticky_name, routes, door if counts else None)
             self._put(door.sticky, key, jump(self._use(sticky), self._comment))
             counts = False  # A packet that goes on to the ordinary chains has been counted.
-        draws = draw_of(port, Target.CLUSTER), draw_of(port, Target.LOCAL)
-        first = sorter(door, routes, *draws, counts)
+        cluster = draw_of(port.cluster_pool, port.cluster_spread)
+        first = sorter(door, routes, cluster, draw_of(port.local_pool, port.local_spread), counts)
         self._put(door.dispatch, key, goto(self._use(first), self._comment))
         for pick in first.picks:
-            self._fill(pick, key)
-
-    def _fill(self, pick: Pick, key: bytes) -> None:
-        pool, spread = self._port.pool(pick.pool), self._port.spread(pick.pool)
-        if spread and spread.runs:
-            maps = [self.elements[each.name] for each in pick.maps]
-            targets = {each: _target(each) for each in pool}
-            for grain, slot, endpoint in hash_slots(spread.runs):
-                maps[grain][key + _pack_integer(slot)] = targets[endpoint]
-            return
-        if spread:
-            pool = tuple(each for group in spread.groups for each in group.endpoints)
-        slots = self.elements[pick.maps[0].name]
-        for slot, endpoint in enumerate(pool):
-            slots[key + _pack_integer(slot)] = _target(endpoint)
+            self.pools.append(PoolUse(key, port, pick))
 
     def _put(self, map_name: str, key: bytes, verdict: Verdict) -> None:
         if map_name in ON_DEMAND:
@@ -103,7 +87,3 @@ class Rendering:
     def _use(self, shape: Shape) -> str:
         self.shapes.append(shape)
         return shape.name
-
-
-def _target(endpoint: Endpoint) -> bytes:
-    return endpoint.address + pack_port(endpoint.port) if endpoint.port else endpoint.address

@@ -8,6 +8,7 @@ pool of each size needs a new rule, so each size has a map of its own, which sta
 pool must then move whole. For a large pool that costs more than the check, so those share a map.
 """
 
+from collections.abc import Sized
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -29,7 +30,7 @@ from proxy.kernel.nftables.rules import (
     rule,
 )
 from proxy.net import Family
-from proxy.plan.model import HASH_BLOCKS, HASHES, Case, NodePlan, PortPlan, Routes, Target
+from proxy.plan.model import HASH_BLOCKS, HASHES, Case, NodePlan, Routes, Spread, Target
 
 LARGEST_MOVED = 100
 # A client's hash is looked up coarsely first. Only a slot that is divided has finer ones.
@@ -102,9 +103,9 @@ def client_hash(family: Family, grain: int) -> Hash:
     return Hash(Field.saddr(family), grain, seed=0x6B707079)
 
 
-def draw_of(port: PortPlan, pool: Target) -> Draw:
-    if (spread := port.spread(pool)) is None:
-        return len(port.pool(pool))
+def draw_of(pool: Sized, spread: Spread | None) -> Draw:
+    if spread is None:
+        return len(pool)
     return None if spread.runs else tuple((g.weight, len(g.endpoints)) for g in spread.groups)
 
 

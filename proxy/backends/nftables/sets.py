@@ -23,6 +23,7 @@ OVERFLOWS = "overflowed-pins"
 POOLS = (Target.CLUSTER, Target.LOCAL)
 
 pack_port = struct.Struct("!H2x").pack
+pack_slot = struct.Struct("=I").pack
 _pack_protocol = struct.Struct("B3x").pack
 
 

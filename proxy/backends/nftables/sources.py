@@ -1,6 +1,7 @@
 """Chains that sort a frontend's packets by their source, and mark them for masquerading."""
 
 from collections.abc import Callable
+from functools import cache
 
 from proxy.backends.nftables.counters import counting
 from proxy.backends.nftables.sets import Door
@@ -64,6 +65,7 @@ def _comes_from(source: Source, node: NodePlan) -> tuple[Statement, ...] | None:
     return None
 
 
+@cache
 def _set_mark(mark: int) -> Assign:
     others = DataType.MARK.pack(0xFFFFFFFF ^ mark)
     return Assign(Field.MARK, Masked(Field.MARK, others, DataType.MARK.pack(mark)))

@@ -1,6 +1,6 @@
 """Tables, chains and sets, and the transactions that change them."""
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping
 from enum import Enum
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -169,7 +169,7 @@ class TableWatch(Protocol):
 
 
 class Nftables(Protocol):
-    def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
+    def commit(self, table: TableId, operations: Iterable[Operation]) -> None:
         """Carry out all of the operations, in order and at one instant, or none of them."""
 
     def read(

@@ -2,14 +2,10 @@
 
 import errno
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable
 
 from proxy.kernel.netlink import ERROR, NETLINK_NETFILTER, NetlinkSocket
 from proxy.kernel.nftables.api import (
-    AddElements,
-    AddExpiring,
-    AppendRule,
-    DeleteElements,
     Expiring,
     Operation,
     Table,
@@ -28,7 +24,7 @@ class LinuxNftables:
         self._netlink = NetlinkSocket(NETLINK_NETFILTER)
         self._monitor: Monitor | None = None
 
-    def commit(self, table: TableId, operations: Sequence[Operation]) -> None:
+    def commit(self, table: TableId, operations: Iterable[Operation]) -> None:
         batch, subjects = encode_batch(table, operations, self._netlink)
         if self._monitor is None:
             self._send(batch, subjects)
@@ -56,7 +52,7 @@ class LinuxNftables:
         self._monitor = self._monitor or Monitor(self._netlink)
         return self._monitor.watch(table)
 
-    def _send(self, batch: bytearray, subjects: dict[int, Operation | None]) -> None:
+    def _send(self, batch: bytearray, subjects: dict[int, str]) -> None:
         # No acknowledgements are asked for: once the send returns, silence means success.
         self._netlink.send(batch)
         try:
@@ -69,19 +65,7 @@ class LinuxNftables:
                 raise
         for reply in replies:
             if reply.type == ERROR and reply.errno and reply.sequence in subjects:
-                subject = _describe(subjects[reply.sequence])
+                subject = subjects[reply.sequence]
                 raise OSError(
                     reply.errno, f"nftables refused {subject}: {os.strerror(reply.errno)}"
                 )
-
-
-def _describe(operation: Operation | None) -> str:
-    if operation is None:
-        return "the transaction"
-    if isinstance(operation, AddElements | AddExpiring | DeleteElements):
-        name = operation.set
-    else:
-        name = (
-            operation.chain if isinstance(operation, AppendRule) else getattr(operation, "name", "")
-        )
-    return f"{type(operation).__name__} {name}".rstrip()

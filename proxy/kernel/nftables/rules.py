@@ -6,6 +6,7 @@ metadata in the host's. The parts of a concatenation are each padded to four byt
 
 import sys
 from enum import Enum
+from functools import cache
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -63,6 +64,9 @@ class Field(Enum):
     CT_MARK = "ct mark", DataType.MARK
     SADDR_TYPE = "fib saddr type", DataType.ADDRESS_TYPE
     DADDR_TYPE = "fib daddr type", DataType.ADDRESS_TYPE
+
+    # Rules are hashed by the ten thousand, and Enum's own hash is a call into Python.
+    __hash__ = object.__hash__
 
     def __init__(self, text: str, data_type: DataType) -> None:
         self.text = text
@@ -191,6 +195,8 @@ class VerdictKind(Enum):
     GOTO = -4
     RETURN = -5
 
+    __hash__ = object.__hash__  # As for a Field.
+
 
 class Verdict(Struct, frozen=True):
     kind: VerdictKind
@@ -269,6 +275,7 @@ def has_bits(field: Field, bits: int, negated: bool = False) -> Compare:
     return Compare(Masked(field, field.data_type.pack(bits), zero), zero, not negated)
 
 
+@cache
 def is_protocol(protocol: Transport) -> Compare:
     return Compare(Field.L4PROTO, DataType.PROTOCOL.pack(protocol))
 

@@ -1,13 +1,14 @@
 import json
 import tracemalloc
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.cluster import decoding
 from proxy.cluster.decoding import ReplyDecoder
-from proxy.cluster.resources import SERVICES
+from proxy.cluster.resources import SERVICES, SLICES
 
 IMITATION = '},{"metadata":{"name":"imitation"}}],"items":['
 
@@ -30,6 +31,18 @@ def names(pieces):
     objects, version = ReplyDecoder(SERVICES).read_list(pieces)
     assert version == "7"
     return [each.metadata.name for each in objects]
+
+
+def test_slices_share_what_is_equal_and_keep_what_is_not():
+    def entry(n):
+        endpoint = {"nodeName": f"node-{n % 2}", "conditions": {"ready": n % 3 == 0}}
+        return {"metadata": {"name": f"s{n}"}, "endpoints": [endpoint], "ports": [{"port": 80}]}
+
+    items = list(map(entry, range(5000)))
+    slices, _ = ReplyDecoder(SLICES).read_list(cut(listing(items), 1 << 16))
+    assert slices == msgspec.convert(items, list[SLICES.type])
+    assert len({id(each.endpoints[0].node_name) for each in slices}) == 2
+    assert len({id(each.endpoints[0].conditions) for each in slices}) == 2
 
 
 ITEMS = {

@@ -30,6 +30,7 @@ class Picky:
 
         def picky_commit(*arguments):
             self.commits += 1
+            arguments = (*arguments[:-1], list(arguments[-1]))
             if self.dislike and self.dislike in repr(arguments):
                 raise refusal(errno.EOPNOTSUPP, "a rule")
             commit(*arguments)

@@ -144,9 +144,9 @@ def test_a_fallback_masquerades_only_those_who_would_have_been_dropped():
 
 def owners(pool):
     held, start = [], 0
-    for end, each in share_out(range(HASHES), sorted(pool)):
-        held += [each.address] * (end - start)
-        start = end
+    for run in share_out(range(HASHES), sorted(pool)):
+        held += [run.endpoint.address] * (run.end - start)
+        start = run.end
     return held
 
 

@@ -4,7 +4,7 @@ Each statement starts with empty registers. They are addressed here by byte offs
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from proxy.kernel.netlink import attribute, be32, be64, nested, string
 from proxy.kernel.nftables.rules import (
@@ -61,17 +61,23 @@ _FIRST = _register(0)
 
 @lru_cache(maxsize=4096)
 def _expression(name: str, /, **values: int | str | bytes | Verdict) -> bytes:
-    attributes = []
-    for label, value in values.items():
-        kind = codes.EXPRESSIONS[name].index(label) + 1
-        if isinstance(value, str):
-            attributes.append(string(kind, value))
-        elif isinstance(value, int):
-            attributes.append(_integer(label, kind, value))
-        else:
-            attributes.append(nested(kind, write_data(value)))
-    data = nested(codes.EXPRESSION_DATA, *attributes)
-    return nested(codes.LIST_ITEM, string(codes.EXPRESSION_NAME, name), data)
+    attributes = [_attribute(name, label, value) for label, value in values.items()]
+    return nested(codes.LIST_ITEM, _name(name), nested(codes.EXPRESSION_DATA, *attributes))
+
+
+@cache
+def _name(expression: str) -> bytes:
+    return string(codes.EXPRESSION_NAME, expression)
+
+
+@lru_cache(maxsize=256)
+def _attribute(expression: str, label: str, value: int | str | bytes | Verdict) -> bytes:
+    kind = codes.EXPRESSIONS[expression].index(label) + 1
+    if isinstance(value, str):
+        return string(kind, value)
+    if isinstance(value, int):
+        return _integer(label, kind, value)
+    return nested(kind, write_data(value))
 
 
 def _integer(label: str, kind: int, value: int) -> bytes:
@@ -83,18 +89,18 @@ def _integer(label: str, kind: int, value: int) -> bytes:
 def _statement(statement: Statement, family: Family) -> Iterator[bytes]:
     match statement:
         case Compare(operand, value, negated):
-            yield from _load(operand)
+            yield _load(operand)
             yield _expression("cmp", source=_FIRST, operation=int(negated), data=value)
         case Below():
             yield from _ordering(statement)
         case InSet(key, name, negated):
-            yield from _load(key)
+            yield _load(key)
             yield _expression("lookup", set=name, source=_FIRST, flags=int(negated))
         case VerdictMap(key, name):
-            yield from _load(key)
+            yield _load(key)
             yield _expression("lookup", set=name, source=_FIRST, register=codes.VERDICT_REGISTER)
         case Assign(field, value):
-            yield from _load(value)
+            yield _load(value)
             yield _store(field, family)
         case UpdateSet() | DeleteFromSet():
             yield from _change_set(statement)
@@ -108,7 +114,7 @@ def _ordering(below: Below) -> Iterator[bytes]:
     """The kernel compares bytes, so the most significant must come first."""
     data_type = type_of(below.operand)
     size = data_type.size
-    yield from _load(below.operand)
+    yield _load(below.operand)
     if data_type.in_host_order:
         swap = codes.TO_NETWORK_ORDER
         yield _expression(
@@ -121,7 +127,7 @@ def _ordering(below: Below) -> Iterator[bytes]:
 def _ending(statement: Dnat | Masquerade | Reject | Verdict, family: Family) -> Iterator[bytes]:
     match statement:
         case Dnat(target, keeps_port):
-            yield from _load(target)
+            yield _load(target)
             port = {} if keeps_port else {"port_source": _register(family.address_size)}
             yield _expression(
                 "nat",
@@ -140,7 +146,12 @@ def _ending(statement: Dnat | Masquerade | Reject | Verdict, family: Family) -> 
             yield _expression("immediate", register=codes.VERDICT_REGISTER, data=statement)
 
 
-def _load(operand: Operand, offset: int = 0) -> Iterator[bytes]:
+@lru_cache(maxsize=4096)
+def _load(operand: Operand, offset: int = 0) -> bytes:
+    return b"".join(_loading(operand, offset))
+
+
+def _loading(operand: Operand, offset: int) -> Iterator[bytes]:
     here = _register(offset)
     match operand:
         case Field():
@@ -151,22 +162,22 @@ def _load(operand: Operand, offset: int = 0) -> Iterator[bytes]:
                 "numgen", register=here, modulus=modulus, type=codes.RANDOM_NUMBER, offset=least
             )
         case Hash(field, modulus, seed):
-            yield from _load(field, offset)
+            yield _load(field, offset)
             size = size_of(field)
             yield _expression(
                 "hash", source=here, register=here, size=size, modulus=modulus, seed=seed
             )
         case Masked(inner, mask, xor):
-            yield from _load(inner, offset)
+            yield _load(inner, offset)
             yield _expression(
                 "bitwise", source=here, register=here, size=len(mask), mask=mask, xor=xor
             )
         case Concat(parts):
             for part in parts:
-                yield from _load(part, offset)
+                yield _load(part, offset)
                 offset += padded(size_of(part))
         case Mapped(key, name):
-            yield from _load(key, offset)
+            yield _load(key, offset)
             yield _expression("lookup", set=name, source=here, register=here)
         case bytes():
             yield _expression("immediate", register=here, data=operand)
@@ -183,10 +194,10 @@ def _store(field: Field, family: Family) -> bytes:
 
 def _change_set(change: UpdateSet | DeleteFromSet) -> Iterator[bytes]:
     values = {"operation": codes.SET_DELETE, "source": _FIRST}
-    yield from _load(change.key)
+    yield _load(change.key)
     if change.data is not None:
         offset = padded(size_of(change.key))
-        yield from _load(change.data, offset)
+        yield _load(change.data, offset)
         values["data_source"] = _register(offset)
     if isinstance(change, UpdateSet):
         values["operation"] = codes.SET_UPDATE

@@ -6,6 +6,7 @@ headers around them, so the headers are worked out once, in writing and in readi
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from proxy.kernel.netlink import (
@@ -107,10 +108,10 @@ def _alike(things: Collection[Any]) -> list[bytes] | None:
 
 def _write_plain(keys: list[bytes], values: list[bytes]) -> Iterator[bytes]:
     head, middle, tail = _frame(len(keys[0]), len(values[0]))
-    bodies = list(map(middle.join, zip(keys, values, strict=True)))
-    count = _LIST_LIMIT // len(head + bodies[0] + tail)
-    for start in range(0, len(bodies), count):
-        yield head + (tail + head).join(bodies[start : start + count]) + tail
+    bodies = map(middle.join, zip(keys, values, strict=True))
+    count = _LIST_LIMIT // len(head + keys[0] + middle + values[0] + tail)
+    while some := list(islice(bodies, count)):
+        yield head + (tail + head).join(some) + tail
 
 
 def _gather(written: Iterable[bytes]) -> Iterator[bytes]:

@@ -42,6 +42,9 @@ class Request(NamedTuple):
 
 def requests(operation: Operation, family: Family) -> Iterator[Request]:
     match operation:
+        case AppendRule(name, rule):
+            attributes = string(codes.RULE_CHAIN, name) + _rule(rule, family)
+            yield Request(Msg.NEW_RULE, attributes, CREATE | APPEND)
         case AddElements() | AddExpiring() | DeleteElements():
             yield from _element_requests(operation, family)
         case AddSet(name, spec):
@@ -53,7 +56,7 @@ def requests(operation: Operation, family: Family) -> Iterator[Request]:
         case DeleteTable():
             yield Request(Msg.DELETE_TABLE)
         case _:
-            yield _chain_request(operation, family)
+            yield _chain_request(operation)
 
 
 def _element_requests(
@@ -71,9 +74,7 @@ def _element_requests(
     return (Request(kind, string(codes.SET_NAME, operation.set) + each, flags) for each in lists)
 
 
-def _chain_request(
-    operation: AddChain | FlushChain | DeleteChain | AppendRule, family: Family
-) -> Request:
+def _chain_request(operation: AddChain | FlushChain | DeleteChain) -> Request:
     match operation:
         case AddChain(name, attachment):
             return Request(
@@ -83,9 +84,6 @@ def _chain_request(
             return Request(Msg.DELETE_RULE, string(codes.RULE_CHAIN, name))
         case DeleteChain(name):
             return Request(Msg.DELETE_CHAIN, string(codes.CHAIN_NAME, name))
-        case AppendRule(name, rule):
-            attributes = string(codes.RULE_CHAIN, name) + _rule(rule, family)
-            return Request(Msg.NEW_RULE, attributes, CREATE | APPEND)
 
 
 def _hook(attachment: Attachment | None) -> bytes:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fakes.kernel import FakeKernel
 from proxy.backends.api import UnsupportedError
-from proxy.backends.nftables import MODE, affinity, sets
+from proxy.backends.nftables import MODE, affinity, contents, sets
 from proxy.backends.nftables.pools import LARGEST_MOVED
 from proxy.kernel.nftables.api import AddElements, AppendRule, DeleteElements, FlushChain, TableId
 from proxy.net import Cidr, Family
@@ -76,6 +76,16 @@ def cluster(size, **spec):
 def test_chains_and_sets_do_not_multiply_with_services():
     small, large = (Node(*cluster(size)).table for size in (1, 300))
     assert (small.chains, small.sets) == (large.chains, large.sets)
+
+
+def test_a_first_sync_in_parts_is_one_commit_of_the_whole_table(monkeypatch):
+    whole = Node(*cluster(7))
+    monkeypatch.setattr(contents, "_POOLS_AT_ONCE", 2)
+    monkeypatch.setattr(contents, "_HAIRPINS_AT_ONCE", 3)
+    node = Node(*cluster(7))
+    assert node.table == whole.table
+    assert node.kernel.nftables.generation == 1
+    assert not node.restart()
 
 
 @pytest.mark.parametrize(("services", "pool"), [(2, 5), (250, 5), (2, 1000)])
