@@ -25,6 +25,9 @@ class Directory:
         """The Services that have any of these addresses or node ports."""
         return {key for place in places for key in self._by_place.get(place, ())}
 
+    def names_a_service(self, header: Header) -> bool:
+        return not self._by_place.keys().isdisjoint(header)
+
     def named_in(self, header: Header) -> set[Key]:
         """The source counts too, since in IPVS mode a node holds its Services' addresses."""
         return self.at((header.source, header.destination, header.destination_port))

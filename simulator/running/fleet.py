@@ -70,8 +70,10 @@ class Fleet:
         """Tell each node of the Services that these hops name there. Whether any was news."""
         if not self._told:
             return False
-        met = {(hop.node, hop.header) for hop in hops if hop.node in self._told}
-        return bool(sum(self.tell(node, self.directory.named_in(header)) for node, header in met))
+        told, is_named = self._told, self.directory.names_a_service
+        met = {(hop.node, hop.header) for hop in hops if not hop.site and hop.node in told}
+        named = (each for each in met if is_named(each[1]))
+        return bool(sum(self.tell(node, self.directory.named_in(header)) for node, header in named))
 
     def make_whole(self, node: str) -> None:
         if node not in self.hosts:
