@@ -2,12 +2,14 @@
 
 import argparse
 import codecs
+import gc
 import importlib
 import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 import proxy
 from proxy.config.errors import ConfigError
@@ -15,6 +17,7 @@ from simulator.inputs.wording import printable
 from simulator.model.cluster import InputError
 
 BAD_INPUT = 2
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
@@ -102,5 +105,18 @@ def _run(argv: list[str]) -> int:
         parser.print_help(sys.stderr)
         return BAD_INPUT
     arguments = parser.parse_args(argv)
-    status: int = arguments.run(arguments)
+    # A watching doctor runs for months under a memory limit.
+    with nullcontext() if argv[0] == "doctor" else _rare_collections():
+        status: int = arguments.run(arguments)
     return status
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A cluster is millions of objects that stay, which Python would keep searching for cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

@@ -73,11 +73,9 @@ def difference(
 ) -> Difference:
     old_cluster, new_cluster = with_clients(before[0], after[0])
     is_exhaustive = is_exhaustive or (is_small(old_cluster) and is_small(new_cluster))
-    old, new = Side(old_cluster, before[1]), Side(new_cluster, after[1])
-    found = replace(
-        _Comparison(old, new, is_exhaustive).run(progress), shifts=shifts(before, after)
-    )
-    return replace(found, causes=causes(*after)) if found.regressions else found
+    old, new = Side(*before, old_cluster), Side(*after, new_cluster)
+    found = replace(_Comparison(old, new, is_exhaustive).run(progress), shifts=shifts(old, new))
+    return replace(found, causes=causes(new)) if found.regressions else found
 
 
 class _Comparison:

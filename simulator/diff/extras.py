@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Key, Service
 from proxy.plan.capabilities import Extra
 from proxy.settings import Settings
+from simulator.diff.side import Side
 from simulator.model.cluster import Cluster
 from simulator.verify.oracle.annotations import Asks
-from simulator.verify.oracle.catalog import Catalog
 
 # By field of `Asks`: what it is to lose it, and to gain it.
 _WORDS = {
@@ -35,19 +35,16 @@ def _plain(service: Service) -> Service:
     return replace(service, metadata=replace(service.metadata, annotations=notes))
 
 
-def changed_extras(
-    before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]
-) -> Iterator[tuple[str, str]]:
+def changed_extras(before: Side, after: Side) -> Iterator[tuple[str, str]]:
     """A subject and a summary for each."""
-    was, now = _asks(*before), _asks(*after)
+    was, now = _asks(before), _asks(after)
     for key in sorted(was.keys() & now.keys()):
         for name, words in _WORDS.items():
             if getattr(was[key], name) != (is_on := getattr(now[key], name)):
                 yield f"Service {key}", words[is_on]
-    if before[1].service_metrics != (is_on := after[1].service_metrics):
+    if before.settings.service_metrics != (is_on := after.settings.service_metrics):
         yield "--service-metrics", f"connections are {'' if is_on else 'no longer '}counted"
 
 
-def _asks(cluster: Cluster, settings: Settings) -> dict[Key, Asks]:
-    frontends = Catalog(cluster, settings.mode).frontends
-    return {each.offer.service.key: each.offer.asks for each in frontends}
+def _asks(side: Side) -> dict[Key, Asks]:
+    return {each.offer.service.key: each.offer.asks for each in side.catalog.frontends}

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from proxy.cluster.objects import Key
-from proxy.settings import Settings
 from simulator.check.backends import backends
-from simulator.check.engine import NO_ENDPOINT_CAUSES, findings_in
+from simulator.check.engine import NO_ENDPOINT_CAUSES
 from simulator.check.finding import Finding, Severity
 from simulator.check.suppression import Annotations
 from simulator.diff.extras import changed_extras
 from simulator.diff.reach import ReachChange, reach_changes
+from simulator.diff.side import Side
 from simulator.inputs.wording import some_of
 from simulator.model.cluster import Cluster
 from simulator.policy.foreign import foreign_objects
-from simulator.policy.reading import read_policies, without_policies
+from simulator.policy.reading import read_policies
 from simulator.reach.outage import Effect, consequences
 from simulator.reach.surveyor import Reach
 
@@ -45,24 +45,24 @@ class Shift(Struct, frozen=True):
     clients: Sequence[str] = ()
 
 
-def shifts(before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]) -> list[Shift]:
+def shifts(old: Side, new: Side) -> list[Shift]:
+    before, after = old.cluster, new.cluster
     return [
-        *_of_outage(before[0], after[0]),
-        *_of_names(before[0], after[0]),
-        *_of_findings(before, after),
-        *(Shift(*each, is_regression=False) for each in changed_extras(before, after)),
-        *map(_of_reach, reach_changes(before, after)),
-        *_of_invalid_policies(before[0], after[0]),
-        *_of_other_policies(before[0], after[0]),
+        *_of_outage(before, after),
+        *_of_names(before, after),
+        *_of_findings(old, new),
+        *(Shift(*each, is_regression=False) for each in changed_extras(old, new)),
+        *map(_of_reach, reach_changes((before, old.settings), (after, new.settings))),
+        *_of_invalid_policies(before, after),
+        *_of_other_policies(before, after),
     ]
 
 
-def causes(cluster: Cluster, settings: Settings) -> dict[Key, str]:
+def causes(side: Side) -> dict[Key, str]:
     """Why each Service that lacks endpoints lacks them."""
-    findings = reversed(findings_in(without_policies(cluster), settings))
     return {
         each.service: ": ".join(filter(None, (each.origin, each.object, each.advice)))
-        for each in findings
+        for each in reversed(side.findings)
         if each.code in NO_ENDPOINT_CAUSES
     }
 
@@ -144,13 +144,11 @@ def _answers(cluster: Cluster) -> dict[Key, str]:
     return answers
 
 
-def _of_findings(
-    before: tuple[Cluster, Settings], after: tuple[Cluster, Settings]
-) -> Iterator[Shift]:
-    was, now = _findings(*before), _findings(*after)
+def _of_findings(before: Side, after: Side) -> Iterator[Shift]:
+    was, now = _findings(before), _findings(after)
     for finding in (each for gist, each in now.items() if gist not in was):
         if finding.code in _UNSEEN_BY_WALKS:
-            had_worked = _had_worked(finding, before[0], after[0], list(was.values()))
+            had_worked = _had_worked(finding, before.cluster, after.cluster, list(was.values()))
             if finding.severity is not Severity.NOTE:
                 yield Shift(finding.object, finding.message, had_worked)
             elif had_worked:
@@ -159,17 +157,17 @@ def _of_findings(
     new = (each for gist, each in now.items() if gist not in was)
     faulty = {each.object for each in new if each.severity is not Severity.NOTE}
     for finding in (each for gist, each in was.items() if gist not in now):
-        is_mended = _identity(finding) in after[0].sources and finding.object not in faulty
+        is_mended = _identity(finding) in after.cluster.sources and finding.object not in faulty
         if finding.code in _UNSEEN_BY_WALKS and is_mended and finding.severity is not Severity.NOTE:
             yield Shift(finding.object, f"no longer so: {finding.message}", is_regression=False)
 
 
-def _findings(cluster: Cluster, settings: Settings) -> dict[object, Finding]:
+def _findings(side: Side) -> dict[object, Finding]:
     """By what stays the same when a file is edited. Of the notes, only those on a port count."""
-    annotations = Annotations(cluster)
+    annotations = Annotations(side.cluster)
     return {
         (each.code, each.object, each.port or each.message, each.severity is Severity.NOTE): each
-        for each in findings_in(cluster, settings)
+        for each in side.findings
         if each.severity is not Severity.NOTE or each.code == "target-port"
         if not annotations.cover(each)
     }

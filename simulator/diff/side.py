@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 
 from proxy.net import family_of, format_address, parse_address
 from proxy.settings import Settings
+from simulator.check.engine import findings_of_scope
+from simulator.check.finding import Finding
+from simulator.check.scope import Scope
 from simulator.model.cluster import Cluster
 from simulator.model.outcome import Outcome
 from simulator.running.simulation import Simulation
@@ -14,12 +18,20 @@ from simulator.verify.oracle.predict import Oracle
 
 
 class Side:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self.simulation = Simulation(cluster, settings)
-        self._oracle = Oracle(cluster, settings)
+    def __init__(self, cluster: Cluster, settings: Settings, with_clients: Cluster) -> None:
+        self.cluster, self.settings = cluster, settings
+        self._scope = scope = Scope(cluster, settings)
+        # With --without, that is of the cluster as it was given.
+        catalog = None if scope.remainder else scope.catalog
+        self.simulation = Simulation(with_clients, settings)
+        self._oracle = Oracle(with_clients, settings, catalog=catalog)
         self.catalog = self._oracle.catalog
         self.sites = self.catalog.sites
-        self.cases = Cases(cluster, self.catalog)
+        self.cases = Cases(with_clients, self.catalog)
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return findings_of_scope(self._scope)
 
     def can_send(self, case: Case) -> bool:
         family, key = family_of(case.probe.address), case.probe.sender.pod

@@ -1,5 +1,6 @@
 """Shares long runs of independent checks among the machine's cores."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -26,6 +27,8 @@ def results_of(function: Callable[[int], T], count: int) -> Iterator[T]:
     if workers < 2:
         yield from map(function, range(count))
         return
+    # A worker that searched the inherited objects for cycles would copy every page of them.
+    gc.freeze()
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _inherit, (function,))
     try:
         yield from pool.map(_call, range(count), chunksize=_CALLS_PER_BATCH)
@@ -33,6 +36,7 @@ def results_of(function: Callable[[int], T], count: int) -> Iterator[T]:
         raise ChildProcessError("a worker was killed, perhaps for lack of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
+        gc.unfreeze()
 
 
 def _usable_cores() -> int:

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from proxy.cluster.objects import Key
 from proxy.net import Transport, family_of
 from proxy.settings import Settings
-from simulator.check.engine import findings_in
+from simulator.check.engine import findings_of_scope
+from simulator.check.scope import Scope
 from simulator.check.suppression import Annotations
 from simulator.dumps.clues import is_upstreams
 from simulator.dumps.dump import Dump
@@ -59,11 +60,11 @@ class Verifier:
         is_exhaustive: bool = False,
     ) -> None:
         """It walks `nodes`, or else the nodes that run on `dumps`, or else one of each kind."""
-        self._given = cluster, settings
+        self._scope = Scope(without_policies(cluster), settings)
         [cluster] = with_clients(cluster)
         self.simulation = simulate_dumps(cluster, settings, dumps, rules_only=True)
         upstream = [name for name, dump in dumps.items() if is_upstreams(dump)]
-        self._oracle = Oracle(cluster, settings, upstream)
+        self._oracle = Oracle(cluster, settings, upstream, self._scope.catalog)
         if upstream and any(each.offer.asks != NOTHING for each in self._oracle.catalog.frontends):
             rules = "kube-proxy's own rules, which ignore the kube-proxy-py annotations"
             cluster.assumptions.append(f"The dumps of {some_of(upstream)} have {rules}.")
@@ -90,8 +91,7 @@ class Verifier:
 
     def suite(self, name: str, progress: Progress = iter) -> Suite:
         suite = Suite(name=name, mode=self.simulation.settings.mode)
-        cluster, settings = self._given
-        found, annotations = findings_in(without_policies(cluster), settings), Annotations(cluster)
+        found, annotations = findings_of_scope(self._scope), Annotations(self._scope.cluster)
         suite.findings = [finding for finding in found if not annotations.cover(finding)]
         for case, failure in self.check(progress):
             suite.record(case.subject, failure)

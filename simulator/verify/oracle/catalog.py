@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from enum import StrEnum
 
 from msgspec import Struct
@@ -103,6 +104,12 @@ class Catalog:
             Cidr.parse,
             (text for each in cluster.service_cidrs.values() for text in each.spec.cidrs),
         )
+
+    def among(self, cluster: Cluster) -> "Catalog":
+        """The same frontends, in a cluster that differs only in its pods."""
+        other = copy(self)
+        other.sites = Sites(cluster)
+        return other
 
     def at(self, address: Address, protocol: Transport, port: int) -> Frontend | None:
         return self._owners.get((address, protocol, port))

@@ -52,10 +52,14 @@ class _Arrival(Struct, frozen=True, gc=False):
 
 class Oracle:
     def __init__(
-        self, cluster: Cluster, settings: Settings, upstream: Collection[str] = ()
+        self,
+        cluster: Cluster,
+        settings: Settings,
+        upstream: Collection[str] = (),
+        catalog: Catalog | None = None,
     ) -> None:
         """The nodes in `upstream` run kube-proxy itself, which ignores our annotations."""
-        self.catalog = Catalog(cluster, settings.mode)
+        self.catalog = catalog.among(cluster) if catalog else Catalog(cluster, settings.mode)
         self._upstream = upstream
         self._sites = self.catalog.sites
         self.traits = TRAITS[settings.mode]

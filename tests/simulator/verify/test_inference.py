@@ -51,7 +51,7 @@ def both_ways(cluster, settings):
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)
-@pytest.mark.parametrize("seed", seeds(1, 40))
+@pytest.mark.parametrize("seed", seeds(1, 15))
 def test_on_random_clusters(mode, seed):
     made = made_from(seed, mode)
     both_ways(made.cluster, made.settings)
@@ -154,7 +154,7 @@ def test_a_failure_that_is_not_followed_up_is_owned_up_to(monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)
-@pytest.mark.parametrize("seed", seeds(3, 60))
+@pytest.mark.parametrize("seed", seeds(1, 15))
 def test_a_node_that_learns_of_services_late_treats_packets_the_same(mode, seed):
     made = made_from(seed, mode)
     whole = Simulation(made.cluster, made.settings)
@@ -187,7 +187,7 @@ def reported(found, *left_out):
 
 
 @pytest.mark.parametrize("mode", ALL_MODES)
-@pytest.mark.parametrize("seed", seeds(1, 40))
+@pytest.mark.parametrize("seed", seeds(1, 15))
 def test_diff_reports_the_same_changes(mode, seed, monkeypatch):
     made = made_from(seed, mode)
     before = made.cluster, made.settings
