@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from proxy.safe_yaml import to_text
 from simulator.inputs.limits import MAX_BYTES, MAX_LIST_BYTES
 from simulator.inputs.long_lists import Progress, read_long_list, silently
 from simulator.inputs.long_lists.layout import begins_a_list
@@ -65,7 +66,7 @@ def read_utf8(source: str | Path, takes_lists: bool = True) -> bytearray:
 
 def _read_path(path: str | Path, takes_lists: bool) -> bytearray:
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 - a Path is slow to make
+        with open(path, "rb", _CHUNK) as file:  # noqa: PTH123 - a Path is slow to make
             return _read_bounded(file, str(path), takes_lists, os.fstat(file.fileno()).st_size)
     except FileNotFoundError:
         siblings = map(str, islice(Path(path).parent.glob("*"), 1000))
@@ -88,9 +89,11 @@ def _read_bounded(file: BinaryIO, origin: str, takes_lists: bool, known_size: in
     """A piece at a time, since a second copy of a large export would not fit."""
     chunk = file.read(_CHUNK)
     # Every field that matters is ASCII, so a comment in a legacy code page need stop nothing.
+    if len(chunk) < _CHUNK:
+        return bytearray(to_text(chunk, "replace").encode())
     decode = codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace").decode
     data, size = bytearray(decode(chunk).encode()), len(chunk)
-    is_list = takes_lists and size == _CHUNK and begins_a_list(data)
+    is_list = takes_lists and begins_a_list(data)
     while chunk:
         _check_size(max(size, known_size), origin, is_list)
         chunk = file.read(_CHUNK)

@@ -75,6 +75,8 @@ class _ListReader:
         """The List without its items. Every line keeps its number."""
         spans, lines = self._layout.spans, self._lines_before
         head, tail = self._data[: spans[0][0]].decode(), self._data[spans[-1][1] :].decode()
+        if "\r" in head.replace("\r\n", ""):
+            raise _UnusualError  # Only line feeds have been counted.
         # A stand-in shows that what was cut out is the value of `items`, and the whole of it.
         stand_in = "0" if self._layout.is_json else f"{self._text(0).partition('-')[0]}- 0"
         try:

@@ -49,6 +49,7 @@ USUAL = {
 UNUSUAL = {
     "two JSON Lists": JSON + JSON,
     "two YAML Lists": f"{YAML}---\n{YAML}",
+    "CR alone": JSON.replace("\n", "\r"),
     "trailing comma": JSON.replace('"List"', '"List",'),
     "broken JSON": JSON.replace('"port": 80,', '"port": 80]', 1),
     "broken YAML": YAML.replace(PORT, "      port: 80: 1\n", 1),
