@@ -8,11 +8,8 @@ import pytest
 
 from e2e.bench.simulator import files
 from e2e.bench.simulator.clusters import FORMS
-from e2e.bench.simulator.usage import usage_of
 from simulator.cli import main
 from simulator.inputs import load_cluster
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the meter reads /proc")
 
 _SHARES_AND_WORKS = """
 import os, time
@@ -26,6 +23,15 @@ for _ in range(2):
         os._exit(0)
 os.wait(), os.wait()
 """
+
+
+@pytest.fixture
+def usage_of():
+    if sys.platform != "linux":
+        pytest.skip("the meter reads /proc")
+    from e2e.bench.simulator.usage import usage_of
+
+    return usage_of
 
 
 @pytest.mark.parametrize("suffix", ["json", "yaml"])
@@ -45,14 +51,12 @@ def test_each_form_is_a_sound_cluster_of_the_size_that_it_names(tmp_path, form, 
     assert main(["check", "-q", str(path)]) == 0
 
 
-@on_linux
-def test_workers_are_counted_and_the_pages_that_they_share_only_once():
+def test_workers_are_counted_and_the_pages_that_they_share_only_once(usage_of):
     usage = usage_of([sys.executable, "-c", _SHARES_AND_WORKS], subprocess.DEVNULL, 100)
     assert usage.status == 0
     assert usage.cpu_seconds >= 0.6
     assert 200 <= usage.megabytes < 280
 
 
-@on_linux
-def test_a_command_is_stopped_at_the_cap():
+def test_a_command_is_stopped_at_the_cap(usage_of):
     assert usage_of(["sleep", "100"], subprocess.DEVNULL, 0.1).status is None
