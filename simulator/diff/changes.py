@@ -24,6 +24,8 @@ class Change(Struct, frozen=True):
     after: Sequence[Outcome]
     # Something that worked stops working.
     is_regression: bool = False
+    # All that `detail` would list, if it had room.
+    in_full: Sequence[object] = ()
     # If it is inferred for the other nodes of this kind, and not walked on them.
     kin: Kin | None = None
 
@@ -32,8 +34,8 @@ class Change(Struct, frozen=True):
         return 1 + (self.kin.peers if self.kin else 0)
 
     @property
-    def nodes(self) -> list[str]:
-        return [self.case.node, *(self.kin.others() if self.kin else ())]
+    def first_node(self) -> str:
+        return next(self.kin.members()) if self.kin else self.case.node
 
 
 def changes_of(case: Case, old: Side, new: Side) -> Iterator[Change]:
@@ -50,9 +52,18 @@ def changes_of(case: Case, old: Side, new: Side) -> Iterator[Change]:
         parts = [
             f"{word} {some_of(names)}" for word, names in (("+", gained), ("-", lost)) if names
         ]
-        yield Change(case, f"reaches {how} endpoints", "; ".join(parts), before, after)
+        yield Change(
+            case,
+            f"reaches {how} endpoints",
+            "; ".join(parts),
+            before,
+            after,
+            in_full=(gained, lost),
+        )
     elif (old.is_split(case) or new.is_split(case)) and (moves := _moves(had, has)):
-        yield Change(case, "endpoints get other shares", some_of(moves), before, after)
+        yield Change(
+            case, "endpoints get other shares", some_of(moves), before, after, in_full=moves
+        )
     was, now = old.endpoints(before), new.endpoints(after)
     seen = {(was[name], now[name]) for name in was.keys() & now.keys() if was[name] != now[name]}
     for first, second in sorted(seen):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from proxy.cluster.objects import Key
-from proxy.net import Family
+from proxy.net import Family, family_of
 from proxy.settings import Settings
 from simulator.diff.changes import Change, affinity_changes, changes_of
 from simulator.diff.connections import connections
@@ -23,7 +23,7 @@ from simulator.verify.kinds import Kinds
 from simulator.verify.likeness import Likeness
 
 # A change is walked on the other nodes of its kind too, for up to a few seconds.
-_MOST_JOBS_AFTER_CHANGES = 500
+_MOST_ENDINGS_AFTER_CHANGES = 50_000
 
 
 class Difference(Struct, frozen=True, kw_only=True):
@@ -91,9 +91,10 @@ class _Comparison:
 
     def run(self, progress: Progress) -> Difference:
         old, new = self._sides
+        topics = dict.fromkeys([*old.cases.topics, *new.cases.topics])
         jobs = [
             Job(key, kin)
-            for key, family in dict.fromkeys([*old.cases.topics, *new.cases.topics])
+            for key, family in topics
             for kin in self._kinds.of([key, *self._touched.rivals(key)], family)
         ]
         total, families = 0, defaultdict[str, dict[Family, None]](dict)
@@ -104,10 +105,16 @@ class _Comparison:
         changes = self._changes([job for job in jobs if job.service in self._touched], progress)
         was, now = (side.simulation.cluster.nodes for side in self._sides)
         places = {name: place for place, name in enumerate(was)}
+        ranks = {topic: rank for rank, topic in enumerate(topics)}
+
+        def order(change: Change) -> tuple[int, int]:
+            case = change.case
+            return places[change.first_node], ranks[case.service, family_of(case.probe.address)]
+
         return Difference(
             connections=total,
             inferred=total - self._walked,
-            changes=sorted(changes, key=lambda change: places[change.case.node]),
+            changes=sorted(changes, key=order),
             alike=self._alike,
             nodes=self._kinds.nodes_in({job.kin.family for job in jobs}),
             families={subject: tuple(each) for subject, each in families.items()},
@@ -115,18 +122,46 @@ class _Comparison:
         )
 
     def _changes(self, jobs: Sequence[Job], progress: Progress) -> list[Change]:
+        found = self._walk(jobs, progress)
+        costly = self._too_costly_to_spell_out(found)
+        # Nodes with endpoints of their own may each gain or lose another, so a second is asked.
+        seconds = {
+            job: Job(job.service, job.kin.each_other()[0])
+            for job in found
+            if job in costly and job.kin.is_tied
+        }
+        opinions = self._walk(list(seconds.values()), progress)
         changes: list[Change] = []
-        again: list[Job] = []
-        spare = _MOST_JOBS_AFTER_CHANGES
-        for (key, kin), found in self._walk(jobs, progress).items():
-            # Nodes with endpoints of their own may each gain or lose another.
-            if kin.is_tied or kin.peers <= spare:
-                spare -= 0 if kin.is_tied else kin.peers
-                again += [Job(key, other) for other in kin.each_other()]
-                changes += found
+        rest: list[Job] = []
+        for job, own in found.items():
+            second = seconds.get(job)
+            theirs = opinions.get(second, []) if second else []
+            is_disputed = second and self._wording(job, own) != self._wording(second, theirs)
+            if job in costly and not is_disputed:
+                changes += [replace(change, kin=job.kin) for change in own]
             else:
-                changes += [replace(change, kin=kin) for change in found]
-        return changes + [each for found in self._walk(again, progress).values() for each in found]
+                changes += [*own, *theirs]
+                rest += [Job(job.service, each) for each in job.kin.each_other()[bool(second) :]]
+        return changes + [each for more in self._walk(rest, progress).values() for each in more]
+
+    def _too_costly_to_spell_out(self, found: Mapping[Job, Sequence[Change]]) -> set[Job]:
+        costly, spare = set(), _MOST_ENDINGS_AFTER_CHANGES
+        for job, changes in found.items():
+            endings = max(len(each.before) + len(each.after) for each in changes)
+            cost = job.kin.peers * len(self._cases(job)) * endings
+            if cost > spare:
+                costly.add(job)
+            else:
+                spare -= cost
+        return costly
+
+    def _wording(self, job: Job, changes: Sequence[Change]) -> object:
+        """If two nodes of a kind have the same, it rests on nothing of theirs, and all have it."""
+        cases = self._cases(job)
+        return [(case.target, case.source) for case in cases], [
+            (cases.index(each.case), each.summary, each.in_full, each.is_regression)
+            for each in changes
+        ]
 
     def _walk(self, jobs: Sequence[Job], progress: Progress) -> dict[Job, list[Change]]:
         """Only the jobs in which something changes."""

@@ -2,13 +2,16 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import NamedTuple, TypeVar
 
 from proxy.net import family_of, format_host_port
 from simulator.check.outputs.markdown import literal, within_a_comment
 from simulator.diff.changes import Change
 from simulator.diff.difference import Difference
+from simulator.diff.node_sets import NodeSets
 from simulator.inputs.wording import counted, printable, some_of
 from simulator.model.outcome import Outcome
 from simulator.verify.cases import Case
@@ -74,9 +77,9 @@ def _sections(difference: Difference) -> list[_Section]:
         services = (each.removeprefix("Service ").partition(":")[0] for each in subjects)
         return _first([f"why: {untold.pop(each)}" for each in services if each in untold])
 
-    sections = []
+    sections, nodes = [], NodeSets(difference.nodes)
     for (target, summary, is_worse), changes in sorted(groups.items()):
-        rows = _first(list(_rows(changes, difference.nodes, difference.families)))
+        rows = _first(list(_rows(changes, nodes, difference.families)))
         rows += why(each.case.subject for each in changes) if is_worse else []
         sections.append(_Section(f"{target}: {summary}", is_worse, rows))
     shifts = _fold(((each.subject, each.is_regression), each.summary) for each in difference.shifts)
@@ -114,30 +117,31 @@ def _totals(difference: Difference) -> str:
 
 
 def _rows(
-    changes: Sequence[Change], nodes: Collection[str], families: Mapping[str, Sequence[str]]
+    changes: Sequence[Change], nodes: NodeSets, families: Mapping[str, Sequence[str]]
 ) -> Iterator[str]:
     """Fold one column at a time, so that a row is true of every combination that it names."""
-    by_family = _fold(
-        ((each.case.subject, each.detail, each.case.source, node), family)
-        for each in changes
-        for family in [family_of(each.case.probe.address)]
-        for node in each.nodes
-    )
-    by_node = _fold(
-        ((_labelled(subject, seen, families[subject]), detail, source), node)
-        for (subject, detail, source, node), seen in by_family.items()
-    )
+    by_family: dict[tuple[str, str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for each in changes:
+        row = each.case.subject, each.detail, each.case.source
+        by_family[row][family_of(each.case.probe.address)] |= nodes.of(each)
+    by_node = [
+        (label, detail, source, places)
+        for (subject, detail, source), seen in by_family.items()
+        for label, places in _labelled(subject, seen, families[subject])
+        if places
+    ]
+    by_node.sort(key=lambda row: nodes.first_in(row[-1]))
     by_source = _fold(
-        ((subject, detail, places), source) for (subject, detail, source), places in by_node.items()
+        ((subject, detail, places), source) for subject, detail, source, places in by_node
     )
     by_subject = _fold(
         ((detail, places, sources), subject)
         for (subject, detail, places), sources in by_source.items()
     )
     for (detail, places, sources), subjects in by_subject.items():
-        where = "" if len(places) == len(nodes) else f", on {some_of(places)}"
-        row = f"{some_of(subjects)}: from {', '.join(sources)}{where}"
-        yield f"{row}: {detail}" if detail else row
+        where = "" if places == nodes.everywhere else f", on {nodes.some_in(places)}"
+        line = f"{some_of(subjects)}: from {', '.join(sources)}{where}"
+        yield f"{line}: {detail}" if detail else line
 
 
 def _fold(pairs: Iterable[tuple[K, V]]) -> dict[K, tuple[V, ...]]:
@@ -147,8 +151,13 @@ def _fold(pairs: Iterable[tuple[K, V]]) -> dict[K, tuple[V, ...]]:
     return {key: tuple(each) for key, each in values.items()}
 
 
-def _labelled(subject: str, changed: Sequence[str], tried: Sequence[str]) -> str:
-    return subject if len(changed) == len(tried) else f"{subject} ({changed[0]})"
+def _labelled(
+    subject: str, changed: Mapping[str, int], tried: Sequence[str]
+) -> Iterator[tuple[str, int]]:
+    """The nodes on which it changed in every family, and those on which it did in only one."""
+    in_all = reduce(and_, (changed.get(family, 0) for family in tried))
+    yield subject, in_all
+    yield from ((f"{subject} ({family})", places & ~in_all) for family, places in changed.items())
 
 
 def _entry(change: Change, case: Case) -> dict[str, object]:

@@ -10,12 +10,23 @@ from simulator.running.directory import places_of
 
 K = TypeVar("K", bound=Hashable)
 
+# It stands for a Service in the ServiceCIDRs' cases, which belong to none.
+_RANGES: Key = ""
+
 
 class Touched:
     def __init__(self, old: Side, new: Side, is_exhaustive: bool = False) -> None:
         self._sides = old, new
         was, now = old.simulation.cluster, new.simulation.cluster
         self._edited = _differing(was.services, now.services)
+        # An address or port that was tried for being vacant may have found an owner, or lost one.
+        self._edited |= {key for key, _ in _differing(old.cases.beside, new.cases.beside)}
+        self._unallocated: set[Address | int] = {
+            spot.address
+            for side in self._sides
+            for family in Family
+            for spot in side.cases.beside.get((_RANGES, family), ())
+        }
         places = {place for key in self._edited for place in self._places(key)}
         # In IPVS mode, a Service that takes a host's address cuts that host off.
         takes_a_host = any(
@@ -45,7 +56,7 @@ class Touched:
         moved |= {port for _, _, port in was.network.listeners ^ now.network.listeners}
         slices = _differing(was.cluster.slices, now.cluster.slices)
         owners = (side.cluster.slices.get(name) for name in slices for side in (was, now))
-        reslotted = {each.service_key or "" for each in owners if each}
+        reslotted = {each.service_key for each in owners if each and each.service_key}
         moved |= {place for key in reslotted for place in self._places(key)}
         leading_there = {
             key
@@ -54,15 +65,17 @@ class Touched:
             if any(each.address in moved or each.port in moved for each in frontend.offer.endpoints)
         }
         on_hosts = self._at({*now.network.nodes, *now.network.gateways})
-        # The ServiceCIDRs' cases belong to no Service.
-        return {""} | self._edited | reslotted | self._at(moved) | leading_there | on_hosts
+        return {_RANGES} | self._edited | reslotted | self._at(moved) | leading_there | on_hosts
 
     def _places(self, key: Key) -> set[Address | int]:
+        if key == _RANGES:
+            return self._unallocated
         versions = (side.simulation.cluster.services.get(key) for side in self._sides)
         return {place for service in versions if service for place in places_of(service)}
 
     def _at(self, places: set[Address | int]) -> set[Key]:
-        return {key for side in self._sides for key in side.simulation.fleet.directory.at(places)}
+        keys = {key for side in self._sides for key in side.simulation.fleet.directory.at(places)}
+        return keys if self._unallocated.isdisjoint(places) else keys | {_RANGES}
 
 
 def _differing(old: Mapping[K, object], new: Mapping[K, object]) -> set[K]:

@@ -119,12 +119,13 @@ class Cases:
             for family in Family
         }
         self._outsiders_in = cache(lambda cidr: self._outsider([cidr]))
-        self._beside: dict[tuple[Key, Family], list[_Spot]] = defaultdict(list)
+        # What is tried for each Service beyond its frontends.
+        self.beside: dict[tuple[Key, Family], list[_Spot]] = defaultdict(list)
         for spot in filter(self._is_vacant, self._non_frontends()):
-            self._beside[spot.service, family_of(spot.address)].append(spot)
+            self.beside[spot.service, family_of(spot.address)].append(spot)
         offered = ((each.offer.service.key, each.offer.family) for each in served)
         # Each Service that has cases, with a family that it has them in.
-        self.topics = list(dict.fromkeys([*offered, *self._beside]))
+        self.topics = list(dict.fromkeys([*offered, *self.beside]))
 
     def of(self, service: Key, family: Family, node: str) -> Iterator[Case]:
         site = self._sites.nodes[node, family]
@@ -132,7 +133,7 @@ class Cases:
             if frontend.offer.family is family:
                 cases = self._of_ranges if frontend.offer.ranges else self._of_frontend
                 yield from cases(frontend, site)
-        for _, subject, target, address, protocol, port in self._beside.get((service, family), ()):
+        for _, subject, target, address, protocol, port in self.beside.get((service, family), ()):
             for source, sender in self._usual_senders(site):
                 probe = Probe(sender, address, port, protocol)
                 yield Case(service, subject, target, source, node, probe)

@@ -2,7 +2,8 @@
 
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import permutations
 
 from msgspec import Struct
 
@@ -19,14 +20,18 @@ class Kin(Struct, frozen=True, eq=False):
     node: str
     # How many others there are.
     peers: int = 0
-    # Whether they have endpoints of the Service, each its own.
+    # Whether they have endpoints or addresses of the Service, each its own.
     is_tied: bool = False
-    # Thousands of Services share these, so they are listed only on demand.
+    # The members are those `among`, `but` for these. Thousands of Services share the first list.
     among: Sequence[str] = ()
     but: Container[str] = ()
 
+    def members(self) -> Iterator[str]:
+        """In the cluster's order."""
+        return (each for each in self.among if each not in self.but)
+
     def others(self) -> list[str]:
-        return [each for each in self.among if each != self.node and each not in self.but]
+        return [each for each in self.members() if each != self.node]
 
     def each_other(self) -> list["Kin"]:
         return [Kin(self.family, node) for node in self.others()]
@@ -49,23 +54,29 @@ class Kinds:
             if all(place in side.sites for side in sides) and (not nodes or place[0] in nodes):
                 self._nodes[place[1]].append(place[0])
         self._parts: dict[Hashable, _Parts] = {}
+        names = dict.fromkeys(name for name, _ in sides[0].sites)
+        self._places = {name: place for place, name in enumerate(names)}
 
     def nodes_in(self, families: Collection[Family]) -> list[str]:
-        return list({node: None for family in families for node in self._nodes[family]})
+        return self._in_order({node for family in families for node in self._nodes[family]})
 
     def of(self, keys: Sequence[Key], family: Family) -> list[Kin]:
         """For the first Service, where the others may take its addresses."""
         parts = self._parted(family, tuple(side.divide(keys, family) for side in self._sides))
         ties = {n: t for n, t in self._ties(keys, family).items() if n in parts.number_of}
         tied: dict[Hashable, list[str]] = defaultdict(list)
-        for node in sorted(ties):
+        for node in self._in_order(ties):
             tied[parts.number_of[node], ties[node]].append(node)
         # Each Service picks another, so that between them they cover every place in a pool.
         turn = zlib.crc32(keys[0].encode())
         kins = [
             Kin(family, each[turn % len(each)], len(each) - 1, True, each) for each in tied.values()
         ]
-        return [*_untied(family, parts, ties.keys()), *kins]
+        kins += _untied(family, parts, ties.keys())
+        return sorted(kins, key=lambda kin: self._places[kin.node])
+
+    def _in_order(self, nodes: Iterable[str]) -> list[str]:
+        return sorted(nodes, key=self._places.__getitem__)
 
     def _parted(self, family: Family, divides: tuple[Divide, ...]) -> _Parts:
         if (family, divides) not in self._parts:
@@ -73,7 +84,8 @@ class Kinds:
             for node in self._nodes[family]:
                 pairs = zip(self._sides, divides, strict=True)
                 parts = tuple(side.part_of(node, family, divide) for side, divide in pairs)
-                members[node if node in self._apart else parts].append(node)
+                views = (a.view_of(b, node, family) for a, b in permutations(self._sides, 2))
+                members[node if node in self._apart else (*parts, *views)].append(node)
             number_of = {node: n for n, nodes in enumerate(members.values()) for node in nodes}
             self._parts[family, divides] = _Parts(list(members.values()), number_of)
         return self._parts[family, divides]

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from proxy.cluster.objects import Key
@@ -13,6 +14,7 @@ from simulator.verify.cases import client_key
 from simulator.verify.oracle.catalog import Catalog, Frontend, Kind, ServedPort
 from simulator.verify.oracle.endpoints import Endpoint
 from simulator.verify.oracle.sites import NodeSite
+from simulator.verify.oracle.traits import TRAITS
 
 
 class Divide(NamedTuple):
@@ -33,6 +35,8 @@ class Tie(NamedTuple):
 
 
 class Likeness:
+    """Of one cluster. What it returns means nothing but that equal values are treated alike."""
+
     def __init__(self, simulation: Simulation, catalog: Catalog) -> None:
         self._cluster, self._settings = simulation.cluster, simulation.settings
         self._network, self._catalog = simulation.network, catalog
@@ -42,17 +46,18 @@ class Likeness:
         self._shown: dict[str, list[Address]] = defaultdict(list)
         for address, node in self._network.nodes.items():
             self._shown[node].append(address)
+        self._ranges = [
+            *self._settings.cluster_cidrs,
+            *self._settings.node_port_cidrs,
+            *catalog.service_ranges,
+        ]
+        self._wholly_taken = self._addresses_taken_on_every_port()
         builds: dict[Hashable, int] = {}
         self._builds = {
             place: builds.setdefault(self._build(site, place[1]), len(builds))
             for place, site in self.sites.items()
         }
-        self._holders: dict[tuple[Transport, int], set[str]] = defaultdict(set)
-        for node, protocol, port in self._network.listeners:
-            self._holders[protocol, port].add(node)
-        for node, claims in self._network.claims.items():
-            for spot in claims:
-                self._holders[spot].add(node)
+        self._holders = self._holders_of_node_ports()
         self._firsts = {family: name for name, family in reversed(self.sites)}
 
     def part_of(self, node: str, family: Family, divide: Divide) -> Hashable:
@@ -63,6 +68,22 @@ class Likeness:
         )
         zone = divide.by_zone and self.sites[node, family].zone
         return self._builds[node, family], zone, *admitted
+
+    def view_of(self, other: "Likeness", node: str, family: Family) -> Hashable:
+        """What the addresses that a node has in another version of the cluster are in this one."""
+        here, there = (side._addresses[node, family] for side in (self, other))
+        if here == there:
+            return None
+        moved = [each for each in there if each not in here]
+        network, taken = self._network, self._catalog.addresses
+        is_in_use = any(network.node_for(e) or e in taken or e in network.outside for e in moved)
+        # Checks are sent from a second address, so source ranges judge it too.
+        if is_in_use or other.sites[node, family].secondary in moved:
+            return node
+        return tuple(
+            here.index(address) if address in here else tuple(address in r for r in self._ranges)
+            for address in there
+        )
 
     def divide(self, keys: Collection[Key], family: Family) -> Divide:
         offers = self._offers(keys, family)
@@ -77,6 +98,8 @@ class Likeness:
         for frontend in self._frontends(keys, family):
             if frontend.kind is Kind.NODE_PORT:
                 yield from (Tie(node, "", node) for node in self._set_apart_by(frontend))
+            elif frontend.address in self._network.nodes:
+                yield self._tie_to_host(frontend, frontend.address or b"")
 
     def _frontends(self, keys: Collection[Key], family: Family) -> Iterator[Frontend]:
         own = (each for key in keys for each in self._catalog.by_service.get(key, ()))
@@ -88,26 +111,74 @@ class Likeness:
     def _ties_to(self, endpoint: Endpoint, offer: ServedPort) -> Iterator[Tie]:
         network, address = self._network, endpoint.address
         home, pod = network.node_for(address), network.pods.get(address)
-        spot = offer.protocol, address, endpoint.port
         nature = (
-            (offer.name, endpoint.liveliness, endpoint.group),
-            (
-                self._builds.get((home or "", offer.family)),
-                pod is None,
-                address in network.lost_pods,
-            ),
-            home and address in network.nodes and network.listens(home, *spot),
-            home and address in network.nodes and network.claim_on(home, *spot) is None,
+            (offer.name, endpoint.port, endpoint.liveliness, endpoint.group),
+            self._builds.get((home or "", offer.family)),
+            (pod is None, address in network.lost_pods),
+            self._port_of_host(address, offer.protocol, endpoint.port),
         )
-        name = offer.name, pod.pod if pod else address, endpoint.port
+        taker = self._taker(address, offer.protocol, endpoint.port)
+        name = offer.name, pod.pod if pod else address, endpoint.port, taker
         for node in {home, endpoint.node, *endpoint.hinted_nodes}:
             if node and (site := self.sites.get((node, offer.family))):
                 is_hinted = node in endpoint.hinted_nodes, site.zone in endpoint.hinted_zones
                 yield Tie(node, name, (nature, node == home, node == endpoint.node, is_hinted))
 
+    def _tie_to_host(self, frontend: Frontend, address: Address) -> Tie:
+        """A frontend on a node's own address, which is how k3s publishes a load balancer."""
+        offer, node = frontend.offer, self._network.nodes[address]
+        spot = address, offer.protocol, frontend.port
+        nature = offer.name, frontend.kind, self._shown[node].index(address), *spot[1:]
+        return Tie(node, (*spot, self._taker(*spot)), (nature, self._port_of_host(*spot)))
+
+    def _port_of_host(self, address: Address, protocol: Transport, port: int) -> Hashable:
+        """What has that port, if the address is a node's."""
+        if not (node := self._network.nodes.get(address)):
+            return None
+        claim = self._network.claim_on(node, protocol, address, port)
+        return (
+            self._network.listens(node, protocol, address, port),
+            claim and (claim.container_port, len(claim.forwards_to)),
+            self._catalog.at(address, protocol, port) is None,
+        )
+
+    def _taker(self, address: Address, protocol: Transport, port: int) -> Key:
+        """The pod that a hostPort leads to, if any."""
+        claim = self._network.claim_on(
+            self._network.nodes.get(address, ""), protocol, address, port
+        )
+        return claim.pod if claim and claim.forwards_to else ""
+
+    def _holders_of_node_ports(self) -> dict[tuple[Transport, int], set[str]]:
+        """For each node port, the nodes on which something else wants that port too."""
+        network, frontends = self._network, self._catalog.frontends
+        holders: dict[tuple[Transport, int], set[str]] = {
+            (each.offer.protocol, each.port): set()
+            for each in frontends
+            if each.kind is Kind.NODE_PORT
+        }
+        claimed = ((node, *spot) for node, claims in network.claims.items() for spot in claims)
+        served = (
+            (network.nodes[each.address], each.offer.protocol, each.port)
+            for each in frontends
+            if each.address and each.address in network.nodes
+        )
+        for node, protocol, port in chain(network.listeners, claimed, served):
+            if (protocol, port) in holders:
+                holders[protocol, port].add(node)
+        return holders
+
+    def _addresses_taken_on_every_port(self) -> Collection[Address | None]:
+        """The Services' addresses that bear on more than their frontends' ports."""
+        catalog = self._catalog
+        if TRAITS[self._settings.mode].binds_service_addresses:
+            return catalog.addresses
+        ranged = (each.address for each in catalog.ranged)
+        return {*(catalog.addresses - self._network.nodes.keys()), *catalog.cluster_ips, *ranged}
+
     def _set_apart_by(self, node_port: Frontend) -> Iterable[str]:
         offer = node_port.offer
-        yield from self._holders.get((offer.protocol, node_port.port), ())
+        yield from self._holders[offer.protocol, node_port.port]
         for node, protocol, ports in self._network.listening_ranges:
             if protocol is offer.protocol and node_port.port in ports:
                 yield node
@@ -129,11 +200,10 @@ class Likeness:
         """What bears on every Service. A node with an address that isn't its alone is like none."""
         name, settings, network = site.name, self._settings, self._network
         addresses = self._addresses[name, family]
-        is_shared = any(each in self._catalog.addresses for each in self._shown[name] + addresses)
+        is_shared = any(each in self._wholly_taken for each in self._shown[name] + addresses)
         if is_shared or any(network.node_for(each) != name for each in addresses):
             return name
-        ranges = [*settings.cluster_cidrs, *settings.node_port_cidrs, *self._catalog.service_ranges]
-        ranges += filter(None, [site.pod_range])
+        ranges = [*self._ranges, *filter(None, [site.pod_range])]
         claims = network.claims.get(name, {}).values()
         return (
             mode_on(self._cluster, settings, name),

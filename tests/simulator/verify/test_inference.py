@@ -199,14 +199,14 @@ def test_diff_reports_the_same_changes(mode, seed, monkeypatch):
     varying = "before", "after", "inferredFrom"
     exhaustive = difference(before, after, is_exhaustive=True)
 
-    for spare in (500, 0):
-        monkeypatch.setattr("simulator.diff.difference._MOST_JOBS_AFTER_CHANGES", spare)
+    for spare in (50_000, 0):
+        monkeypatch.setattr("simulator.diff.difference._MOST_ENDINGS_AFTER_CHANGES", spare)
         assert reported(difference(before, after), *varying) == reported(exhaustive, *varying)
     assert exhaustive.inferred == 0
 
 
 def test_diff_walks_only_what_a_change_can_reach(monkeypatch):
-    monkeypatch.setattr("simulator.diff.difference._MOST_JOBS_AFTER_CHANGES", 0)
+    monkeypatch.setattr("simulator.diff.difference._MOST_ENDINGS_AFTER_CHANGES", 0)
     few, many = (
         difference(application(30, 2, services), application(30, 3, services))
         for services in (2, 20)
