@@ -14,6 +14,7 @@ from e2e.bench.comparison import FLOOR, compare
 from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
 from e2e.bench.simulator.main import main as time_simulator
+from e2e.bench.meter import Meter, wait_for_quiet
 from e2e.bench.trial import Limits
 from e2e.lab import bulk
 from e2e.lab.control_plane import ControlPlane
@@ -29,6 +30,7 @@ _LOADS = (
 )
 _CONTENDERS = (*PROGRAMS, "released", FLOOR)
 _NOT_PASSED_TO_GUEST = ("loads", "output")
+_API_QUIET_SECONDS = 1
 _VM_SECONDS = 6 * 3600
 
 
@@ -61,10 +63,26 @@ def _run_every_load(options: argparse.Namespace) -> None:
             compileall.compile_dir(released.source(), quiet=1)
     for load in options.loads:
         with closing(lending.open_control_plane()) as control_plane:
-            workload = Workload(load)
+            workload = _build(load)
             if not lending.is_borrowing():
                 bulk.load(control_plane, workload.documents)
+                _await_api_server(control_plane, options.cap)
             (_run_in_vm if needs_vm else _run)(control_plane, workload, options)
+
+
+def _build(load: Load) -> Workload:
+    """Collections would walk it again and again, and later be timed as the proxy's delay."""
+    gc.disable()
+    workload = Workload(load)
+    gc.freeze()
+    gc.enable()
+    return workload
+
+
+def _await_api_server(control_plane: ControlPlane, patience: float) -> None:
+    """It goes on checking a large load for a while, and that would be timed as a proxy's start."""
+    with closing(Meter(control_plane.apiserver.pid)) as meter:
+        wait_for_quiet(meter.cpu_seconds, patience, _API_QUIET_SECONDS)
 
 
 def _run_among_flows(options: argparse.Namespace) -> None:
@@ -151,7 +169,6 @@ def _run(control_plane: ControlPlane, workload: Workload, options: argparse.Name
         cap_seconds=options.cap,
         is_brief=options.extent == "brief",
     )
-    gc.freeze()  # A collection that walked the workload would be timed as the proxy's delay.
     programs = _programs(options)
     name = f"{options.mode}-{workload.load}-{options.dump}.dump"
     dumps = [(options.dump, options.output / name)] if options.dump in programs else []

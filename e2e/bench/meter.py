@@ -51,13 +51,15 @@ class Meter:
             self._child_peak = max([self._child_peak, *peaks])
 
 
-def wait_for_quiet(cpu_seconds: Callable[[], float], patience: float) -> None:
+def wait_for_quiet(
+    cpu_seconds: Callable[[], float], patience: float, span: float = _QUIET_SECONDS
+) -> None:
     """Wait, within reason, until something is idle."""
     deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         before = cpu_seconds()
-        time.sleep(_QUIET_SECONDS)
-        if cpu_seconds() - before < _QUIET_SECONDS * min(scaled(_IDLE_CORES), _MOST_IDLE_CORES):
+        time.sleep(span)
+        if cpu_seconds() - before < span * min(scaled(_IDLE_CORES), _MOST_IDLE_CORES):
             return
 
 

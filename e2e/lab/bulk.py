@@ -6,13 +6,13 @@ It doesn't validate them, so this is also the way to plant a malformed object.
 
 import base64
 import http.client
-import itertools
-import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
+
+import msgspec
 
 from e2e.lab.api import key_of
 from e2e.lab.control_plane import ETCD_PORT, ControlPlane
@@ -27,22 +27,25 @@ _FOLDERS = {
 _MOST_WHILE_RUNNING = 200
 _MOST_PUTS = 500
 _MOST_BYTES = 1_000_000
+# The API server deletes an IPAddress that is a minute old and has no Service.
+_FAR_AHEAD = "2200-01-01T00:00:00Z"
 
 
 def load(control_plane: ControlPlane, documents: Iterable[Document]) -> None:
     """Each Service must bring its own addresses and node ports. `wipe` undoes a large load.
 
-    The API server restarts for a large load. Left running, it would see Services before their
-    IPAddresses, and spend minutes repairing them.
+    The API server restarts for a large load's IPAddresses. Left running, it would see Services
+    before them, and spend minutes repairing those. The rest come once it is up again, since it
+    exits if its first check of the Services takes over a minute.
     """
     documents = list(documents)
     is_large = len(documents) > _MOST_WHILE_RUNNING
     if is_large:
         control_plane.stop()
-    addresses = (address for document in documents for address in _ip_addresses(document))
-    _store(control_plane, itertools.chain(addresses, documents))
+    _store(control_plane, (address for each in documents for address in _ip_addresses(each)))
     if is_large:
         control_plane.start()
+    _store(control_plane, documents)
     # Proxies list from the API server's cache, which trails etcd.
     for kind, key in {each["kind"]: key_of(each) for each in documents}.items():
         wait_until(partial(control_plane.api.is_cached, kind, key), f"{key} to be served", 300)
@@ -69,7 +72,7 @@ def _ip_addresses(document: Document) -> Iterator[Document]:
         yield {
             "apiVersion": "networking.k8s.io/v1",
             "kind": "IPAddress",
-            "metadata": {"name": address, "labels": labels},
+            "metadata": {"name": address, "labels": labels, "creationTimestamp": _FAR_AHEAD},
             "spec": {"parentRef": owner},
         }
 
@@ -82,13 +85,13 @@ def _put(document: Document) -> str:
         "creationTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         **document["metadata"],
     }
-    path = _encoded(f"/registry/{_FOLDERS[document['kind']]}/{key}")
-    value = _encoded(json.dumps({**document, "metadata": metadata}))
+    path = _encoded(f"/registry/{_FOLDERS[document['kind']]}/{key}".encode())
+    value = _encoded(msgspec.json.encode({**document, "metadata": metadata}))
     return f'{{"requestPut":{{"key":"{path}","value":"{value}"}}}}'
 
 
-def _encoded(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _batches(puts: Iterable[str]) -> Iterator[list[str]]:
