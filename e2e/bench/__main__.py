@@ -13,8 +13,8 @@ from e2e.bench import results
 from e2e.bench.comparison import FLOOR, compare
 from e2e.bench.flows import compare_flows
 from e2e.bench.loads import Load, Workload
-from e2e.bench.simulator.main import main as time_simulator
 from e2e.bench.meter import Meter, wait_for_quiet
+from e2e.bench.simulator.main import main as time_simulator
 from e2e.bench.trial import Limits
 from e2e.lab import bulk
 from e2e.lab.control_plane import ControlPlane

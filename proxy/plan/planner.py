@@ -92,7 +92,7 @@ class Planner:
                 problems.append(Problem("ServiceCIDR", key, "spec.cidrs", str(error)))
 
     def _set_service(self, key: Key, service: Service | None) -> set[Key]:
-        requests, problems = read_service(service, self._capabilities) if service else ({}, [])
+        requests, problems = read_service(key, service, self._capabilities) if service else ({}, [])
         self._malformed.pop(key, None)
         if problems:
             self._malformed[key] = problems

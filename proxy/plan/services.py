@@ -77,12 +77,12 @@ def unsupported(key: Key, feature: Feature, field: str) -> Problem:
 
 
 def read_service(
-    service: Service, capabilities: Capabilities
+    key: Key, service: Service, capabilities: Capabilities
 ) -> tuple[dict[Family, Request], list[Problem]]:
     spec = service.spec
     if service.is_excluded or spec.type == "ExternalName" or spec.cluster_ip == "None":
         return {}, []
-    reader = _Reader(service, capabilities)
+    reader = _Reader(key, service, capabilities)
     return reader.requests(), reader.problems
 
 
@@ -99,13 +99,13 @@ def _keeps_some_out(ranges: list[Cidr], external: dict[Address, FrontendKind]) -
 
 
 class _Reader:
-    def __init__(self, service: Service, capabilities: Capabilities) -> None:
+    def __init__(self, key: Key, service: Service, capabilities: Capabilities) -> None:
         self.problems: list[Problem] = []
         self._refused = capabilities.refuses
         self._extras = read_extras(service, capabilities.extras, self.problems)
         self._service = service
         self._spec = service.spec
-        self._key = service.key
+        self._key = key
         self._cluster_ips: dict[Family, Address] = {}
 
     def requests(self) -> dict[Family, Request]:

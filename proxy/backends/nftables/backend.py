@@ -1,9 +1,9 @@
 """Keeps one family's table equal to the plan. Each sync takes effect at one instant."""
 
 import errno
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from proxy.backends.api import Differences, Survey, two_sided
 from proxy.backends.nftables import affinity
@@ -23,6 +23,7 @@ from proxy.kernel.nftables.api import (
     Chain,
     DeleteTable,
     Nftables,
+    Operation,
     Table,
     TableId,
 )
@@ -59,7 +60,7 @@ class NftablesBackend:
             except OSError as error:
                 if error.errno not in _MISREAD:
                     raise
-        self._replace(plan)
+        self._nftables.commit(self._id, self._replacement(plan))
         return True
 
     def take_udp_frontends(self) -> Collection[Place]:
@@ -102,12 +103,14 @@ class NftablesBackend:
         agree = all(found.sets.get(name, spec) == spec for name, spec in wanted.sets.items())
         return stages(found, wanted) if agree else [found, wanted]
 
-    def _replace(self, plan: Plan) -> None:
+    def _replacement(self, plan: Plan) -> Iterator[Operation]:
+        """Each part is let go once it is encoded, since this is the daemon's peak of memory."""
         table, rest = self._contents.whole_in_parts(plan)
         # Adding it first lets the deletion succeed whether or not there is a table.
-        opening = [AddTable(), DeleteTable(), AddTable(), *difference(Table(), table)]
-        filling = (AddElements(name, elements) for name, elements in rest if elements)
-        self._nftables.commit(self._id, chain(opening, filling))
+        yield from (AddTable(), DeleteTable(), AddTable())
+        yield from difference(Table(), table)
+        del table
+        yield from (AddElements(name, elements) for name, elements in rest if elements)
 
 
 class _OurSets:
