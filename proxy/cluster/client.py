@@ -80,17 +80,19 @@ class ApiClient:
     def stream(
         self, path: str, query: Mapping[str, str], silence: float = _SILENCE_SECONDS
     ) -> Iterator[bytes]:
-        """GET a reply in pieces, as they arrive. The first is empty, and comes with the headers.
+        """GET a reply in pieces. The first is empty, and comes with the headers.
 
+        A watch's pieces come as they arrive.
         Raises TimeoutError once nothing has come for `silence` seconds.
         """
-        return self._request("GET", f"{path}?{urlencode(query)}", None, silence)
+        target = f"{path}?{urlencode(query)}"
+        return self._request("GET", target, None, silence, is_watch="watch" in query)
 
     def post(self, path: str, body: object) -> bytes:
         return b"".join(self._request("POST", path, msgspec.json.encode(body), _SILENCE_SECONDS))
 
     def _request(
-        self, method: str, target: str, body: bytes | None, silence: float
+        self, method: str, target: str, body: bytes | None, silence: float, is_watch: bool = False
     ) -> Iterator[bytes]:
         reply = None
         try:
@@ -100,7 +102,9 @@ class ApiClient:
             with (reply := reply or self._send(method, target, body, silence)):
                 self._check(reply)
                 yield b""
-                while piece := reply.read1(_PIECE_BYTES):
+                # A list comes in a chunk for each object, and `read1` would return them singly.
+                read = reply.read1 if is_watch else reply.read
+                while piece := read(_PIECE_BYTES):
                     yield piece
         except ReadTimeoutError as error:
             raise TimeoutError("the API server has gone silent") from error

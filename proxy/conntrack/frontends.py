@@ -28,6 +28,7 @@ class Frontends:
     def __init__(self, kind: Stray) -> None:
         self._kind = kind
         self._protocol = kind.protocol
+        self._is_for_all = kind is not Stray.CONNECTIONS
         self._services: dict[Key, ServicePlan] = {}
         self._ports: dict[Place, PortPlan] = {}
         # Worked out only for frontends that have flows to judge.
@@ -77,7 +78,7 @@ class Frontends:
             (frontend.address, frontend.port): port
             for port in service.ports
             if port.protocol is self._protocol
-            if port.closes_connections or self._kind is not Stray.CONNECTIONS
+            if self._is_for_all or port.closes_connections
             for frontend in port.frontends
         }
 

@@ -207,12 +207,12 @@ class Daemon:
 def _sync_at_first(loop: SyncLoop) -> None:
     """What this makes is much, and mostly stays. A collection that walked it would delay a sync."""
     while not loop.has_synced:
-        loop.wait()
         gc.disable()
+        loop.wait()
         loop.step()
         if loop.has_synced:
             gc.freeze()
-        gc.enable()
+        gc.enable()  # Each time round, since the API server may be away for hours.
 
 
 def _watch_config(options: Options) -> NoReturn:

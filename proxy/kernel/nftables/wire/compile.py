@@ -154,6 +154,12 @@ def _load(operand: Operand, offset: int = 0) -> bytes:
 def _loading(operand: Operand, offset: int) -> Iterator[bytes]:
     here = _register(offset)
     match operand:
+        case bytes():
+            yield _expression("immediate", register=here, data=operand)
+        case Concat(parts):
+            for part in parts:
+                yield _load(part, offset)
+                offset += padded(size_of(part))
         case Field():
             name, attributes = codes.LOCATIONS[operand]
             yield _expression(name, register=here, **attributes)
@@ -172,15 +178,9 @@ def _loading(operand: Operand, offset: int) -> Iterator[bytes]:
             yield _expression(
                 "bitwise", source=here, register=here, size=len(mask), mask=mask, xor=xor
             )
-        case Concat(parts):
-            for part in parts:
-                yield _load(part, offset)
-                offset += padded(size_of(part))
         case Mapped(key, name):
             yield _load(key, offset)
             yield _expression("lookup", set=name, source=here, register=here)
-        case bytes():
-            yield _expression("immediate", register=here, data=operand)
 
 
 def _store(field: Field, family: Family) -> bytes:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from proxy.kernel.netlink import APPEND, CREATE, attribute, be32, nested, string
@@ -106,20 +107,25 @@ def _rule(rule: Rule, family: Family) -> bytes:
 def _set(name: str, spec: SetSpec) -> bytes:
     if spec.key is None:
         raise TypeError(f"set {name} is of a type that can't be written")
+    # The id is required, but never used: rules find their sets by name.
+    identity = string(codes.SET_NAME, name) + be32(codes.SET_ID, zlib.crc32(name.encode()))
+    return identity + _set_type(spec, spec.key)
+
+
+# Every port with affinity has a set, and all of those are alike.
+@lru_cache(maxsize=64)
+def _set_type(spec: SetSpec, key: Operand) -> bytes:
     flags = (
         codes.SET_IS_MAP * spec.is_map
         | codes.SET_HAS_INTERVALS * spec.has_intervals
-        | codes.SET_IS_CONCATENATED * (spec.has_intervals and isinstance(spec.key, Concat))
+        | codes.SET_IS_CONCATENATED * (spec.has_intervals and isinstance(key, Concat))
         | (codes.SET_IS_DYNAMIC | codes.SET_HAS_TIMEOUTS) * spec.is_dynamic
     )
     attributes = [
-        string(codes.SET_NAME, name),
-        # Required, but never used: rules find their sets by name.
-        be32(codes.SET_ID, zlib.crc32(name.encode())),
         be32(codes.SET_FLAGS, flags),
-        be32(codes.SET_KEY_TYPE, _type_number(spec.key)),
-        be32(codes.SET_KEY_SIZE, size_of(spec.key)),
-        nested(codes.SET_DESCRIPTION, *_description(spec, spec.key)),
+        be32(codes.SET_KEY_TYPE, _type_number(key)),
+        be32(codes.SET_KEY_SIZE, size_of(key)),
+        nested(codes.SET_DESCRIPTION, *_description(spec, key)),
         attribute(codes.SET_USERDATA, write_types(spec)),
     ]
     if spec.counts_packets:
