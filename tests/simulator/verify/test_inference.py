@@ -41,7 +41,9 @@ def both_ways(cluster, settings):
     )
     counts, failures = [], []
     for suite in (inferred, exhaustive):
-        counts.append({name: each.checks for name, each in suite.subjects.items()})
+        # A client whose connection is lost has no pin to check, and chance picks its endpoint.
+        unpinned = {s for s, each in suite.failures if each.connection.endswith("on returning")}
+        counts.append({s: each.checks for s, each in suite.subjects.items() if s not in unpinned})
         # Up to the node's name, since the endpoint that a client is pinned to is up to chance.
         failures.append({(s, re.match(r".*node-\d+", e.connection)[0]) for s, e in suite.failures})
     assert failures[0] == failures[1]
