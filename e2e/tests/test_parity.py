@@ -82,7 +82,7 @@ class RealNodes:
             host.ip([line for other in entries.keys() - {name} for line in entries[other]])
 
     def flush_cached_routes(self):
-        # IPVS keeps its route to an IPv6 real server even when the node takes that address for its
+        # IPVS may keep its route to an IPv6 real server when the node takes that address for its
         # own. Deleting any address makes it look again.
         for host in self.network.nodes.values():
             host.ip([f"address {verb} 100::2/128 dev lo" for verb in ("add", "delete")])
@@ -166,19 +166,19 @@ def test_a_node_whose_address_ipvs_took_is_cut_off_unless_arp_has_already_answer
 
 @pytest.mark.slow
 @pytest.mark.full_kernel
-def test_ipvs_keeps_its_route_to_an_ipv6_endpoint_whose_address_the_node_takes():
-    node_1 = "fd00:192:168::1"
-    host = service("host", "fd00:10:96::10")
-    web = host, endpoint_slice("host", [endpoint(node_1, "node-1")], family="IPv6")
-    taken = cluster_with(*web, service("taker", "fd00:10:96::11", externalIPs=[node_1]))
-    settings, request = Settings(mode="ipvs"), probe("default/pod-2-1", "fd00:10:96::10", 80)
-    assert Simulation(taken, settings).trace(request)[0].verdict == "rejected"
-    with closing(RealNodes(cluster_with(*web), settings)) as nodes:
-        assert send_all(nodes.network, [request])[0].verdict == "delivered"
-        nodes.update(taken)
-        assert send_all(nodes.network, [request])[0].verdict == "delivered"
+def test_ipvs_disagrees_until_routes_are_flushed_once_a_service_takes_an_ipv6_endpoints_address():
+    world = RandomCluster(56, "ipvs")
+    with closing(RealNodes(world.cluster, world.settings)) as nodes:
+        assert_agreement(world, nodes.compare_with(world))
+        world.change()
+        nodes.update(world.cluster)
+        simulation, probes = (
+            Simulation(world.cluster, world.settings),
+            world.probes(PROBES_EACH_TIME),
+        )
+        assert not all(each.agrees for each in compare(nodes.network, simulation, probes, None))
         nodes.flush_cached_routes()
-        assert send_all(nodes.network, [request])[0].verdict == "rejected"
+        assert_agreement(world, compare(nodes.network, simulation, probes, None))
 
 
 def test_a_kernel_with_other_rules_is_found_out():
