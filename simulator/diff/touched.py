@@ -1,14 +1,10 @@
 """Which Services a change can reach. The rest have the same rules and surroundings as before."""
 
-from collections.abc import Hashable, Mapping
-from typing import TypeVar
-
 from proxy.cluster.objects import Key
 from proxy.net import Address, Family
 from simulator.diff.side import Side
 from simulator.running.directory import places_of
-
-K = TypeVar("K", bound=Hashable)
+from simulator.running.node_proxy import changed_in
 
 # It stands for a Service in the ServiceCIDRs' cases, which belong to none.
 _RANGES: Key = ""
@@ -18,9 +14,9 @@ class Touched:
     def __init__(self, old: Side, new: Side, is_exhaustive: bool = False) -> None:
         self._sides = old, new
         was, now = old.simulation.cluster, new.simulation.cluster
-        self._edited = _differing(was.services, now.services)
+        self._edited = set(changed_in(was.services, now.services))
         # An address or port that was tried for being vacant may have found an owner, or lost one.
-        self._edited |= {key for key, _ in _differing(old.cases.beside, new.cases.beside)}
+        self._edited |= {key for key, _ in changed_in(old.cases.beside, new.cases.beside)}
         self._unallocated: set[Address | int] = {
             spot.address
             for side in self._sides
@@ -50,11 +46,11 @@ class Touched:
     def _reached(self, places: set[Address | int]) -> set[Key]:
         """`places` are those of the Services that were edited."""
         was, now = (side.simulation for side in self._sides)
-        moved = places | _differing(was.network.pods, now.network.pods)
-        moved |= _differing(was.network.lost_pods, now.network.lost_pods)
+        moved = places | set(changed_in(was.network.pods, now.network.pods))
+        moved |= set(changed_in(was.network.lost_pods, now.network.lost_pods))
         moved |= was.network.outside ^ now.network.outside
         moved |= {port for _, _, port in was.network.listeners ^ now.network.listeners}
-        slices = _differing(was.cluster.slices, now.cluster.slices)
+        slices = changed_in(was.cluster.slices, now.cluster.slices)
         owners = (side.cluster.slices.get(name) for name in slices for side in (was, now))
         reslotted = {each.service_key for each in owners if each and each.service_key}
         moved |= {place for key in reslotted for place in self._places(key)}
@@ -76,10 +72,6 @@ class Touched:
     def _at(self, places: set[Address | int]) -> set[Key]:
         keys = {key for side in self._sides for key in side.simulation.fleet.directory.at(places)}
         return keys if self._unallocated.isdisjoint(places) else keys | {_RANGES}
-
-
-def _differing(old: Mapping[K, object], new: Mapping[K, object]) -> set[K]:
-    return {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
 
 
 def _ground(side: Side) -> object:

@@ -32,15 +32,12 @@ class Directory:
         """The source counts too, since in IPVS mode a node holds its Services' addresses."""
         return self.at((header.source, header.destination, header.destination_port))
 
-    def slices_of(self, key: Key) -> dict[Key, EndpointSlice]:
-        return self._slices.get(key, {})
-
     def news_of(self, keys: Collection[Key]) -> Changes:
         """What a proxy must be told to serve these."""
         cluster = self._cluster
         return Changes(
             {key: cluster.services[key] for key in sorted(keys)},
-            {name: each for key in keys for name, each in self.slices_of(key).items()},
+            {name: each for key in keys for name, each in self._slices.get(key, {}).items()},
         )
 
 

@@ -42,6 +42,11 @@ class Fleet:
     def directory(self) -> Directory:
         return Directory(self.cluster)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether every node is, counting those that have yet to start."""
+        return not self._told and self.room >= len(self.cluster.nodes) - len(self.hosts)
+
     def host(self, node: str) -> LinuxHost:
         if node not in self.hosts:
             self.tell(node, frozenset())
@@ -57,7 +62,7 @@ class Fleet:
         if node not in self.hosts:
             self.room -= 1
             told = None if self.room >= 0 else {*keys, *self._on_nodes}
-            self._start(node, self.install(node, FakeKernel()).kernel, told)
+            self.start(node, self.install(node, FakeKernel()).kernel, told)
             return True
         if node not in self._told or not (new := keys - self._told[node]):
             return False
@@ -77,13 +82,9 @@ class Fleet:
 
     def make_whole(self, node: str) -> None:
         if node not in self.hosts:
-            self._start(node, self.install(node, FakeKernel()).kernel)
+            self.start(node, self.install(node, FakeKernel()).kernel)
         self.tell(node, self.cluster.services.keys())
         self._told.pop(node, None)
-
-    def restart(self, node: str) -> None:
-        self.make_whole(node)
-        self._start(node, self.hosts[node].kernel)
 
     def update(self, cluster: Cluster, network: Network) -> None:
         for name in list(self._told):
@@ -105,7 +106,8 @@ class Fleet:
         """These bear on packets that don't name them, if IPVS mode binds a neighbour's address."""
         return self.directory.at(self.network.nodes)
 
-    def _start(self, node: str, kernel: FakeKernel, told: set[Key] | None = None) -> None:
+    def start(self, node: str, kernel: FakeKernel, told: set[Key] | None = None) -> None:
+        """A proxy for the Services that it is `told` of, or else for all."""
         cluster, settings = self.cluster, self.settings
         if (mode := mode_on(cluster, settings, node)) != settings.mode:
             settings = replace(settings, mode=mode, localhost_relay=False)

@@ -19,6 +19,7 @@ from proxy.status.connections import Connections
 from simulator.model.cluster import Cluster
 from simulator.running.relay import Relay
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -101,11 +102,12 @@ class NodeProxy:
 
 def changes_between(old: Cluster, new: Cluster) -> Changes:
     return Changes(
-        _changed(old.services, new.services),
-        _changed(old.slices, new.slices),
-        _changed(old.service_cidrs, new.service_cidrs),
+        changed_in(old.services, new.services),
+        changed_in(old.slices, new.slices),
+        changed_in(old.service_cidrs, new.service_cidrs),
     )
 
 
-def _changed(old: Mapping[Key, T], new: Mapping[Key, T]) -> dict[Key, T | None]:
+def changed_in(old: Mapping[K, T], new: Mapping[K, T]) -> dict[K, T | None]:
+    """The new value of each entry that differs, which is None if it has gone."""
     return {key: new.get(key) for key in {**old, **new} if old.get(key) != new.get(key)}

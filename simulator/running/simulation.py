@@ -78,7 +78,8 @@ class Simulation:
 
     def every_way(self, probe: Probe) -> list[Outcome]:
         """The endings that any answer to what the input leaves open could give, unmerged."""
-        self._explore(probe)
+        if not self.fleet.is_whole:
+            self._explore(probe)
         return self._journey(probe).every_way()
 
     def send(self, probe: Probe, to: str | None = None) -> list[Outcome]:
@@ -111,8 +112,7 @@ class Simulation:
         self.plugin = self.plugin and Plugin(cluster)
 
     def restart_proxy(self, node: str) -> None:
-        self.kernel(node)
-        self.fleet.restart(node)
+        self.fleet.start(node, self.kernel(node))
 
     def wait(self, seconds: float) -> None:
         for host in self.fleet.hosts.values():
@@ -181,7 +181,7 @@ class Simulation:
         """A walk counts only if each node that it met knew the Services that it named there."""
         while True:
             walked = self._journey(probe).branches()
-            if not self.fleet.catch_up([hop for branch, _ in walked for hop in branch.hops]):
+            if not self.fleet.catch_up(hop for branch, _ in walked for hop in branch.hops):
                 return walked
 
     def _journey(self, probe: Probe) -> Journey:
