@@ -64,14 +64,18 @@ class Reflector(Generic[T]):
 
     def step(self) -> float:
         """Make one request, and return the seconds to wait before the next."""
-        started, is_watch, error = self._clock(), not self._must_list, None
+        started, is_watch = self._clock(), not self._must_list
         try:
             if not is_watch:
                 self._list()
                 return 0
             self._watch()
-        except OSError as failure:
-            error = failure
+        except OSError as error:
+            # Kept past this block, it would hold half a list in a cycle with this frame.
+            return self._pause_after(started, is_watch, error)
+        return self._pause_after(started, is_watch, None)
+
+    def _pause_after(self, started: float, is_watch: bool, error: OSError | None) -> float:
         is_steady = is_watch and self._clock() - started >= _STEADY_SECONDS
         if is_steady:
             self._backoff.reset()

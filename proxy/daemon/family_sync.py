@@ -167,6 +167,9 @@ class FamilySync:
         return self._backend.reconcile(self._refusals.accepted())
 
     def _fail(self, error: OSError, is_full: bool) -> SyncResult:
+        # Its frames hold all that the sync built, and lead to the caller, who holds the result.
+        # The collector counts no bytes, so it would let gigabytes of such cycles pile up.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
         statistics = self._backend.statistics
         return SyncResult(plan=self._plan, is_full=is_full, error=error, statistics=statistics)
 

@@ -1,9 +1,12 @@
 import itertools
+import json
+import tracemalloc
 
 import pytest
 
 from proxy.cluster.reflector import Reflector
 from proxy.cluster.resources import SERVICE_CIDRS, SERVICES, SLICES, node_named
+from simulator.inputs.reader import collector_paused
 from tests.support.api_server import CUT, SILENCE
 
 GONE = {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
@@ -254,3 +257,18 @@ def test_only_service_cidrs_may_be_missing_and_they_may_come_later(server, clien
     follower = Follower(server, client, SERVICE_CIDRS)
     assert follower.hears({}, status=status) == {}
     assert follower.hears(listing(2, item("kubernetes", 1))) == {"kubernetes": 1}
+
+
+@collector_paused()
+def test_a_list_that_is_cut_is_let_go(server, client):
+    items = [item(f"s{number}", 1) for number in range(10_000)]
+    start = json.dumps(listing(5, *items), separators=(",", ":")).encode()[:-9]
+    follower = Follower(server, client)
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            assert follower.hears(start, CUT) is None
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * len(start)
