@@ -5,6 +5,7 @@ crashes on deep input), let aliases multiply unseen, read scalars otherwise than
 several times as long.
 """
 
+import codecs
 import json
 import math
 import re
@@ -62,9 +63,13 @@ class YamlError(ValueError):
         self.line = line
 
 
-def to_text(content: bytes, errors: str = "strict") -> str:
+def decoder_for(start: bytes, errors: str) -> codecs.IncrementalDecoder:
     """YAML has JSON's encodings: UTF-8, 16 and 32, with a byte order mark or without."""
-    return content.decode(json.detect_encoding(content), errors)
+    return codecs.getincrementaldecoder(json.detect_encoding(start))(errors)
+
+
+def to_text(content: bytes, errors: str = "strict") -> str:
+    return decoder_for(content, errors).decode(content, final=True)
 
 
 def as_kubectl(text: str) -> Any:

@@ -1,8 +1,6 @@
 """Reads a file, or standard input, within the limit of size."""
 
-import codecs
 import gc
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from proxy.safe_yaml import to_text
+from proxy.safe_yaml import decoder_for
 from simulator.inputs.limits import MAX_BYTES, MAX_LIST_BYTES
 from simulator.inputs.long_lists import Progress, read_long_list, silently
 from simulator.inputs.long_lists.layout import begins_a_list
@@ -89,14 +87,14 @@ def _read_bounded(file: BinaryIO, origin: str, takes_lists: bool, known_size: in
     """A piece at a time, since a second copy of a large export would not fit."""
     chunk = file.read(_CHUNK)
     # Every field that matters is ASCII, so a comment in a legacy code page need stop nothing.
-    if len(chunk) < _CHUNK:
-        return bytearray(to_text(chunk, "replace").encode())
-    decode = codecs.getincrementaldecoder(json.detect_encoding(chunk))("replace").decode
-    data, size = bytearray(decode(chunk).encode()), len(chunk)
-    is_list = takes_lists and begins_a_list(data)
-    while chunk:
-        _check_size(max(size, known_size), origin, is_list)
-        chunk = file.read(_CHUNK)
-        data += decode(chunk, not chunk).encode()
+    decode = decoder_for(chunk, "replace").decode
+    data, size = bytearray(), 0
+    while True:
+        is_last = len(chunk) < _CHUNK
+        data += decode(chunk, is_last).encode()
         size += len(chunk)
-    return data
+        if (least := max(size, known_size)) > MAX_BYTES:
+            _check_size(least, origin, is_list=takes_lists and begins_a_list(data))
+        if is_last:
+            return data
+        chunk = file.read(_CHUNK)
