@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ _MOST_ROUNDS = 3
 _SAMPLE = 900
 _METRICS_PORT = 10249
 _SERIES = re.compile(r"^kubeproxy_service_connections_total\{(.*)\} (\S+)$", re.MULTILINE)
+_BUSY = re.compile(r"^kubeproxy_conntrack_reconciler_busy\{.*\} (\S+)$", re.MULTILINE)
 
 
 class LabBed:
@@ -102,9 +104,14 @@ class LabBed:
     def _settle(self) -> None:
         self.lab.settle()
         if self._flows:
-            # Stale flows are cleared after the rules are live, and nothing announces it.
-            for proxy in self.lab.proxies.values():
+            # Stale flows are cleared after the rules are live, and upstream doesn't announce it.
+            for node, proxy in self.lab.proxies.items():
                 proxy.wait_until_idle()
+                if self._program == "ours":  # It also looks idle while it asks the API server.
+                    proxy.wait_until(partial(self._has_cleared_flows, node), "flows to be cleared")
+
+    def _has_cleared_flows(self, node: str) -> bool:
+        return set(_BUSY.findall(self.lab.http_get(node, _METRICS_PORT, "/metrics")[2])) == {"0.0"}
 
     def _flags(self, options: ProxyOptions) -> Sequence[str]:
         if options.config is None:

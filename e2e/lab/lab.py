@@ -52,9 +52,16 @@ class Lab:
         old, new = _api_objects(self.cluster), _api_objects(cluster)
         self.cluster = cluster
         self.network.update(cluster)
-        for kind, key in old.keys() - new.keys() - BUILT_IN:
-            self.api.delete(kind, key)
+        # A proxy may sync after each request, so they come in a real cluster's order: a slice goes
+        # after its Service, and after the slice that takes over its endpoints has come.
+        gone = sorted(old.keys() - new.keys() - BUILT_IN)
+        for kind, key in gone:
+            if kind != "EndpointSlice":
+                self.api.delete(kind, key)
         self.api.apply(*(document for name, document in new.items() if old.get(name) != document))
+        for kind, key in gone:
+            if kind == "EndpointSlice":
+                self.api.delete(kind, key)
 
     def apply(self, *documents: Document) -> None:
         """Apply objects, after starting a server at each endpoint that they name."""

@@ -88,18 +88,31 @@ class ApiClient:
         target = f"{path}?{urlencode(query)}"
         return self._request("GET", target, None, silence, is_watch="watch" in query)
 
+    def get(self, path: str, query: Mapping[str, str], silence: float) -> bytes:
+        """For a rare request, with a small reply."""
+        target = f"{path}?{urlencode(query)}"
+        return b"".join(self._request("GET", target, None, silence, is_rare=True))
+
     def post(self, path: str, body: object) -> bytes:
-        return b"".join(self._request("POST", path, msgspec.json.encode(body), _SILENCE_SECONDS))
+        data = msgspec.json.encode(body)
+        return b"".join(self._request("POST", path, data, _SILENCE_SECONDS, is_rare=True))
 
     def _request(
-        self, method: str, target: str, body: bytes | None, silence: float, is_watch: bool = False
+        self,
+        method: str,
+        target: str,
+        body: bytes | None,
+        silence: float,
+        *,
+        is_watch: bool = False,
+        is_rare: bool = False,
     ) -> Iterator[bytes]:
         reply = None
         try:
             if method == "GET":
                 with suppress(ProtocolError):  # The kept connection may just have been closed.
-                    reply = self._send(method, target, body, silence)
-            with (reply := reply or self._send(method, target, body, silence)):
+                    reply = self._send(method, target, body, silence, is_rare)
+            with (reply := reply or self._send(method, target, body, silence, is_rare)):
                 self._check(reply)
                 yield b""
                 # A list comes in a chunk for each object, and `read1` would return them singly.
@@ -114,7 +127,7 @@ class ApiClient:
             raise _root_cause(error) from None
 
     def _send(
-        self, method: str, target: str, body: bytes | None, silence: float
+        self, method: str, target: str, body: bytes | None, silence: float, is_rare: bool
     ) -> urllib3.BaseHTTPResponse:
         credentials, kept = self._source.current(), self._kept
         if credentials != kept.credentials:
@@ -122,8 +135,10 @@ class ApiClient:
         url = server_url(credentials)
         headers = _headers(credentials, is_tls=url.scheme == "https")
         if body is not None:
-            # Posts are rare, and a connection that waits for the next may die unnoticed.
-            headers.update({"Content-Type": "application/json", "Connection": "close"})
+            headers["Content-Type"] = "application/json"
+        if is_rare:
+            # A connection that waits for the next may die unnoticed.
+            headers["Connection"] = "close"
         started, code = time.monotonic(), None
         try:
             reply = kept.transport.urlopen(

@@ -33,6 +33,9 @@ class Frontends:
         self._ports: dict[Place, PortPlan] = {}
         # Worked out only for frontends that have flows to judge.
         self._endpoints: dict[Place, set[tuple[Address, int]]] = {}
+        # For CONNECTIONS: those whose Service is new here or has lost a whole slice. It may have
+        # been deleted, since that takes its slices too, and their watch may be the first to tell.
+        self.doubted: dict[Place, ServicePlan] = {}
 
     @property
     def places(self) -> Collection[Place]:
@@ -48,10 +51,13 @@ class Frontends:
             if (new := plan.services.get(key)) and (ports := self._ports_of(new)):
                 self._services[key] = new
                 after |= ports
+                if not self._is_for_all and not (old and set(old.slices) <= set(new.slices)):
+                    self.doubted |= dict.fromkeys(ports, new)
         self._ports.update(after)
         gone = [place for place in before if place not in after]
         for place in gone:
             del self._ports[place]
+            self.doubted.pop(place, None)
         self._endpoints = {}
         altered = [each for each, port in after.items() if self._may_strand(before.get(each), port)]
         return altered if self._kind is Stray.CONNECTIONS else gone + altered

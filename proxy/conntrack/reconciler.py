@@ -18,12 +18,15 @@ from proxy.kernel.conntrack.api import Flow
 from proxy.kernel.links.api import IPVS_DEVICE
 from proxy.net import Address, Family, is_loopback
 from proxy.pace import Pace
-from proxy.plan.model import NodePlan, Place, Plan
+from proxy.plan.model import NodePlan, Place, Plan, ServicePlan
 
 log = logging.getLogger(__name__)
 
 # Each filtered dump makes the kernel walk its whole table; past this many, one dump is cheaper.
 _MAX_FILTERED_DUMPS = {Stray.DATAGRAMS: 8, Stray.HANDSHAKES: 1, Stray.CONNECTIONS: 8}
+
+# A stale flow, and the frontends that may have it. For CONNECTIONS, that is exactly one.
+_Found = tuple[Flow, list[Place]]
 
 
 class FlowReconciler:
@@ -34,10 +37,15 @@ class FlowReconciler:
         kernel: Kernel,
         family: Family,
         on_pass: Callable[[float, int], None] = lambda seconds, deleted: None,
+        on_busy: Callable[[bool], None] = lambda is_busy: None,
+        is_live: Callable[[Key, Address], bool] = lambda service, cluster_ip: True,
     ) -> None:
+        """`is_live` asks the API server whether a Service still exists, and may raise OSError."""
         self._kernel = kernel
         self._family = family
         self._on_pass = on_pass
+        self._on_busy = on_busy
+        self._is_live = is_live
         self._node: NodePlan | None = None
         self._frontends = {kind: Frontends(kind) for kind in Stray}
         self._suspects: dict[Stray, set[Place]] = {kind: set() for kind in Stray}
@@ -93,19 +101,55 @@ class FlowReconciler:
                 rest = self._tcp_pace.due_at - time.monotonic()
                 allowed = [kind for kind in Stray if rest <= 0 or kind is not Stray.HANDSHAKES]
                 if any(self._suspects[kind] for kind in allowed):
+                    self._on_busy(True)
                     return allowed
+                self._on_busy(False)
                 self._news.wait(rest if self._suspects[Stray.HANDSHAKES] else None)
 
     def _clear(self, kind: Stray) -> int:
         with self._news:
             suspects, self._suspects[kind] = self._suspects[kind], set()
+            doubted = dict(self._frontends[kind].doubted)
         try:
-            stale = self._stale_flows(kind, suspects)
+            found = self._stale_flows(kind, suspects)
+            if kind is Stray.CONNECTIONS:
+                found = self._of_live_services(found, doubted)
+            stale = (flow for flow, _ in found)
             return (self._abandon_handshakes if kind is Stray.HANDSHAKES else self._delete)(stale)
         except OSError:
             with self._news:
                 self._suspects[kind] |= suspects
             raise
+
+    def _of_live_services(
+        self, found: Iterable[_Found], doubted_before: dict[Place, ServicePlan]
+    ) -> Iterator[_Found]:
+        """A Service that is deleted keeps its connections, whichever watch is ahead."""
+        frontends = self._frontends[Stray.CONNECTIONS]
+        # The search comes first: an answer says nothing of slices that go after it.
+        found = list(found)
+        with self._news:
+            doubted = dict(frontends.doubted)
+        owners = {doubted[at].key: doubted[at] for _, (at,) in found if at in doubted}
+        deleted = {key for key, service in owners.items() if self._is_deleted(service)}
+        spared = {place for place, service in doubted.items() if service.key in deleted}
+        with self._news:
+            for place, service in doubted_before.items():
+                if place not in spared and frontends.doubted.get(place) is service:
+                    del frontends.doubted[place]
+        for flow, places in found:
+            # Judged again, since the watches went on meanwhile.
+            if spared.isdisjoint(places) and frontends.is_stale(flow, places):
+                yield flow, places
+
+    def _is_deleted(self, service: ServicePlan) -> bool:
+        try:
+            return not self._is_live(service.key, service.cluster_ip)
+        except OSError as error:
+            # Trying again would hold up UDP flows for as long as the API server is away.
+            fields = {"service": service.key, "err": str(error)}
+            log.warning("Closing connections although their Service may have gone", extra=fields)
+            return False
 
     def _delete(self, stale: Iterable[Flow]) -> int:
         started = time.monotonic()
@@ -122,7 +166,7 @@ class FlowReconciler:
             log.log(logging.INFO - 2, "Cleared unanswered TCP flows", extra=fields)
         return count
 
-    def _stale_flows(self, kind: Stray, suspects: set[Place]) -> Iterator[Flow]:
+    def _stale_flows(self, kind: Stray, suspects: set[Place]) -> Iterator[_Found]:
         frontends = self._frontends[kind]
         node_addresses = self._node_port_addresses()
         for address, port in _searches(suspects, self._family, _MAX_FILTERED_DUMPS[kind]):
@@ -136,14 +180,16 @@ class FlowReconciler:
             ):
                 place = flow.original.destination, flow.original.destination_port
                 # In the order in which the rules try them.
-                places = [place, (None, place[1])] if place[0] in node_addresses else [place]
+                places: list[Place] = [place]
+                if place[0] in node_addresses:
+                    places.append((None, place[1]))
                 places.append((place[0], 0))
                 if kind is Stray.CONNECTIONS:
                     # Those know only the Services that ask, and another may come first.
                     every = self._frontends[Stray.HANDSHAKES].places
                     places = [each for each in places if each in every][:1]
                 if not suspects.isdisjoint(places) and frontends.is_stale(flow, places):
-                    yield flow
+                    yield flow, places
 
     def _node_port_addresses(self) -> set[Address]:
         node = self._node

@@ -12,6 +12,7 @@ from proxy.backends import load_mode
 from proxy.cluster import resources
 from proxy.cluster.client import ApiClient
 from proxy.cluster.events import Event, EventRecorder
+from proxy.cluster.lookup import is_service_live
 from proxy.cluster.node_manager import NodeManager
 from proxy.cluster.objects import Key
 from proxy.cluster.reflector import Reflector
@@ -172,7 +173,13 @@ class Daemon:
 
     def _start_flow_reconciler(self, family: Family, status: Status) -> FlowReconciler:
         kernel = self._platform.open_kernel(beside=self._kernel)
-        flows = FlowReconciler(kernel, family, partial(status.conntrack_pass, family))
+        flows = FlowReconciler(
+            kernel,
+            family,
+            on_pass=partial(status.conntrack_pass, family),
+            on_busy=partial(status.conntrack_busy, family),
+            is_live=partial(is_service_live, self._client),
+        )
         self._spawn(f"{family} flows", flows.run)
         return flows
 

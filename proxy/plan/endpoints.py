@@ -7,7 +7,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from proxy.cluster.node_facts import NodeFacts
-from proxy.cluster.objects import EndpointSlice, Hint, Hints, Reference, SliceEndpoint
+from proxy.cluster.objects import EndpointSlice, Hint, Hints, Key, Reference, SliceEndpoint
 from proxy.net import TRANSPORTS, Address, Family, Transport, parse_address
 from proxy.plan.model import Endpoint
 from proxy.plan.problems import Problem
@@ -56,6 +56,7 @@ class Candidates:
             port: {} for port in ports
         }
         self._most_per_port = most_per_port
+        self._entries: list[tuple[EndpointSlice, list[tuple[Address, SliceEndpoint]]]] = []
         for endpoint_slice in slices:
             if endpoint_slice.address_type == family:
                 self._read(endpoint_slice)
@@ -63,11 +64,20 @@ class Candidates:
     def of_port(self, name: str, protocol: Transport) -> list[Candidate]:
         return sorted(self._by_port[name, protocol].values())
 
+    def slice_keys(self) -> tuple[Key, ...]:
+        return tuple([source.key for source, _ in self._entries])
+
+    def listed(self) -> tuple[Endpoint, ...]:
+        """Every address, whatever its state and its slice's ports, which lag behind a Service's."""
+        addresses = {address for _, entries in self._entries for address, _ in entries}
+        return tuple([Endpoint(address, 0, False) for address in sorted(addresses)])
+
     def most_on_a_port(self) -> int:
         return max(map(len, self._by_port.values()), default=0)
 
     def _read(self, endpoint_slice: EndpointSlice) -> None:
         entries = self._addressed_entries(endpoint_slice)
+        self._entries.append((endpoint_slice, entries))
         for index, port in enumerate(endpoint_slice.ports or ()):
             if port.name is None or not port.port:
                 continue

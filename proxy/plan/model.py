@@ -239,6 +239,8 @@ class ServicePlan(Struct, frozen=True, gc=False):
     # destination, and whether a frontend may be altered in place.
     preserves_destination: bool = False
     may_modify: bool = True
+    # Only if it asks to close connections: the slices that its endpoints come from.
+    slices: tuple[Key, ...] = ()
 
     def label(self, port: PortPlan) -> str:
         """A Service port's name as upstream writes it: "namespace/name:port"."""

@@ -61,6 +61,7 @@ class ServicePlanner:
         self._problems = problems
         self._allowed = self._allowed_sources() if request.source_ranges else ()
         self._extras = request.extras
+        self._listed = candidates.listed() if request.extras.close_connections else ()
         if request.extras.balance and not self._can_hash():
             self._extras = replace(request.extras, balance=False)
 
@@ -76,6 +77,7 @@ class ServicePlanner:
             request.internal_policy_local or request.external_policy_local,
             request.preserves_destination and self._context.capabilities.balances_only,
             request.may_modify or not self._context.capabilities.balances_only,
+            self._candidates.slice_keys() if self._extras.close_connections else (),
         )
 
     def _plan_port(self, port: PortRequest) -> PortPlan:
@@ -103,7 +105,7 @@ class ServicePlanner:
             frontends,
             cluster,
             local,
-            _keeping_flows(candidates, closes) if closes or port.protocol is Transport.UDP else (),
+            self._listed if closes else _keeping_flows(candidates, port.protocol),
             self._hairpins(frontends, cluster, local),
             cluster_spread,
             local_spread,
@@ -221,10 +223,10 @@ class ServicePlanner:
         return HealthCheck(self._request.health_check_node_port, len(ready_here))
 
 
-def _keeping_flows(candidates: list[Candidate], while_listed: bool) -> tuple[Endpoint, ...]:
-    return tuple(
-        [each.endpoint for each in candidates if while_listed or each.serving or each.ready]
-    )
+def _keeping_flows(candidates: list[Candidate], protocol: Transport) -> tuple[Endpoint, ...]:
+    if protocol is not Transport.UDP:
+        return ()
+    return tuple([each.endpoint for each in candidates if each.serving or each.ready])
 
 
 def _admits_other_nodes_pods(frontend: Frontend) -> bool:

@@ -64,6 +64,8 @@ CONNTRACK_PASS = Metric("kubeproxy_conntrack_reconciler_sync_duration_seconds", 
                         "How long each search for stale UDP flows took.")
 CONNTRACK_DELETED = Metric("kubeproxy_conntrack_reconciler_deleted_entries_total", "counter",
                            "Stale UDP flows deleted.")
+CONNTRACK_BUSY = Metric("kubeproxy_conntrack_reconciler_busy", "gauge",
+                        "1 while stale flows are being cleared.")
 NFTABLES_FAILURES = Metric(_RULES + "nftables_sync_failures_total", "counter",
                            "Syncs that failed.", modes=("nftables",))
 RESTORE_FAILURES = Metric(_RULES + "iptables_restore_failures_total", "counter",

@@ -176,6 +176,9 @@ class Status:
         self._tally.observe(catalog.CONNTRACK_PASS, seconds, family)
         self._tally.add(catalog.CONNTRACK_DELETED, deleted, family)
 
+    def conntrack_busy(self, family: Family, is_busy: bool) -> None:
+        self._tally.set(catalog.CONNTRACK_BUSY, int(is_busy), family)
+
     def api_request(self, method: str, host: str, code: int | None, seconds: float) -> None:
         """`code` is None if no reply came."""
         self._tally.add(catalog.API_REQUESTS, 1, str(code or "<error>"), host, method)

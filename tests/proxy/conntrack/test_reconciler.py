@@ -1,4 +1,5 @@
 import errno
+from itertools import permutations
 
 import pytest
 
@@ -27,9 +28,15 @@ class Node:
         self.kernel.links.add_interface("eth0", [parse_address(NODE_PORT[0])])
         self.planner = planner()
         self.plan = self.planner.plans[Family.IPV4]
-        self.reconciler = FlowReconciler(self.kernel, Family.IPV4)
+        # What the API server would say of any Service, and the Services that it was asked about.
+        self.answer, self.asked = lambda: True, []
+        self.reconciler = FlowReconciler(self.kernel, Family.IPV4, is_live=self._is_live)
         self.ports = iter(range(40000, 50000))
         self.sync(*objects)
+
+    def _is_live(self, key, _):
+        self.asked.append(key)
+        return self.answer()
 
     def sync(self, *objects, deleted=()):
         update = self.planner.update(changes(*objects, deleted=deleted))
@@ -220,3 +227,81 @@ def test_inherited_frontends_lose_only_the_flows_that_no_service_serves_now():
     node.reconciler.inherit({(parse_address(gone[0]), 53), (None, NODE_PORT[1])})
     assert node.reconciler.run_pass() == 1
     assert [node.has(each) for each in (stale, *spared)] == [False, True, True]
+
+
+def closing(port_name=""):
+    ports = [{"name": port_name, "port": 53, "nodePort": 30053}]
+    return service("web", "10.96.0.10", ports=ports, extras={"close-connections": "true"})
+
+
+FIRST, SECOND = endpoints("web", OLD, name="first"), endpoints("web", NEW, name="second")
+
+
+def connected(*objects):
+    node = Node(*objects)
+    for frontend in (CLUSTER_IP, NODE_PORT):
+        for pod in (OLD, NEW):
+            node.flow(frontend, (pod, 8080), Transport.TCP)
+    return node
+
+
+@pytest.mark.parametrize("order", list(permutations([closing(), FIRST, SECOND])))
+def test_a_deleted_service_keeps_its_connections_in_whichever_order_the_news_comes(order):
+    node = connected(*order)
+    node.answer = lambda: False
+    for each in order:
+        assert node.sync(deleted=[each]) == 0
+        node.reconciler.note(node.plan, [], recheck_all=True)
+        assert node.reconciler.run_pass() == 0
+
+
+@pytest.mark.parametrize(("is_live", "closed"), [(True, 2), (False, 0)])
+def test_a_restart_may_list_a_service_that_has_gone_since(is_live, closed):
+    node = connected()
+    node.answer = lambda: is_live
+    assert node.sync(closing(), SECOND) == closed
+
+
+def test_a_live_service_loses_a_deleted_slices_connections_after_one_question():
+    node = connected(closing(), FIRST, SECOND)
+    assert node.sync(deleted=[FIRST]) == 2
+    assert node.sync(endpoints("web", name="second")) == 2
+    assert node.asked == ["ns/web"]
+
+
+def test_nothing_is_asked_without_a_connection_to_close():
+    node = Node(closing(), FIRST, SECOND)
+    node.sync(deleted=[FIRST])
+    assert node.asked == []
+
+
+def test_an_answer_does_not_cover_a_slice_that_goes_while_it_is_awaited():
+    node = connected(closing(), FIRST, SECOND)
+
+    def answer():
+        node.answer = lambda: False
+        node.reconciler.note(
+            node.plan, node.planner.update(changes(deleted=[SECOND])).changed[Family.IPV4]
+        )
+        return True
+
+    node.answer = answer
+    assert node.sync(deleted=[FIRST]) == 2
+    assert node.reconciler.run_pass() == 0
+
+
+@pytest.mark.parametrize(("heard", "closed"), [([], 2), ([closing()], 0)])
+def test_without_an_answer_the_watches_decide(heard, closed):
+    node = connected(closing(), FIRST, SECOND)
+
+    def answer():
+        update = node.planner.update(changes(deleted=heard))
+        node.reconciler.note(node.plan, update.changed[Family.IPV4])
+        raise TimeoutError
+
+    node.answer = answer
+    assert node.sync(deleted=[FIRST]) == closed
+
+
+def test_a_renamed_port_keeps_its_connections_while_the_slices_have_the_old_name():
+    assert connected(closing(), FIRST, SECOND).sync(closing("http")) == 0
