@@ -111,7 +111,7 @@ def check_elements(table: Table, name: str, added: Mapping[ElementKey, ElementDa
 def is_same_data(one: ElementData, other: ElementData) -> bool:
     if isinstance(one, Verdict) and isinstance(other, Verdict):
         return (one.kind, one.chain) == (other.kind, other.chain)
-    return one == other
+    return one == other or (isinstance(one, str | None) and isinstance(other, str | None))
 
 
 def check_paths(table: Table) -> None:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.iptables.nft import generation
-from proxy.kernel.nftables.api import Chain, Table, TableId
+from proxy.kernel.nftables.api import Chain, SetSpec, Table, TableId
 from proxy.kernel.nftables.linux import LinuxNftables
-from proxy.kernel.nftables.rules import Opaque, Verdict
+from proxy.kernel.nftables.rules import InSet, Opaque, Verdict
 from proxy.net import Family
 
 # No further try starts after so long.
@@ -35,7 +35,7 @@ def read_live_tables(nftables: LinuxNftables) -> LiveTables:
             break
     kept = {each: table for each, table in tables.items() if _is_understood(table)}
     for table in kept.values() if is_rough else ():
-        _add_lost_chains(table)
+        _add_what_was_lost(table)
     return LiveTables(kept, is_rough and bool(kept))
 
 
@@ -45,8 +45,11 @@ def _is_understood(table: Table) -> bool:
     return not has_opaque and all(spec.key for spec in table.sets.values())
 
 
-def _add_lost_chains(table: Table) -> None:
+def _add_what_was_lost(table: Table) -> None:
+    """Chains and sets that were deleted between one part of the reading and the next."""
     parts = [each for c in table.chains.values() for rule in c.rules for each in rule.statements]
     for each in (*parts, *(data for held in table.elements.values() for data in held.values())):
         if isinstance(each, Verdict) and each.chain:
             table.chains.setdefault(each.chain, Chain())
+        elif isinstance(each, InSet) and each.set not in table.sets:
+            table.sets[each.set], table.elements[each.set] = SetSpec(each.key), {}

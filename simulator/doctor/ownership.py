@@ -84,7 +84,7 @@ def _in_nftables(family: Family, table: Table) -> Iterator[Spot]:
     """By the types of their keys, since the two proxies name their maps differently."""
     size = family.address_size
     for name, spec in table.sets.items():
-        parts = parts_of(spec.key) if spec.key and spec.holds_verdicts else ()
+        parts = parts_of(spec.key) if spec.key and spec.data is None else ()
         types = [type_of(part) for part in parts if isinstance(part, Field)]
         if len(types) == len(parts) and types[-2:] == [DataType.PROTOCOL, DataType.PORT]:
             start = size if types[2:] else 0

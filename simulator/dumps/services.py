@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fakes.kernel import FakeKernel
 from proxy.kernel.iptables import rules as r
+from proxy.kernel.nftables.api import comment_of
 from proxy.kernel.nftables.rules import Verdict
 from proxy.net import Address, Family, Transport, family_of, format_host_port, is_loopback
 from simulator.dumps.clues import PROXY_TABLE
@@ -117,13 +118,14 @@ def _in_nftables(kernel: FakeKernel) -> Iterator[ListedFrontend]:
     """A key is an address, unless it is a NodePort's, then a protocol and a port, in words."""
     for (family, name), table in kernel.nftables.tables.items():
         elements = table.elements.values() if name == PROXY_TABLE else ()
-        for key, verdict in (each for held in elements for each in held.items()):
-            if not isinstance(verdict, Verdict) or not isinstance(key, bytes):
+        for key, data in (each for held in elements for each in held.items()):
+            if not isinstance(data, Verdict | str) or not isinstance(key, bytes):
                 continue
-            named = _COMMENT.fullmatch(verdict.comment or service_port_of(verdict.chain))
+            chain = data.chain if isinstance(data, Verdict) else ""
+            named = _COMMENT.fullmatch(comment_of(data) or service_port_of(chain))
             if named and len(key) in (8, 8 + family.address_size) and key[-8] in _PROTOCOLS:
                 address, port = key[:-8] or None, int.from_bytes(key[-4:-2])
-                kind, protocol = _kind(verdict.chain) if address else "nodeport", Transport(key[-8])
+                kind, protocol = _kind(chain) if address else "nodeport", Transport(key[-8])
                 yield ListedFrontend(
                     named[1], named[2] or "", family, protocol, address, port, kind
                 )

@@ -9,6 +9,7 @@ import pytest
 
 from proxy.backends.nftables import MODE
 from proxy.backends.nftables.pools import LARGEST_MOVED
+from proxy.backends.nftables.rosters import LARGEST_ON_ROSTER
 from proxy.net import Family
 from proxy.settings import Settings
 from tests.support.planning import changes, endpoints, planner, service
@@ -63,6 +64,7 @@ def dns(size=1, first=1, affinity="None"):
 STICKY = "ClientIP"
 CASES = {
     "scaling": (dns(1), dns(2)),
+    "leaving the rosters": (dns(LARGEST_ON_ROSTER), dns(LARGEST_ON_ROSTER + 1)),
     "scaling with affinity": (dns(1, affinity=STICKY), dns(2, affinity=STICKY)),
     "scaling a large pool": (dns(LARGEST_MOVED + 1), dns(LARGEST_MOVED + 2)),
     "turning affinity on and off": (dns(), dns(affinity=STICKY)),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from proxy.backends.api import Backend, Mode, UnsupportedError
 from proxy.backends.nftables.backend import NftablesBackend, rehearse
 from proxy.backends.nftables.counters import read_counts
-from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
+from proxy.backends.nftables.found_frontends import FrontendSets, udp_frontends
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.api import Kernel
 from proxy.kernel.nftables.api import DeleteTable, TableId
@@ -54,7 +54,7 @@ def _clean_up(kernel: Kernel, family: Family, settings: Settings, heir: str | No
 def _udp_frontends(kernel: Kernel, family: Family, heir: str | None) -> set[Place]:
     if heir == "nftables":
         return set()
-    return udp_frontends(kernel.nftables.read(TableId(family, TABLE_NAME), FRONTEND_MAPS), family)
+    return udp_frontends(kernel.nftables.read(TableId(family, TABLE_NAME), FrontendSets()), family)
 
 
 MODE = Mode(

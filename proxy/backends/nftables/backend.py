@@ -9,11 +9,12 @@ from proxy.backends.api import Differences, Survey, two_sided
 from proxy.backends.nftables import affinity
 from proxy.backends.nftables.contents import Contents
 from proxy.backends.nftables.difference import difference, unmatched
-from proxy.backends.nftables.found_frontends import FRONTEND_MAPS, udp_frontends
+from proxy.backends.nftables.found_frontends import FrontendSets, udp_frontends
 from proxy.backends.nftables.guards import holds_ranges
 from proxy.backends.nftables.inherited_pins import OLD_PINS, inherit_pins
 from proxy.backends.nftables.pools import holds_pools
 from proxy.backends.nftables.sets import ON_DEMAND, OVERFLOWS, TABLE_NAME, set_specs
+from proxy.backends.nftables.skeleton import with_way_to_rosters
 from proxy.backends.nftables.stages import stages
 from proxy.cluster.objects import Key
 from proxy.kernel.api import Kernel
@@ -101,7 +102,9 @@ class NftablesBackend:
         found = inherit_pins(self._nftables, self._id, found, plan)
         # Old and new rules can stand side by side only if they agree on the sets that both use.
         agree = all(found.sets.get(name, spec) == spec for name, spec in wanted.sets.items())
-        return stages(found, wanted) if agree else [found, wanted]
+        if not agree:
+            return [found, wanted]
+        return [found, *stages(with_way_to_rosters(found, self._id.family), wanted)]
 
     def _replacement(self, plan: Plan) -> Iterator[Operation]:
         """Each part is let go once it is encoded, since this is the daemon's peak of memory."""
@@ -113,14 +116,15 @@ class NftablesBackend:
         yield from (AddElements(name, elements) for name, elements in rest if elements)
 
 
-class _OurSets:
+class _OurSets(FrontendSets):
     """Upstream's sets may be large, and are about to be deleted, so only its frontends are read."""
 
     def __init__(self, family: Family) -> None:
-        self._fixed = {*set_specs(family), *ON_DEMAND, *FRONTEND_MAPS}
+        self._fixed = {*set_specs(family), *ON_DEMAND}
 
     def __contains__(self, name: object) -> bool:
-        return name in self._fixed or holds_pools(str(name)) or holds_ranges(str(name))
+        is_ours = name in self._fixed or holds_pools(str(name)) or holds_ranges(str(name))
+        return is_ours or super().__contains__(name)
 
 
 def rehearse(kernel: Kernel, plan: Plan) -> None:

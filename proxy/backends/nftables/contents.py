@@ -9,6 +9,7 @@ from proxy.backends.nftables import sets
 from proxy.backends.nftables.counters import counter_specs
 from proxy.backends.nftables.elements import Rendering
 from proxy.backends.nftables.pool_elements import PoolUse, pool_elements
+from proxy.backends.nftables.rosters import ROSTERS, Roster, roster_chain
 from proxy.backends.nftables.shapes import ChainShape, SetShape, Shape
 from proxy.backends.nftables.skeleton import skeleton
 from proxy.backends.nftables.slots import keep_order, order_as_found
@@ -33,6 +34,7 @@ class Contents:
         self._shapes: Counter[Shape] = Counter()
         self._hairpins: Counter[Address] = Counter()
         self._cluster_ips: Counter[Address] = Counter()
+        self._rosters: set[Roster] = set()
 
     def successor(self) -> "Contents":
         """Another, whose `whole` keeps the order that this one has given to each pool."""
@@ -69,10 +71,12 @@ class Contents:
             rendering.add(self._services[key])
         for users in (self._first_shapes, self._shapes, self._hairpins, self._cluster_ips):
             users.clear()
+        self._rosters.clear()
         self._hairpins.update(rendering.hairpins)
         rest = _endpoint_elements(rendering.pools, self._hairpins)
         rendering.pools, rendering.hairpins = [], []
         _, table = self._swap(Rendering(), rendering, plan.node)
+        table.chains.setdefault(ROSTERS, Chain())
         table.sets = sets.set_specs(plan.node.family) | table.sets
         if plan.node.counts_connections:
             table.sets |= counter_specs(plan.node.family)
@@ -116,6 +120,10 @@ class Contents:
             _part(rendering, node, shapes[side], hairpins[side], cluster_ips[side])
             for side, rendering in enumerate((old, new))
         )
+        if come_or_gone := {each for side in shapes for each in side if isinstance(each, Roster)}:
+            before.chains[ROSTERS] = roster_chain(self._rosters, node.family)
+            self._rosters ^= come_or_gone
+            after.chains[ROSTERS] = roster_chain(self._rosters, node.family)
         return before, after
 
 

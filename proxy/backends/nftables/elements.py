@@ -6,15 +6,16 @@ from proxy.backends.nftables import affinity, sets
 from proxy.backends.nftables.gates import gate
 from proxy.backends.nftables.guards import guard
 from proxy.backends.nftables.pool_elements import PoolUse
-from proxy.backends.nftables.pools import draw_of, sorter
+from proxy.backends.nftables.pools import Sorter, draw_of, sorter
 from proxy.backends.nftables.refusals import REFUSE, RESET, counted_refusal
+from proxy.backends.nftables.rosters import roster_of
 from proxy.backends.nftables.sets import ON_DEMAND, Door, frontend_key
 from proxy.backends.nftables.shapes import Shape
 from proxy.kernel.nftables.api import Elements
 from proxy.kernel.nftables.rules import Verdict, VerdictKind, goto, jump
 from proxy.kernel.nftables.text import quotable
 from proxy.net import Address
-from proxy.plan.model import Frontend, ServicePlan
+from proxy.plan.model import Frontend, FrontendKind, ServicePlan
 
 
 class Rendering:
@@ -73,9 +74,16 @@ class Rendering:
             counts = False  # A packet that goes on to the ordinary chains has been counted.
         cluster = draw_of(port.cluster_pool, port.cluster_spread)
         first = sorter(door, routes, cluster, draw_of(port.local_pool, port.local_spread), counts)
-        self._put(door.dispatch, key, goto(self._use(first), self._comment))
+        self._lead_to(first, door, key, frontend.kind)
         for pick in first.picks:
             self.pools.append(PoolUse(key, port, pick))
+
+    def _lead_to(self, first: Sorter, door: Door, key: bytes, kind: FrontendKind) -> None:
+        is_cluster_ip = kind is FrontendKind.CLUSTER_IP and door is Door.ADDRESS
+        if is_cluster_ip and (roster := roster_of(first)):
+            self.elements[self._use(roster)][key] = self._comment
+        else:
+            self._put(door.dispatch, key, goto(self._use(first), self._comment))
 
     def _put(self, map_name: str, key: bytes, verdict: Verdict) -> None:
         if map_name in ON_DEMAND:

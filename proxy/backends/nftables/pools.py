@@ -1,7 +1,7 @@
 """From a frontend to an endpoint, through chains and maps that all frontends of a shape share.
 
-A frontend's element leads to a Sorter, which sorts packets by source. That leads to a Pick, which
-draws a slot and looks up the endpoint in a PoolMap.
+A frontend's element or roster leads to a Sorter, which sorts packets by source. That leads to a
+Pick, which draws a slot and looks up the endpoint in a PoolMap.
 
 Before it takes a new rule that uses a map, the kernel checks every element of that map. The first
 pool of each size needs a new rule, so each size has a map of its own, which starts empty. A resized

@@ -4,8 +4,9 @@ from collections.abc import Container
 
 from proxy.backends.nftables import sets
 from proxy.backends.nftables.refusals import NO_ENDPOINTS, REFUSE
+from proxy.backends.nftables.rosters import ROSTERS
 from proxy.backends.nftables.sets import Door
-from proxy.kernel.nftables.api import Attachment, Chain, Hook
+from proxy.kernel.nftables.api import Attachment, Chain, Hook, Table
 from proxy.kernel.nftables.rules import (
     CT_STATES,
     CT_STATUSES,
@@ -65,6 +66,7 @@ def skeleton(node: NodePlan, on_demand: Container[str] = ()) -> dict[str, Chain]
         # Only here is it known that no declared port, with other source ranges, has the packet.
         lookups += look_up(door, door.guarded) if door is Door.RANGE else ()
         lookups += look_up(door, door.sticky) + look_up(door, door.dispatch)
+        lookups += (_to_rosters(node.family),) if door is Door.ADDRESS else ()
     dispatch = (rule(jump(_DISPATCH)),)
     # A translated packet is another Service's, even if its endpoint has this one's address.
     refuse = {door: look_up(door, door.refused, _IS_NEW, _IS_UNTRANSLATED) for door in Door}
@@ -83,6 +85,16 @@ def skeleton(node: NodePlan, on_demand: Container[str] = ()) -> dict[str, Chain]
         _CHECK_ADDRESS: Chain(_check_service_address(node)),
         REFUSE: Chain((NO_ENDPOINTS,)),
     }
+
+
+def with_way_to_rosters(old: Table, family: Family) -> Table:
+    """Version 0.1.0's table, whose packets in flight must find a frontend that joins a roster."""
+    dispatch = Chain((*old.chains.get(_DISPATCH, Chain()).rules, _to_rosters(family)))
+    return Table(old.chains | {_DISPATCH: dispatch, ROSTERS: Chain()}, old.sets, old.elements)
+
+
+def _to_rosters(family: Family) -> Rule:
+    return rule(InSet(Field.daddr(family), sets.SERVICE_ADDRESSES), jump(ROSTERS))
 
 
 def _to_node_port_address(node: NodePlan) -> tuple[Statement, ...]:

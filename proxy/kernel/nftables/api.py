@@ -61,8 +61,13 @@ class Span(NamedTuple):
 
 
 ElementKey: TypeAlias = bytes | Span
-ElementData: TypeAlias = bytes | Verdict | None
+# A plain set's element has None, or its comment.
+ElementData: TypeAlias = bytes | Verdict | str | None
 Elements: TypeAlias = dict[ElementKey, ElementData]
+
+
+def comment_of(data: ElementData) -> str:
+    return data.comment if isinstance(data, Verdict) else data if isinstance(data, str) else ""
 
 
 class Expiring(NamedTuple):

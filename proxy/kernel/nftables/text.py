@@ -134,6 +134,8 @@ def format_element(spec: SetSpec, key: ElementKey, data: ElementData) -> str:
     text = _format_parts(spec.key, key)
     if isinstance(data, Verdict):
         return f"{text}{_comment(data.comment)} : {_verdict(data)}"
+    if isinstance(data, str):
+        return text + _comment(data)
     if data is not None and spec.data is not None:
         return f"{text} : {_format_parts(spec.data, data)}"
     return text

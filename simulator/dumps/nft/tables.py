@@ -110,9 +110,9 @@ class _TableLoader:
             return
         self._table.sets[name], self._table.elements[name] = replace(spec, is_dynamic=True), {}
         self._kernel.nftables.dynamic[self._id, name] = {
-            key: (data, now + left_ms / 1000 if left_ms else inf)
-            for key, data, left_ms in self._elements[name]
-            if isinstance(key, bytes) and not isinstance(data, Verdict)
+            key: (data if isinstance(data, bytes) else None, now + ms / 1000 if ms else inf)
+            for key, data, ms in self._elements[name]
+            if isinstance(key, bytes)
         }
 
     def _load_chain(self, name: str, listed: ListedChain) -> None:

@@ -138,7 +138,7 @@ def read_elements(
             raise NotModelled("an element that catches all")
         key = read_key(words, key_types)
         comment, expires_ms = _read_attributes(words)
-        data: ElementData = None
+        data: ElementData = comment or None
         if data_types is not None:
             words.expect(":")
             data = _read_data(words, data_types) if data_types else read_verdict(words, comment)

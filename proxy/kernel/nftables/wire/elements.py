@@ -17,7 +17,7 @@ from proxy.kernel.netlink import (
     nested,
     read_attributes,
 )
-from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Expiring, Span
+from proxy.kernel.nftables.api import ElementData, ElementKey, Elements, Expiring, Span, comment_of
 from proxy.kernel.nftables.rules import Verdict, VerdictKind, padded
 from proxy.kernel.nftables.wire import codes
 from proxy.kernel.nftables.wire.data import read_data, write_data
@@ -95,7 +95,7 @@ def read_element_list(payload: bytes, into: Elements) -> int:
             continue
         key, data = _read_element(element)
         into[key] = data
-        if isinstance(key, bytes) and not isinstance(data, Verdict):
+        if isinstance(key, bytes) and isinstance(data, bytes | None):
             plain = _plain_layout(element, key, data)
     return len(listed)
 
@@ -126,8 +126,10 @@ def _gather(written: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _write_any(key: ElementKey, data: ElementData, family: Family) -> bytes:
+    if isinstance(key, bytes) and isinstance(data, str) and data:
+        return _write_commented(key, data)
     if isinstance(key, bytes) and isinstance(data, Verdict) and data.comment:
-        return _write_verdict_element(key, data)
+        return _write_commented(key, data.comment, data.kind, data.chain)
     return write_range(key) if is_range(key, family) else _write_element(key, data)
 
 
@@ -135,25 +137,29 @@ def _write_element(key: ElementKey, data: ElementData) -> bytes:
     parts = [nested(codes.ELEMENT_KEY, write_data(key.first if isinstance(key, Span) else key))]
     if isinstance(key, Span):
         parts.append(nested(codes.ELEMENT_KEY_END, write_data(key.last)))
-    if data is not None:
+    if isinstance(data, bytes | Verdict):
         parts.append(nested(codes.ELEMENT_DATA, write_data(data)))
-    if isinstance(data, Verdict) and data.comment:
-        parts.append(attribute(codes.ELEMENT_USERDATA, write_comment(data.comment)))
+    if comment := comment_of(data):
+        parts.append(attribute(codes.ELEMENT_USERDATA, write_comment(comment)))
     return nested(codes.LIST_ITEM, *parts)
 
 
-def _write_verdict_element(key: bytes, verdict: Verdict) -> bytes:
+def _write_commented(
+    key: bytes, comment: str, kind: VerdictKind | None = None, chain: str = ""
+) -> bytes:
     """As `_write_element` would. Each frontend has one, and few differ but in key and comment."""
-    comment = verdict.comment.encode()
-    head, middle, tail = _verdict_frame(len(key), verdict.kind, verdict.chain, len(comment))
-    return b"".join((head, key, middle, comment, tail))
+    encoded = comment.encode()
+    head, middle, tail = _commented_frame(len(key), kind, chain, len(encoded))
+    return b"".join((head, key, middle, encoded, tail))
 
 
 @lru_cache(maxsize=1024)
-def _verdict_frame(
-    key_size: int, kind: VerdictKind, chain: str, comment_size: int
+def _commented_frame(
+    key_size: int, kind: VerdictKind | None, chain: str, comment_size: int
 ) -> tuple[bytes, bytes, bytes]:
-    sample = _write_element(bytes(key_size), Verdict(kind, chain, "?" * comment_size))
+    comment = "?" * comment_size
+    data = comment if kind is None else Verdict(kind, chain, comment)
+    sample = _write_element(bytes(key_size), data)
     key_start, comment_end = 4 + _HEADERS_SIZE, sample.rindex(b"?") + 1
     return (
         sample[:key_start],
@@ -179,7 +185,7 @@ def _read_element(element: bytes) -> tuple[ElementKey, ElementData]:
     attributes = attribute_map(element)
     comment = read_comment(attributes.get(codes.ELEMENT_USERDATA, b""))
     held = attributes.get(codes.ELEMENT_DATA)
-    data = read_data(held, comment) if held else None
+    data = read_data(held, comment) if held else comment or None
     # A catch-all element has no key.
     key = attribute_map(attributes.get(codes.ELEMENT_KEY, b"")).get(codes.DATA_VALUE, b"")
     if codes.ELEMENT_KEY_END in attributes:

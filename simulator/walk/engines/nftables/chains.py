@@ -1,6 +1,7 @@
 """Runs one table's chains: rules in order, jumps and gotos, and the base chain's policy."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -21,7 +22,7 @@ from simulator.model.outcome import Site
 from simulator.walk.engines.nftables.foreign import MATCHES
 from simulator.walk.engines.nftables.operands import NoValue, Unmodelled
 from simulator.walk.engines.nftables.sets import Sets
-from simulator.walk.engines.nftables.statements import Step, compile_statement
+from simulator.walk.engines.nftables.statements import Step, compile_selection, compile_statement
 from simulator.walk.packet import Packet
 
 _Compiled: TypeAlias = tuple[list[Step], Site]
@@ -125,6 +126,10 @@ class Chains:
 
     def _steps(self, rule: Rule, site: Site) -> list[Step]:
         """A match that isn't modelled waits for the rest, which may yet rule the packet out."""
+        match rule.statements:
+            case InSet(_, name, False) as test, Verdict() as verdict if self._sets.is_known(name):
+                with suppress(Unmodelled):
+                    return [compile_selection(test, verdict, self._sets)]
         steps: list[Step] = []
         undecided: list[Step] = []
         for statement in rule.statements:

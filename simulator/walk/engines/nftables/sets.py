@@ -10,7 +10,7 @@ from proxy.kernel.nftables.api import Span, Table, TableId
 from proxy.kernel.nftables.rules import padded, parts_of, type_of
 from simulator.walk.packet import Packet
 
-# Gives an element's data, which is None in a plain set, or else MISSING.
+# Gives an element's data, which is None or a comment in a plain set, or else MISSING.
 Lookup: TypeAlias = Callable[[Packet, bytes], Any]
 MISSING = object()
 

@@ -69,6 +69,18 @@ def compile_statement(statement: Statement, sets: Sets) -> Step:
     return _ending(statement, sets)
 
 
+def compile_selection(test: InSet, verdict: Verdict, sets: Sets) -> Step:
+    """`key @set verdict`. As in a verdict map, the element's comment says whose packet it is."""
+    read, lookup = reader(test.key, sets), sets.lookup(test.set)
+
+    def select(packet: Packet) -> bool | Ending:
+        if (found := lookup(packet, read(packet))) is MISSING:
+            return False
+        return Verdict(verdict.kind, verdict.chain, found) if isinstance(found, str) else verdict
+
+    return select
+
+
 def _comparison(compare: Compare, sets: Sets) -> Step:
     operand, value, negated = compare.operand, compare.value, compare.negated
     match operand:

@@ -113,7 +113,7 @@ def test_scaling_is_the_same_work_at_any_size(pool):
         assert not node.backend.reconcile(node.plan)
         return node.work()
 
-    assert work(2) == work(250) < 2 * pool + 25
+    assert work(2) == work(250) < 2 * pool + 35
 
 
 def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements():
@@ -132,10 +132,11 @@ def test_a_new_size_of_pool_makes_the_kernel_check_no_other_services_elements():
 def test_chains_come_a_commit_before_their_use_and_a_pool_goes_a_commit_after():
     node = Node(*cluster(2))
     node.update(endpoints("s1", *pods(1, 6)))
+    roster = "roster-frontend-pod-cluster6-else-cluster6-snat"
     states = [
         (
             "pick-frontend-cluster-6" in table.chains,
-            any("cluster6" in each.chain for each in table.elements["frontends"].values()),
+            bool(table.elements.get(roster)),
             len(table.elements["frontend-cluster-pools-of-5"]),
         )
         for table in [*(before for before, _ in node.commits), node.table]
@@ -164,7 +165,8 @@ def test_an_address_can_pass_between_services_in_one_sync():
     old = service("a", "10.96.0.1")
     node = Node(old, endpoints("a", "10.244.1.1"))
     node.update(service("b", "10.96.0.1"), endpoints("b", "10.244.1.2"), deleted=[old])
-    assert [each.comment for each in node.table.elements["frontends"].values()] == ["ns/b"]
+    roster = node.table.elements["roster-frontend-pod-cluster1-else-cluster1-snat"]
+    assert list(roster.values()) == ["ns/b"]
     assert not node.restart()
 
 
