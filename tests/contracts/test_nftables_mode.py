@@ -11,7 +11,7 @@ from proxy.backends.nftables import MODE
 from proxy.backends.nftables.affinity import endpoint_tag
 from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import TableId
-from proxy.kernel.nftables.rules import DataType
+from proxy.kernel.nftables.rules import DataType, jump
 from proxy.kernel.nftables.text import format_table
 from proxy.net import Family, parse_address
 from proxy.settings import DetectLocal, Settings
@@ -106,6 +106,8 @@ def test_nft_lists_and_reloads_the_table_and_reads_our_text_the_same(linux, nft)
         "flush ruleset",
         "flush table ip kube-proxy",
         "flush map ip kube-proxy frontends",
+        "flush chain ip kube-proxy rosters",
+        "flush set ip kube-proxy roster-frontend-pod-cluster2-else-cluster2-snat",
         "add table ip kube-proxy { flags dormant; }",
         "add chain ip kube-proxy filter-forward { policy drop; }",
         "insert rule ip kube-proxy dispatch tcp dport { 80, 443 } counter drop",
@@ -134,11 +136,10 @@ def test_a_foreign_edit_is_noticed_and_undone(linux, edit):
     assert not backend.has_drifted()
 
 
-@pytest.mark.root
-def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linux):
-    pin = "192.0.2.7 . a226:78d7 timeout 1h : 10.244.1.3"
+def take_over_an_old_table(linux, *edits):
     subprocess.run(["nft", "-f", Path(__file__).with_name("fixtures") / "one-map-of-pools.nft"])
-    subprocess.run(["nft", f"add element ip kube-proxy sticky-pins {{ {pin} }}"], check=True)
+    for edit in edits:
+        subprocess.run(["nft", edit], check=True)
     plan = planner(
         service("web", "10.96.0.1"),
         endpoints("web", "10.244.1.1", "10.244.1.2"),
@@ -148,7 +149,28 @@ def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linu
     backend = MODE.create(linux, Family.IPV4, Settings())
     assert backend.reconcile(plan)
     assert not backend.survey(plan)(linux)
+
+
+@pytest.mark.root
+def test_a_table_with_one_map_for_all_pools_is_converted_and_keeps_its_pins(linux):
+    pin = "192.0.2.7 . a226:78d7 timeout 1h : 10.244.1.3"
+    take_over_an_old_table(linux, f"add element ip kube-proxy sticky-pins {{ {pin} }}")
     pins = linux.nftables.read_expiring(TableId(Family.IPV4, TABLE_NAME), "pins.ns.cart")
     tag = endpoint_tag(parse_address("10.244.1.3"), 8080)
     assert list(pins) == [parse_address("192.0.2.7") + DataType.INTEGER.pack(tag)]
     assert all(3_500_000 < each.ms_left <= 3_600_000 for each in pins.values())
+
+
+@pytest.mark.root
+def test_an_old_table_leads_to_the_rosters_a_commit_before_its_frontends_move(linux, monkeypatch):
+    seen, commit = [], linux.nftables.commit
+
+    def look_first(table, operations):
+        seen.append(linux.nftables.read(table))
+        commit(table, operations)
+
+    monkeypatch.setattr(linux.nftables, "commit", look_first)
+    take_over_an_old_table(linux)
+    *_, last_old = (each for each in seen if each.elements["frontends"])
+    assert last_old.chains["dispatch"].rules[-1].statements[-1] == jump("rosters")
+    assert len(last_old.chains["rosters"].rules) == 1
