@@ -1,5 +1,6 @@
 """The nftables backend on the fake and the real kernel, and the host's `nft` on its table."""
 
+import errno
 import shutil
 import subprocess
 from pathlib import Path
@@ -140,6 +141,10 @@ def take_over_an_old_table(linux, *edits):
     subprocess.run(["nft", "-f", Path(__file__).with_name("fixtures") / "one-map-of-pools.nft"])
     for edit in edits:
         subprocess.run(["nft", edit], check=True)
+    start_on_the_old_tables_services(linux)
+
+
+def start_on_the_old_tables_services(linux):
     plan = planner(
         service("web", "10.96.0.1"),
         endpoints("web", "10.244.1.1", "10.244.1.2"),
@@ -174,3 +179,24 @@ def test_an_old_table_leads_to_the_rosters_a_commit_before_its_frontends_move(li
     *_, last_old = (each for each in seen if each.elements["frontends"])
     assert last_old.chains["dispatch"].rules[-1].statements[-1] == jump("rosters")
     assert len(last_old.chains["rosters"].rules) == 1
+
+
+@pytest.mark.root
+def test_an_upgrade_that_was_cut_short_keeps_serving_as_it_is_finished(linux, monkeypatch):
+    seen, commit = [], linux.nftables.commit
+
+    def fail_once_the_frontends_have_moved(table, operations):
+        if not linux.nftables.read(table).elements["frontends"]:
+            raise OSError(errno.ENOMEM, "no memory")
+        commit(table, operations)
+
+    def look_afterwards(table, operations):
+        commit(table, operations)
+        seen.append(linux.nftables.read(table))
+
+    monkeypatch.setattr(linux.nftables, "commit", fail_once_the_frontends_have_moved)
+    with pytest.raises(OSError, match="no memory"):
+        take_over_an_old_table(linux)
+    monkeypatch.setattr(linux.nftables, "commit", look_afterwards)
+    start_on_the_old_tables_services(linux)
+    assert {len(each.chains["rosters"].rules) for each in seen} == {1}

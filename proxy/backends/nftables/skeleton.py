@@ -89,6 +89,8 @@ def skeleton(node: NodePlan, on_demand: Container[str] = ()) -> dict[str, Chain]
 
 def with_way_to_rosters(old: Table, family: Family) -> Table:
     """Version 0.1.0's table, whose packets in flight must find a frontend that joins a roster."""
+    if ROSTERS in old.chains:
+        return old  # An upgrade was cut short, and its rosters may be serving already.
     dispatch = Chain((*old.chains.get(_DISPATCH, Chain()).rules, _to_rosters(family)))
     return Table(old.chains | {_DISPATCH: dispatch, ROSTERS: Chain()}, old.sets, old.elements)
 
