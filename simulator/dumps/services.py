@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from fakes.kernel import FakeKernel
+from proxy.backends.nftables.rosters import is_roster
 from proxy.kernel.iptables import rules as r
 from proxy.kernel.nftables.api import comment_of
 from proxy.kernel.nftables.rules import Verdict
@@ -117,15 +118,16 @@ def _of_rule(rule: r.Rule, family: Family) -> ListedFrontend | None:
 def _in_nftables(kernel: FakeKernel) -> Iterator[ListedFrontend]:
     """A key is an address, unless it is a NodePort's, then a protocol and a port, in words."""
     for (family, name), table in kernel.nftables.tables.items():
-        elements = table.elements.values() if name == PROXY_TABLE else ()
-        for key, data in (each for held in elements for each in held.items()):
+        sets = table.elements.items() if name == PROXY_TABLE else ()
+        for holder, key, data in ((name, *each) for name, held in sets for each in held.items()):
             if not isinstance(data, Verdict | str) or not isinstance(key, bytes):
                 continue
             chain = data.chain if isinstance(data, Verdict) else ""
             named = _COMMENT.fullmatch(comment_of(data) or service_port_of(chain))
             if named and len(key) in (8, 8 + family.address_size) and key[-8] in _PROTOCOLS:
                 address, port = key[:-8] or None, int.from_bytes(key[-4:-2])
-                kind, protocol = _kind(chain) if address else "nodeport", Transport(key[-8])
+                kind = "svc" if is_roster(holder) else _kind(chain) if address else "nodeport"
+                protocol = Transport(key[-8])
                 yield ListedFrontend(
                     named[1], named[2] or "", family, protocol, address, port, kind
                 )

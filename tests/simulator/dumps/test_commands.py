@@ -289,6 +289,24 @@ def test_the_rules_names_can_be_traced(run, mode, program, name, place):
     assert f"{place}/TCP" in run("trace", "--from=10.244.1.11", f"--to={name}", dump=dump).out
 
 
+def test_a_name_stands_for_the_cluster_ip_and_not_for_an_external_address(run):
+    objects = [service("web", "10.96.0.20", ingress=["198.51.100.1"]), OBJECTS[1]]
+    dump = run("rules", "--node=node-1", "--proxy-mode=nftables", objects=objects).out
+    shown = run("trace", "--from=10.244.1.11", "--to=svc/web", dump=dump).out
+    assert "10.96.0.20:80/TCP, Service default/web, by its rules" in shown
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ['{ 10.244.1.11 comment "scanner" } drop', 'vmap { 10.244.1.11 comment "scanner" : drop }'],
+)
+def test_another_programs_comment_names_no_service(run, rule):
+    chain = f"chain early {{\ntype filter hook prerouting priority -200;\nip saddr {rule}\n}}"
+    shown = run("trace", *WEB, dump=f"{DUMPS['nft']}table ip other {{\n{chain}\n}}\n").out
+    assert "dropped" in shown
+    assert "Service scanner" not in shown
+
+
 def with_rule(table, chain, rule):
     """In the legacy tables, beside the proxy's."""
     hook = {"nat": "POSTROUTING", "filter": "FORWARD"}[table]

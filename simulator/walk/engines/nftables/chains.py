@@ -8,6 +8,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from fakes.quotes import Quotes
+from proxy.backends.nftables.sets import TABLE_NAME
 from proxy.kernel.nftables.api import Table, TableId
 from proxy.kernel.nftables.rules import (
     Compare,
@@ -40,6 +41,8 @@ class Chains:
         # A dump's `inet` table is held once for each family, and has its own in its name.
         has_family = table_id.name.startswith("inet ")
         self._label = ("" if has_family else f"{family_name(table_id.family)} ") + table_id.name
+        # Other programs' comments may say anything.
+        self._names_services = table_id.name == TABLE_NAME
         self._quotes = quotes
         self._table = table
         self._sets = sets
@@ -78,7 +81,8 @@ class Chains:
                     result(packet)
                     return True
                 continue
-            packet.record(replace(site, subject=result.comment) if result.comment else site)
+            is_named = result.comment and self._names_services
+            packet.record(replace(site, subject=result.comment) if is_named else site)
             if (is_accepted := self._obey(result, packet, depth)) is not None:
                 return is_accepted
         return False
