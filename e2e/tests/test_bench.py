@@ -64,7 +64,9 @@ def test_the_floor_follows_each_replacement(control_plane, workload):
     assert not any(each.is_bound for each in found.values())
 
 
-def test_a_late_reply_gives_a_proxy_no_head_start(control_plane, workload):
+def test_a_late_reply_gives_a_proxy_no_head_start(control_plane, workload, monkeypatch):
+    # Here nothing but the event itself may count as the arrival.
+    monkeypatch.setattr("e2e.bench.stopwatch._NEWS_PATIENCE_SECONDS", 60)
     with closing(FreshNode(control_plane)) as node:
         node.lab.start_proxies()
         document = workload.changeable[0][1] | {"endpoints": []}

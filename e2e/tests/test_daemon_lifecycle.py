@@ -39,6 +39,7 @@ def test_bad_objects_are_named_once_and_the_rest_is_served(lab):
     assert [each.destination for each in outcomes] == [
         f"10.244.2.{host}:8080" for host in (11, 12, 11, 11)
     ]
+    proxy.wait_for_log("The rules are in place")  # The log has a thread of its own.
     warnings = [line for line in proxy.log.splitlines() if line.startswith("W")]
     named = {"default/odd": "nowhere", "default/odd-ipv4": "2.999", "default/second": "first"}
     assert len(warnings) == len(named)
@@ -178,6 +179,6 @@ def test_it_starts_and_stops_as_kops_runs_it(lab, tmp_path):
     runner = (sys.executable, "-c", "from proxy.go_runner import main; main()")
     prefix = (*runner, f"--log-file={tmp_path}/kube-proxy.log", "--also-stdout")
     proxy = start(lab, flags=["--oom-score-adj=-998", "--v=2"], prefix=prefix)
+    proxy.wait_for_log("The rules are in place")
     assert proxy.stop() == 0
-    assert "The rules are in place" in proxy.log
     assert (tmp_path / "kube-proxy.log").read_text() == proxy.log

@@ -15,14 +15,15 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("command", DAMAGE)
-def test_damage_is_repaired_within_two_seconds_and_counted(lab, command):
+def test_damage_is_noticed_unprompted_and_repaired_and_counted(lab, command):
+    """Nothing but the check for drift wakes the loop. `test_loop.py` tests how soon it comes."""
     lab.apply(*web())
-    proxy = start(lab)
+    proxy = start(lab, flags=["--iptables-sync-period=1h"])
     lab.settle()
     lab.nodes[NODE].run("nft", "add table ip other; add chain ip other unrelated")
     lab.nodes[NODE].run("nft", command)
     repaired = 'Repaired rules that another program had changed"'
-    proxy.wait_until(lambda: proxy.log.count(repaired) >= DAMAGE[command], "the repair", timeout=2)
+    proxy.wait_until(lambda: proxy.log.count(repaired) >= DAMAGE[command], "the repair")
     outcomes = lab.send_all([WEB, probe(POD, "fd00:10:96::10", 80)])
     assert [outcome.verdict for outcome in outcomes] == ["delivered"] * 2
     assert metric(lab, REPAIRS) == DAMAGE[command]

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from e2e.lab.objects import endpoint, endpoint_slice
+from e2e.lab.probing import send_all
 from e2e.lab.waiting import wait_until
 from tests.support import localhost as cases
 from tests.support.daemon_lab import NODE, events, metric, start
@@ -17,11 +18,16 @@ LISTENERS = "nftables_localhost_nodeport_listeners"
 FAILURES = "nftables_localhost_nodeport_listener_creation_failures_total"
 
 
-def start_relaying(lab):
+def start_relaying(lab, listeners=4):
     lab.apply(*cases.services())
     proxy = start(lab, flags=RELAYING)
-    proxy.wait_until(lambda: metric(lab, LISTENERS), "the listeners")
+    proxy.wait_until(lambda: metric(lab, LISTENERS) == listeners, "both families' listeners")
     return proxy
+
+
+def relayed(lab, sent, times=1):
+    """These wait for the relay to get a core, so a short silence is no sign of a drop."""
+    return send_all(lab.network, [sent] * times, patience=30)
 
 
 def connect(lab, port=cases.PLAIN):
@@ -46,8 +52,8 @@ def server(lab):
 
 def test_connections_end_as_the_simulator_says(lab):
     start_relaying(lab)
-    assert {each: endings(lab.send_all([each] * 30)) for each in cases.EXPECTED} == cases.EXPECTED
-    assert endings(lab.send_all([localhost(cases.STICKY)] * 30)) in ({cases.NEAR}, {cases.FAR})
+    assert {each: endings(relayed(lab, each, 30)) for each in cases.EXPECTED} == cases.EXPECTED
+    assert endings(relayed(lab, localhost(cases.STICKY), 30)) in ({cases.NEAR}, {cases.FAR})
     assert lab.send(localhost(cases.PLAIN, "192.168.0.1")).verdict == "delivered"
     assert (metric(lab, LISTENERS), metric(lab, FAILURES)) == (4, 0)
 
@@ -81,8 +87,8 @@ def test_a_port_that_is_taken_is_reported_and_opened_once_free(lab):
     with lab.nodes[NODE].entered():
         squatter = socket.create_server(("127.0.0.1", cases.LOCAL))
     with squatter:
-        start_relaying(lab)
+        start_relaying(lab, listeners=3)
         [event] = wait_until(lambda: events(lab, "FailedToOpenLocalhostNodePort"), "the Event")
         assert (event["regarding"]["name"], metric(lab, FAILURES) > 0) == ("local", True)
-        assert lab.send(localhost(cases.PLAIN)).verdict == "delivered"
+        assert relayed(lab, localhost(cases.PLAIN))[0].verdict == "delivered"
     wait_until(lambda: lab.send(localhost(cases.LOCAL)).verdict == "delivered", "the retry")

@@ -126,8 +126,8 @@ def test_flagz_shows_what_upstreams_does(lab):
 
 def test_the_service_page_names_the_endpoint_that_packets_reach(lab):
     lab.apply(balanced_service(), *slices_on_both())
-    lab.start_proxy(OURS)
-    lab.settle()
+    # The page follows the kernel, and this line follows the page.
+    lab.start_proxy(OURS).wait_for_log("The rules are in place")
     page = json.loads(lab.http_get(OURS, METRICS_PORT, "/debug/services/default/web")[2])
     (port,) = page["families"]["IPv4"]["ports"]
     (balancer,) = (each for each in port["frontends"] if each["kind"] == "LoadBalancer")
