@@ -7,6 +7,7 @@ import struct
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from weakref import WeakValueDictionary
 
 from e2e.lab.echo import open_socket
 from e2e.lab.hosts import PROBE_PORTS
@@ -29,6 +30,8 @@ _VERDICTS = {
 }
 # In turn, since a port picked at random may meet an earlier probe's conntrack entry.
 _source_ports = itertools.cycle(PROBE_PORTS)
+# A long stream comes round to these again, and could not connect from them.
+_open_flows: WeakValueDictionary[int, "Flow"] = WeakValueDictionary()
 
 
 class Flow:
@@ -114,7 +117,8 @@ class Flow:
 
     def _bind(self) -> int:
         sender = self._probe.sender
-        port = sender.port or next(_source_ports)
+        port = sender.port or _free_port()
+        _open_flows[port] = self
         self.socket.bind((format_address(sender.address) if sender.address else "", port))
         return port
 
@@ -150,6 +154,13 @@ def _ask_all(network: Network, flows: list[Flow], patience: float) -> list[Outco
         if len(outcomes) < len(flows):
             time.sleep(min(max(waited, 0.0005), 0.05))
     return [outcomes[flow] for flow in flows]
+
+
+def _free_port() -> int:
+    for port in itertools.islice(_source_ports, len(PROBE_PORTS)):
+        if (holder := _open_flows.get(port)) is None or holder.socket.fileno() < 0:
+            return port
+    raise OSError(errno.EADDRINUSE, "open flows hold every source port")
 
 
 def _has_peer(client: socket.socket) -> bool:

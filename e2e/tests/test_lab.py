@@ -1,8 +1,10 @@
 """The lab itself, shown to work with upstream's proxy, so that it can judge ours."""
 
+import itertools
+
 import pytest
 
-from e2e.lab import bulk
+from e2e.lab import bulk, probing
 from e2e.lab.echo import open_socket
 from e2e.lab.network import Network
 from e2e.lab.objects import endpoint, endpoint_slice, probe, service, small_cluster
@@ -108,6 +110,14 @@ def test_a_stream_counts_failures_and_a_flow_keeps_its_socket(lab):
         stream.wait_for(2)
         assert flow.ask().verdict == "delivered"
     assert stream.failures[-1][2].verdict == "rejected"
+
+
+def test_a_probe_passes_over_the_port_of_a_flow_that_is_still_open(lab, monkeypatch):
+    monkeypatch.setattr(probing, "_source_ports", itertools.cycle(range(33000, 33003)))
+    to_pod = probe(POD, "10.244.2.11", 80)
+    with lab.flow(to_pod) as flow:
+        assert flow.ask().verdict == "delivered"
+        assert [lab.send(to_pod).verdict for _ in range(4)] == ["delivered"] * 4
 
 
 def test_a_partitioned_proxy_has_not_caught_up_until_it_is_healed(lab):
