@@ -197,7 +197,9 @@ class Surveyor:
             if self.plugin and not leg.failure:
                 party = self.plugin.parties.listening(leg.address, target.protocol, leg.port)
                 names = port_names(party.pod, target.protocol, leg.port)
-                key = self.plugin.profile(party), names, leg.address in own, leg[1:]
+                # The family settles the client's address, which an ipBlock may tell apart.
+                family = len(leg.address)
+                key = self.plugin.profile(party), names, family, leg.address in own, leg[1:]
             shares[first.setdefault(key, leg)] += share
         total = sum(shares.values())
         found = tuple((leg, round(share / total, 9)) for leg, share in shares.items())

@@ -6,8 +6,8 @@ from html import escape, unescape
 
 import pytest
 
-from tests.support.manifests import manifest, workload
-from tests.support.policies import app, company, policy, web, within
+from tests.support.manifests import manifest, service, workload
+from tests.support.policies import app, block, company, policy, web, within
 
 CANARY = {"track": "canary"}
 APP = [
@@ -65,6 +65,22 @@ def test_json(run):
         "default/web": ("wholly", 1),
         "other/stranger": ("not at all", 0),
     }
+
+
+@pytest.mark.parametrize("allowed", ["10.244.1.11/32", "fd00:10:244:1::11/128"])
+def test_a_policy_that_admits_one_family_admits_half_of_a_dual_stack_client(run, allowed):
+    def pod(name, host):
+        addresses = [{"ip": f"10.244.1.{host}"}, {"ip": f"fd00:10:244:1::{host}"}]
+        return manifest("Pod", name, {"app": name}, apiVersion="v1", status={"podIPs": addresses})
+
+    guard = policy("in", "web", ingress=[{"from": [block(allowed)]}])
+    dual_stack = service("web", ipFamilyPolicy="RequireDualStack")
+    documents = [pod("client", 11), pod("web", 12), dual_stack, guard]
+
+    (client,) = json.loads(run("map", documents, "--from=default/client", "-o", "json"))["clients"]
+
+    access = client["reaches"]["default/web:80/TCP"]
+    assert (access["reach"], access["share"]) == ("partly", 0.5)
 
 
 def test_text(run):
