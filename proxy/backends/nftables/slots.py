@@ -53,10 +53,11 @@ def order_as_found(service: ServicePlan, chains: Mapping[str, Chain]) -> Service
 def _in_slots(old: Pool, new: Pool) -> Pool:
     if old == new:
         return new
-    old = old[: len(new)]
-    staying = set(old).intersection(new)
-    others = (endpoint for endpoint in new if endpoint not in staying)
-    return (*[each if each in staying else next(others) for each in old], *others)
+    # It returns the plan's own objects, since their equals in `old` would be kept for this alone.
+    unplaced = {each: each for each in new}
+    slots = [unplaced.pop(each, None) for each in old[: len(new)]]
+    others = iter(unplaced)
+    return (*[each or next(others) for each in slots], *others)
 
 
 def _by_seniority(old: Pool, new: Pool) -> Pool:

@@ -96,6 +96,14 @@ def test_replacing_an_endpoint_is_the_same_work_at_any_size(services, pool):
     assert node.work() == 4
 
 
+def test_a_changed_pool_keeps_no_second_copy_of_its_endpoints():
+    node = Node(*cluster(1))
+    node.update(endpoints("s0", *pods(0, 5)[1:], "10.200.0.1"))
+    (planned,), (kept,) = node.plan.services.values(), node.backend._contents.services()
+    assert kept != planned
+    assert {*map(id, kept.ports[0].cluster_pool)} == {*map(id, planned.ports[0].cluster_pool)}
+
+
 def test_shrinking_a_large_pool_moves_one_endpoint():
     node = Node(*cluster(1), endpoints("s0", *pods(0, 1000)))
     node.update(endpoints("s0", *pods(0, 1000)[1:]))
