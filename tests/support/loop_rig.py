@@ -1,6 +1,7 @@
 """The daemon's loop with all that it reports to, on the fakes, with no thread and no socket."""
 
 from functools import partial
+from unittest.mock import patch
 
 from fakes.kernel import FakeKernel
 from proxy.backends import load_mode
@@ -31,6 +32,20 @@ class _Events(list):
     record = list.append
 
 
+class _Server:
+    """A real one would hold the machine's ports until the collector came by."""
+
+    def __init__(self):
+        self.handlers = {}
+
+    def listen(self, address, port, handler):
+        self.handlers[address, port] = handler
+        return address, port
+
+    def close(self, listener):
+        del self.handlers[listener]
+
+
 class LoopRig:
     """To restart the proxy, make another rig on the same kernel."""
 
@@ -54,16 +69,18 @@ class LoopRig:
         self.events = _Events()
         self.syncs = []
         self.flows = {family: FlowReconciler(self.kernel, family) for family in families}
-        self.status = Status(
-            chosen,
-            list(families),
-            post_event=lambda *event: self.events.append(event),
-            problems=self.planner.problems,
-            connections=Connections(partial(mode.read_counts, self.kernel), Family)
-            if chosen.settings.service_metrics
-            else None,
-            clock=self.clock,
-        )
+        self.server = _Server()
+        with patch("proxy.status.status.HttpServer", lambda clock: self.server):
+            self.status = Status(
+                chosen,
+                list(families),
+                post_event=lambda *event: self.events.append(event),
+                problems=self.planner.problems,
+                connections=Connections(partial(mode.read_counts, self.kernel), Family)
+                if chosen.settings.service_metrics
+                else None,
+                clock=self.clock,
+            )
         self.pending = Pending(self.status)
         self.loop = SyncLoop(
             kernel=self.kernel,

@@ -4,7 +4,6 @@ import pytest
 
 from proxy.kernel.hns.api import Code, Listener
 from proxy.net import Family, Transport, format_address, parse_address
-from proxy.status.server import HttpServer
 from tests.support.hns import add_pod
 from tests.support.loop_rig import LoopRig
 from tests.support.planning import HERE, endpoint, endpoints, service
@@ -29,47 +28,36 @@ def facts(rig):
     return rig.status.services.describe("ns/web")["families"]["IPv4"]
 
 
-@pytest.fixture
-def health_check(monkeypatch):
-    """The status and the weight that the port answers with. No socket is opened."""
-    handlers = {}
-    monkeypatch.setattr(
-        HttpServer, "listen", lambda _, address, port, handler: handlers.update({port: handler})
-    )
-    monkeypatch.setattr(HttpServer, "close", lambda *_: handlers.clear())
-
-    def ask():
-        answer = handlers[32000](None)
-        return answer.code, answer.headers["X-Load-Balancing-Endpoint-Weight"]
-
-    return ask
+def health_check(rig):
+    """The status and the weight that the port answers with."""
+    (handler,) = {each for (_, port), each in rig.server.handlers.items() if port == 32000}
+    answer = handler(None)
+    return answer.code, answer.headers["X-Load-Balancing-Endpoint-Weight"]
 
 
 @pytest.mark.parametrize(
     ("addresses", "answer"), [([HOST], (503, 0)), ([HOST, LOCAL_POD], (200, 1))]
 )
-def test_an_endpoint_on_the_hosts_network_is_not_counted_and_gets_an_event(
-    health_check, addresses, answer
-):
+def test_an_endpoint_on_the_hosts_network_is_not_counted_and_gets_an_event(addresses, answer):
     rig = WindowsRig(local(), here(*addresses))
 
-    assert health_check() == answer
+    assert health_check(rig) == answer
     assert [(each.reason, "host network" in each.note) for each in rig.events] == [
         ("UnsupportedFeature", True)
     ]
 
 
-def test_a_pod_counts_only_while_hns_has_its_endpoint(health_check):
+def test_a_pod_counts_only_while_hns_has_its_endpoint():
     rig = WindowsRig(local(), here("10.244.1.9"))
-    assert (health_check(), facts(rig)["upToDate"]) == ((503, 0), False)
+    assert (health_check(rig), facts(rig)["upToDate"]) == ((503, 0), False)
 
     pod = add_pod(rig.hns, "10.244.1.9")
     rig.run_for(2)
-    assert (health_check(), facts(rig)["upToDate"]) == ((200, 1), True)
+    assert (health_check(rig), facts(rig)["upToDate"]) == ((200, 1), True)
 
     rig.hns.remove_endpoint(pod)
     rig.run_for(31)
-    assert health_check() == (503, 0)
+    assert health_check(rig) == (503, 0)
 
     rig.deliver(deleted=[local()])
     assert rig.status.services.index()["services"] == []
@@ -83,25 +71,24 @@ def test_a_pod_counts_only_while_hns_has_its_endpoint(health_check):
         ([], None, 30080, (503, 0)),
     ],
 )
-def test_the_check_fails_while_hns_refuses_the_clouds_way_in(
-    health_check, ingress, address, port, answer
-):
+def test_the_check_fails_while_hns_refuses_the_clouds_way_in(ingress, address, port, answer):
     kernel = bridge()
     vip = address and parse_address(address)
     kernel.hns.taken.add(Listener(Family.IPV4, vip, Transport.TCP, port))
 
     rig = WindowsRig(local(ingress=ingress), here(LOCAL_POD), kernel=kernel)
-    assert health_check() == answer
+    assert health_check(rig) == answer
 
     kernel.hns.taken.clear()
     rig.run_for(31)
-    assert health_check() == (200, 1)
+    assert health_check(rig) == (200, 1)
 
 
-def test_ipvs_likewise_does_not_count_an_endpoint_that_it_refuses(health_check):
-    LoopRig("--proxy-mode=ipvs").deliver(local(), here("239.0.0.1"))
+def test_ipvs_likewise_does_not_count_an_endpoint_that_it_refuses():
+    rig = LoopRig("--proxy-mode=ipvs")
+    rig.deliver(local(), here("239.0.0.1"))
 
-    assert health_check() == (503, 0)
+    assert health_check(rig) == (503, 0)
 
 
 @pytest.mark.parametrize("call", ["create_balancer", "create_endpoint"])
