@@ -135,17 +135,17 @@ def _recount(
     users: Counter[_Shared], released: Iterable[_Shared], taken: Collection[_Shared]
 ) -> tuple[list[_Shared], list[_Shared]]:
     """Return the things that lost their last user, and those that gained their first."""
-    known = len(users)
-    users.update(taken)
-    # The new keys are the last ones, which spares a first sync a lookup for every endpoint.
-    gained = list(islice(reversed(users), len(users) - known))[::-1]
-    lost = []
+    # Releasing comes first, or an old key would be kept in memory beside the plan's equal one.
+    let_go = {}
     for thing in released:
         users[thing] -= 1
         if not users[thing]:
-            users.pop(thing)
-            lost.append(thing)
-    return lost, gained
+            let_go[thing] = users.pop(thing)
+    known = len(users)
+    users.update(taken)
+    # The new keys are the last ones, which spares a first sync a lookup for every endpoint.
+    new = list(islice(reversed(users), len(users) - known))[::-1]
+    return [each for each in let_go if each not in users], [e for e in new if e not in let_go]
 
 
 def _part(

@@ -102,6 +102,8 @@ def test_a_changed_pool_keeps_no_second_copy_of_its_endpoints():
     (planned,), (kept,) = node.plan.services.values(), node.backend._contents.services()
     assert kept != planned
     assert {*map(id, kept.ports[0].cluster_pool)} == {*map(id, planned.ports[0].cluster_pool)}
+    addresses = {id(each.address) for each in planned.ports[0].cluster_pool}
+    assert {*map(id, node.backend._contents._hairpins)} == addresses
 
 
 def test_shrinking_a_large_pool_moves_one_endpoint():
